@@ -1,0 +1,1 @@
+"""Stage 3: fine-tune an encoder on labelled text."""

@@ -1,0 +1,1 @@
+"""What the three stages share: text, models, the training loop, flags and storage."""

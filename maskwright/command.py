@@ -1,0 +1,31 @@
+"""What every entry point does around its work: help, flags, and one message for a user's mistake."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from maskwright import flags
+from maskwright.console import say
+from maskwright.errors import Interrupted, UserError
+
+TRY_AGAIN = 75  # EX_TEMPFAIL of sysexits.h
+
+
+def main(settings: type[flags.S], work: Callable[[flags.S], object], about: str | None) -> None:
+    arguments = sys.argv[1:]
+    if {"--help", "-h", "--helpfull"} & set(arguments):
+        print(f"{about}\n\n{flags.describe(settings)}")
+        return
+    try:
+        work(flags.parse(settings, arguments))
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    except Interrupted as error:
+        say(str(error))
+        sys.exit(TRY_AGAIN)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # such as `| head`; the redirect keeps Python's last flush quiet
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        sys.exit(f"error: {error}. Check the path, its permissions and the free space, then run the command again.")

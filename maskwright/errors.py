@@ -1,0 +1,9 @@
+"""The failures that a command reports without a traceback."""
+
+
+class UserError(Exception):
+    """Something the user can mend. The message names the cause and the remedy."""
+
+
+class Interrupted(Exception):
+    """A signal stopped training, and a checkpoint was saved first."""

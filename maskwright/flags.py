@@ -1,0 +1,171 @@
+"""Settings are frozen dataclasses. This module declares their fields, and reads and writes them as flags."""
+
+import dataclasses
+import difflib
+import math
+import os
+import textwrap
+import typing
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from absl import flags
+
+from maskwright import storage
+from maskwright.errors import UserError
+
+REQUIRED: Any = dataclasses.MISSING
+_DEFINE: dict[type, Any] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What a flag means and which values it takes."""
+
+    help: str
+    free: bool = False  # may change when a run resumes; every other flag is part of the run's identity
+    choices: tuple[str, ...] = ()
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    group: str | None = None  # flags of one group are alternatives
+
+    def unmet(self, value: Any) -> str | None:
+        """What the value should have been, or None if it is fine."""
+        if self.choices and value not in self.choices:
+            return "one of " + ", ".join(self.choices)
+        if isinstance(value, str):
+            return None if value else "given a value"
+        if not math.isfinite(value):
+            return "a finite number"
+        if self.at_least is not None and value < self.at_least:
+            return f"at least {self.at_least}"
+        if self.above is not None and value <= self.above:
+            return f"above {self.above}"
+        if self.at_most is not None and value > self.at_most:
+            return f"at most {self.at_most}"
+        if self.below is not None and value >= self.below:
+            return f"below {self.below}"
+        return None
+
+
+def flag(default: Any, help: str, **rule: Any) -> Any:
+    """Declare a field of a `Settings` class. See `Rule` for the options."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Checks its fields against their rules, whether they come from a command line or from Python."""
+
+    def __post_init__(self) -> None:
+        chosen: dict[str, str] = {}
+        for name, rule in rules(type(self)).items():
+            if (value := getattr(self, name)) is None:
+                continue
+            if expected := rule.unmet(value):
+                raise UserError(f"--{name}={value}: it must be {expected}.")
+            if rule.group and chosen.setdefault(rule.group, name) != name:
+                raise UserError(f"--{chosen[rule.group]} and --{name} are alternatives. Give only one of them.")
+
+    def with_defaults(self, **defaults: Any) -> typing.Self:
+        """Fill the fields that are unset, except where an alternative to them is set."""
+        declared = rules(type(self))
+        taken = {rule.group or name for name, rule in declared.items() if getattr(self, name) is not None}
+        unset = {name: value for name, value in defaults.items() if (declared[name].group or name) not in taken}
+        return dataclasses.replace(self, **unset)
+
+    def identity(self) -> dict[str, Any]:
+        """The flags that must not change when a run resumes."""
+        return {f"--{name}": getattr(self, name) for name, rule in rules(type(self)).items() if not rule.free}
+
+    def as_flagfile(self) -> str:
+        values = dataclasses.asdict(self)
+        return "".join(f"--{name}={_spell(value)}\n" for name, value in values.items() if value is not None)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def rules(settings: type[Settings]) -> dict[str, Rule]:
+    return {field.name: field.metadata["rule"] for field in dataclasses.fields(settings)}
+
+
+def parse(settings: type[S], arguments: Sequence[str]) -> S:
+    """Read a command line. A later flag overrides an earlier one, and replaces a flagfile's alternative to it."""
+    declared = rules(settings)
+    values: dict[str, Any] = {}
+    for part in _parts(arguments, ()):
+        given = _parse_part(settings, part)
+        groups = {declared[name].group for name in given} - {None}
+        values = {name: value for name, value in values.items() if declared[name].group not in groups} | given
+    for field in dataclasses.fields(settings):
+        if field.default is REQUIRED and field.name not in values:
+            raise UserError(f"--{field.name} is required. {declared[field.name].help}")
+    return settings(**values)
+
+
+def describe(settings: type[Settings]) -> str:
+    """The flags as `--help` lists them, the required ones first."""
+    lines = ["--flagfile=FILE\n    Read flags from a file, one a line. Flags after it override it."]
+    for field in sorted(dataclasses.fields(settings), key=lambda field: field.default is not REQUIRED):
+        rule = field.metadata["rule"]
+        if field.default is REQUIRED:
+            head = f"--{field.name} (required)"
+        else:
+            head = f"--{field.name}" + ("" if field.default is None else f"={_spell(field.default)}")
+        text = rule.help + (f" One of: {', '.join(rule.choices)}." if rule.choices else "")
+        lines.append(head + "\n" + textwrap.fill(text, 100, initial_indent="    ", subsequent_indent="    "))
+    return "\n".join(lines)
+
+
+def _spell(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _parts(arguments: Sequence[str], within: tuple[str, ...]) -> list[list[str]]:
+    """Split the arguments at each flagfile, whose own parts take its place."""
+    parts: list[list[str]] = [[]]
+    remaining = iter(arguments)
+    for argument in remaining:
+        name, _, path = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            parts[-1].append(argument)
+            continue
+        path = os.path.expanduser(path or next(remaining, ""))
+        if path in within:
+            raise UserError(f"--flagfile={path} includes itself. Remove that line.")
+        if not storage.exists(path) or storage.is_folder(path):
+            raise UserError(f"--flagfile={path}: there is no such file. The recipes are in configs/.")
+        lines = [line.strip() for line in storage.read(path).decode("utf-8-sig", "replace").splitlines()]
+        parts += [*_parts([line for line in lines if line and not line.startswith("#")], (*within, path)), []]
+    return parts
+
+
+def _parse_part(settings: type[Settings], arguments: list[str]) -> dict[str, Any]:
+    # A private registry, so that several entry points can live in one process.
+    registry = flags.FlagValues()
+    hints = typing.get_type_hints(settings)
+    kinds = {name: (typing.get_args(hints[name]) or [hints[name]])[0] for name in rules(settings)}
+    for name, kind in kinds.items():
+        _DEFINE[kind](name, None, name, flag_values=registry, module_name=__name__)
+    try:
+        _, *stray = registry(["command", *arguments])
+    except flags.UnrecognizedFlagError as error:
+        near = difflib.get_close_matches(error.flagname, kinds, n=1)
+        remedy = f"Did you mean --{near[0]}?" if near else "--help lists the flags."
+        raise UserError(f"--{error.flagname} is not a flag of this command. {remedy}") from None
+    except flags.Error as error:
+        given = str(error).removeprefix("flag ").partition(": ")[0]
+        expected = _KINDS.get(kinds.get(given.lstrip("-").partition("=")[0], str))
+        raise UserError(f"{given}: it must be {expected}." if expected else f"{error}. Write --name=value.") from None
+    if stray:
+        raise UserError(f"{stray[0]!r} is not a flag. Write --name=value, and put a glob in quotes.")
+    return {name: registry[name].value for name in kinds if registry[name].present}

@@ -1,0 +1,1 @@
+"""Encoders and heads that equal their Transformers namesakes."""

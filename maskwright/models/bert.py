@@ -1,0 +1,140 @@
+"""BERT (Devlin et al. 2019): learned positions, and a norm after each residual sum."""
+
+import functools
+
+import tensorflow as tf
+
+from maskwright.models.attention import Tokens, attend
+from maskwright.models.dropout import Dropout
+from maskwright.models.family import Config, Family, Head
+from maskwright.models.heads import Classifier, MaskedLM, Transform
+from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, Function, LayerNorm, pick
+from maskwright.models.scope import Scope
+
+DEFAULTS: Config = {
+    "vocab_size": 30522,
+    "hidden_size": 768,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 12,
+    "intermediate_size": 3072,
+    "hidden_act": "gelu",
+    "hidden_dropout_prob": 0.1,
+    "attention_probs_dropout_prob": 0.1,
+    "classifier_dropout": None,
+    "max_position_embeddings": 512,
+    "type_vocab_size": 2,
+    "initializer_range": 0.02,
+    "layer_norm_eps": 1e-12,
+    "tie_word_embeddings": True,
+}
+DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
+FIXED: Config = {"position_embedding_type": "absolute", "is_decoder": False}
+
+
+class Layer:
+    def __init__(self, scope: Scope, config: Config) -> None:
+        hidden, inner, deviation = config["hidden_size"], config["intermediate_size"], config["initializer_range"]
+        self.config = config
+        self.qkv = Dense(scope / "qkv", hidden, 3 * hidden, deviation)
+        self.attention_output = Dense(scope / "attention_output", hidden, hidden, deviation)
+        self.attention_norm = LayerNorm(scope / "attention_norm", hidden, config["layer_norm_eps"])
+        self.expand = Dense(scope / "expand", hidden, inner, deviation)
+        self.activation = ACTIVATIONS[config["hidden_act"]]
+        self.contract = Dense(scope / "contract", inner, hidden, deviation)
+        self.output_norm = LayerNorm(scope / "output_norm", hidden, config["layer_norm_eps"])
+
+    def __call__(
+        self, x: tf.Tensor, tokens: Tokens, visible: tf.Tensor, dropout: Dropout, at: tf.Tensor | None
+    ) -> tf.Tensor:
+        drop = functools.partial(dropout, rate=self.config["hidden_dropout_prob"])
+        drop_weights = functools.partial(dropout, rate=self.config["attention_probs_dropout_prob"])
+        context = attend(self.qkv(x), tokens, self.config["num_attention_heads"], visible, drop_weights)
+        x = self.attention_norm(pick(x, at) + drop(self.attention_output(pick(context, at))))
+        return self.output_norm(x + drop(self.contract(self.activation(self.expand(x)))))
+
+
+class Encoder:
+    def __init__(self, scope: Scope, config: Config, width: int | None = None) -> None:
+        """`width` is that of the embeddings, where it differs from the layers'."""
+        hidden, deviation = config["hidden_size"], config["initializer_range"]
+        width = width or hidden
+        self.rate = config["hidden_dropout_prob"]
+        self.words = Embedding(scope / "words", config["vocab_size"], width, deviation)
+        self.positions = Embedding(scope / "positions", config["max_position_embeddings"], width, deviation)
+        self.types = Embedding(scope / "types", config["type_vocab_size"], width, deviation)
+        self.norm = LayerNorm(scope / "embedding_norm", width, config["layer_norm_eps"])
+        self.widen: Function = tf.identity if width == hidden else Dense(scope / "widen", width, hidden, deviation)
+        self.layers = [Layer(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])]
+
+    def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
+        types = self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
+        x = self.words(tokens.ids) + types + self.positions(tokens.positions)
+        x = self.widen(dropout(self.norm(x), self.rate))
+        visible = tokens.visible()
+        for layer in self.layers:
+            x = layer(x, tokens, visible, dropout, at if layer is self.layers[-1] else None)
+        return x
+
+
+def masked_lm_on(encoder: Encoder, scope: Scope, config: Config, activation: Function) -> MaskedLM:
+    width = encoder.words.weight.shape[1]
+    dense = Dense(scope / "transform", config["hidden_size"], width, config["initializer_range"])
+    norm = LayerNorm(scope / "transform_norm", width, config["layer_norm_eps"])
+    return MaskedLM(scope, encoder, Transform(dense, activation, norm), config["tie_word_embeddings"])
+
+
+def classifier_on(encoder: Encoder, scope: Scope, config: Config, activation: Function, drop_first: bool) -> Classifier:
+    hidden, deviation = config["hidden_size"], config["initializer_range"]
+    rate = config["hidden_dropout_prob"] if config["classifier_dropout"] is None else config["classifier_dropout"]
+    dense = Dense(scope / "pooler", hidden, hidden, deviation)
+
+    def pooler(x: tf.Tensor, dropout: Dropout) -> tf.Tensor:
+        return activation(dense(dropout(x, rate if drop_first else 0)))
+
+    return Classifier(encoder, pooler, rate, Dense(scope / "classifier", hidden, len(config["id2label"]), deviation))
+
+
+def encoder_names(prefix: str) -> dict[str, str | tuple[str, ...]]:
+    layer = prefix + ".encoder.layer.{}"
+    return {
+        "words": f"{prefix}.embeddings.word_embeddings",
+        "positions": f"{prefix}.embeddings.position_embeddings",
+        "types": f"{prefix}.embeddings.token_type_embeddings",
+        "embedding_norm": f"{prefix}.embeddings.LayerNorm",
+        "layers.{}.qkv": tuple(f"{layer}.attention.self.{part}" for part in ("query", "key", "value")),
+        "layers.{}.attention_output": f"{layer}.attention.output.dense",
+        "layers.{}.attention_norm": f"{layer}.attention.output.LayerNorm",
+        "layers.{}.expand": f"{layer}.intermediate.dense",
+        "layers.{}.contract": f"{layer}.output.dense",
+        "layers.{}.output_norm": f"{layer}.output.LayerNorm",
+    }
+
+
+def _masked_lm(scope: Scope, config: Config) -> MaskedLM:
+    return masked_lm_on(Encoder(scope, config), scope, config, ACTIVATIONS[config["hidden_act"]])
+
+
+def _classifier(scope: Scope, config: Config) -> Classifier:
+    return classifier_on(Encoder(scope, config), scope, config, tf.tanh, drop_first=False)
+
+
+BERT = Family(
+    prefix="bert",
+    defaults=DEFAULTS,
+    heads={
+        "masked_lm": Head("BertForMaskedLM", _masked_lm),
+        "classifier": Head("BertForSequenceClassification", _classifier),
+    },
+    names={
+        **encoder_names("bert"),
+        "transform": "cls.predictions.transform.dense",
+        "transform_norm": "cls.predictions.transform.LayerNorm",
+        "decoder": "cls.predictions.decoder",
+        "output": "cls.predictions",
+        "pooler": "bert.pooler.dense",
+        "classifier": "classifier",
+    },
+    dropout_keys=DROPOUT_KEYS,
+    fixed=FIXED,
+    carried=("bert.pooler.dense.weight", "bert.pooler.dense.bias"),
+)

@@ -1,0 +1,66 @@
+"""The layers on top of an encoder."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Protocol
+
+import tensorflow as tf
+
+from maskwright.models.attention import Tokens
+from maskwright.models.dropout import Dropout
+from maskwright.models.layers import Dense, Embedding, Function, LayerNorm, project
+from maskwright.models.scope import Scope
+
+
+class Encoder(Protocol):
+    words: Embedding
+
+    def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
+        """Final states `[tokens, hidden]`, or only their rows `at`, which spares the last layer most of its work."""
+
+
+@dataclasses.dataclass
+class Transform:
+    """Dense, activation, norm: what BERT puts between its encoder and its vocabulary."""
+
+    dense: Dense
+    activation: Function
+    norm: LayerNorm
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        return self.norm(self.activation(self.dense(x)))
+
+
+class MaskedLM:
+    def __init__(self, scope: Scope, encoder: Encoder, transform: Transform, tied: bool, bias: bool = True) -> None:
+        self.encoder = encoder
+        self.transform = transform
+        entries, width = encoder.words.weight.shape
+        self.weight = encoder.words.weight if tied else (scope / "decoder").normal("weight", (entries, width), 0.02)
+        self.bias = (scope / "output").constant("bias", entries, 0) if bias else None
+
+    def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
+        """Float32 logits `[len(at), vocabulary]` at these indices into the flattened batch."""
+        return tf.cast(project(self.transform(self.encoder(tokens, dropout, at)), self.weight, self.bias), tf.float32)
+
+
+@dataclasses.dataclass
+class Classifier:
+    """For rows of one segment each."""
+
+    encoder: Encoder
+    pooler: Callable[[tf.Tensor, Dropout], tf.Tensor]
+    rate: float
+    output: Dense
+    mean_pooling: bool = False
+
+    def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
+        """Float32 logits `[batch, labels]`."""
+        if self.mean_pooling:
+            states = self.encoder(tokens, dropout)
+            rows = tf.reshape(tf.cast(states, tf.float32), [tokens.batch, tokens.length, states.shape[-1]])
+            real = tf.cast(tokens.segment_ids > 0, tf.float32)[:, :, None]
+            summary = tf.cast(tf.reduce_sum(rows * real, 1) / tf.maximum(tf.reduce_sum(real, 1), 1), states.dtype)
+        else:
+            summary = self.encoder(tokens, dropout, at=tf.range(tokens.batch) * tokens.length)
+        return tf.cast(self.output(dropout(self.pooler(summary, dropout), self.rate)), tf.float32)

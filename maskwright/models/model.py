@@ -1,0 +1,92 @@
+"""A built model: its variables, and their translation to and from a Transformers folder."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+import safetensors.numpy
+import tensorflow as tf
+
+from maskwright import storage
+from maskwright.errors import UserError
+from maskwright.models.blueprint import Blueprint
+from maskwright.models.scope import Scope
+from maskwright.models.weights import Tensors
+
+_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+
+class Model:
+    def __init__(self, blueprint: Blueprint, head: str, dtype: tf.DType = tf.float32, seed: int = 0) -> None:
+        """Build it with random weights. `head` is a key of the family's heads."""
+        self.blueprint = blueprint
+        self.family = blueprint.family
+        self.head = self.family.heads[head]
+        scope = Scope(dtype, seed)
+        self.network = self.head.build(scope, blueprint.config)
+        self.variables = scope.variables
+        self.carried: Tensors = {}
+
+    def stored_names(self, name: str) -> list[str]:
+        """Transformers' names for one of our variables."""
+        layer, _, leaf = name.rpartition(".")
+        theirs = self.family.names[re.sub(r"\d+", "{}", layer)]
+        numbers = re.findall(r"\d+", layer)
+        return [f"{part.format(*numbers)}.{leaf}" for part in ([theirs] if isinstance(theirs, str) else theirs)]
+
+    def export(self, value_of: Callable[[tf.Variable], tf.Variable] = lambda variable: variable) -> Tensors:
+        """The weights, or something shaped like each, under Transformers' names."""
+        tensors = {}
+        for name, variable in self.variables.items():
+            names = self.stored_names(name)
+            tensors.update(zip(names, np.split(value_of(variable).numpy(), len(names)), strict=True))
+        return tensors
+
+    def assign(self, tensors: Tensors, value_of: Callable[[tf.Variable], tf.Variable] = lambda v: v) -> list[str]:
+        """The reverse of `export`. Returns the variables that the tensors have nothing for."""
+        missing = []
+        for name, variable in self.variables.items():
+            names = self.stored_names(name)
+            if not all(stored in tensors for stored in names):
+                missing.append(name)
+                continue
+            expected = (variable.shape[0] // len(names), *variable.shape[1:])
+            for stored in names:
+                if tensors[stored].shape != expected:
+                    raise UserError(
+                        f"The weight {stored} has shape {tensors[stored].shape}, but config.json implies {expected}. "
+                        "Use the config that was saved with these weights."
+                    )
+            value_of(variable).assign(np.concatenate([tensors[stored] for stored in names]))
+        return missing
+
+    def load(self, tensors: Tensors) -> list[str]:
+        """Take weights as any version of Transformers wrote them. Returns the layers of the head that stay new."""
+        prefix = self.family.prefix + "."
+        bare = not any(name.startswith(prefix) for name in tensors)  # saved without a head
+        tensors = {prefix * bare + _current_name(name): tensor for name, tensor in tensors.items()}
+        missing = [self.stored_names(name)[0] for name in self.assign(tensors)]
+        if lacking := [name for name in missing if name.startswith(prefix) and name not in self.family.carried]:
+            raise UserError(
+                f"The weights lack {lacking[0]} and {len(lacking) - 1} more of the encoder that config.json describes. "
+                "Use the config that was saved with these weights."
+            )
+        own = {stored for name in self.variables for stored in self.stored_names(name)}
+        self.carried = {name: tensors[name] for name in self.family.carried if name in tensors and name not in own}
+        return list(dict.fromkeys(name.rpartition(".")[0] for name in missing))
+
+    def files(self) -> dict[str, bytes]:
+        """A folder that Transformers loads. config.json comes last, so that it marks a whole one."""
+        blueprint = self.blueprint
+        config = {"architectures": [self.head.architecture], **blueprint.config, "dtype": "float32"}
+        return {
+            **blueprint.tokenizer.files(blueprint.max_length, blueprint.has_token_types),
+            "model.safetensors": safetensors.numpy.save(self.export() | self.carried, {"format": "pt"}),
+            "config.json": storage.json_bytes(config),
+        }
+
+
+def _current_name(name: str) -> str:
+    for old, new in _OLD_NAMES.items():
+        name = name.replace(old, new)
+    return name

@@ -1,0 +1,38 @@
+"""Where layers make their variables."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from maskwright.text.permutation import hashed
+
+
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    """A dotted name within a model. `scope / "name"` is a scope inside it; all share one table of variables."""
+
+    dtype: tf.DType  # of the arithmetic; variables are always float32
+    seed: int
+    path: str = ""
+    variables: dict[str, tf.Variable] = dataclasses.field(default_factory=dict)
+
+    def __truediv__(self, name: str | int) -> "Scope":
+        return dataclasses.replace(self, path=f"{self.path}{name}.")
+
+    def constant(self, name: str, size: int, value: float) -> tf.Variable:
+        return self._add(name, np.full(size, value, np.float32))
+
+    def normal(self, name: str, shape: tuple[int, int], deviation: float) -> tf.Variable:
+        """Cut at two deviations, as in BERT. The values depend on the seed and the name, not on the order of making."""
+        generator = np.random.default_rng(hashed(self.seed, self.path, name))
+        values = generator.standard_normal(shape[0] * shape[1], np.float32)
+        outside = np.flatnonzero(np.abs(values) > 2)
+        while outside.size:
+            values[outside] = generator.standard_normal(outside.size, np.float32)
+            outside = outside[np.abs(values[outside]) > 2]
+        return self._add(name, values.reshape(shape) * np.float32(deviation))
+
+    def _add(self, name: str, values: np.ndarray) -> tf.Variable:
+        self.variables[self.path + name] = tf.Variable(values, name=self.path + name)
+        return self.variables[self.path + name]

@@ -1,0 +1,48 @@
+"""Starting TensorFlow: quietly, and with an allocator that suits training."""
+
+import contextlib
+import ctypes
+import os
+import platform
+import sys
+from collections.abc import Iterator
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+
+
+def start_tensorflow() -> None:
+    """Import TensorFlow. Entry points call this after their cheap checks, since it takes seconds."""
+    if "tensorflow" in sys.modules:
+        return
+    _keep_freed_memory()
+    verbose = "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] in ("0", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with contextlib.nullcontext() if verbose else silenced():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if not verbose:
+        tf.get_logger().setLevel("ERROR")
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drop what native code writes to standard error. No log level covers TensorFlow's start-up banners."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as sink:
+            os.dup2(sink.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc returns each large tensor to the kernel, and the next step faults every page in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)  # the other arenas map large blocks whatever the settings above say

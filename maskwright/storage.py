@@ -1,0 +1,137 @@
+"""All file access. A path with a scheme goes through `tf.io.gfile`; callers count on neither rename nor append."""
+
+import glob
+import json
+import os
+import posixpath
+import shutil
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+from maskwright.errors import UserError
+
+join = posixpath.join
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def _gfile() -> Any:
+    import tensorflow as tf  # takes seconds, and local paths do without
+
+    return tf.io.gfile
+
+
+def exists(path: str) -> bool:
+    return _gfile().exists(path) if is_remote(path) else os.path.exists(path)
+
+
+def is_folder(path: str) -> bool:
+    return _gfile().isdir(path) if is_remote(path) else os.path.isdir(path)
+
+
+def size(path: str) -> int:
+    return _gfile().stat(path).length if is_remote(path) else os.path.getsize(path)
+
+
+def children(folder: str) -> list[str]:
+    """The sorted names in a folder; none if there is no such folder."""
+    if not is_folder(folder):
+        return []
+    names = _gfile().listdir(folder) if is_remote(folder) else os.listdir(folder)
+    return sorted(name.rstrip("/") for name in names)
+
+
+def matches(pattern: str) -> list[str]:
+    if exists(pattern):  # a real name may hold brackets
+        return [pattern]
+    if is_remote(pattern):
+        return sorted(_gfile().glob(pattern))
+    return sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
+
+
+def files_under(path: str) -> Iterator[str]:
+    """The path if it is a file, or else the files below it that are not hidden."""
+    if not is_folder(path):
+        yield path
+    for name in children(path):
+        if not name.startswith("."):
+            yield from files_under(join(path, name))
+
+
+def open_bytes(path: str) -> IO[bytes]:
+    return _gfile().GFile(path, "rb") if is_remote(path) else open(path, "rb")
+
+
+def read(path: str, start: int = 0, length: int = -1) -> bytes:
+    with open_bytes(path) as file:
+        file.seek(start)
+        return file.read(length)
+
+
+def read_json(path: str) -> dict[str, Any]:
+    try:
+        value = json.loads(read(path))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Mend it or copy it again.") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{path} should hold one JSON object. Mend it or copy it again.")
+    return value
+
+
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
+
+
+def make_folder(folder: str) -> None:
+    if is_remote(folder):
+        _gfile().makedirs(folder)
+    else:
+        os.makedirs(folder or ".", exist_ok=True)
+
+
+def write(path: str, data: bytes) -> None:
+    """Write a file that appears whole or not at all."""
+    folder, name = posixpath.split(path)
+    make_folder(folder)
+    if is_remote(path):  # an object appears when its upload is complete
+        with _gfile().GFile(path, "wb") as file:
+            file.write(data)
+        return
+    partial = join(folder, f".{name}.partial")
+    with open(partial, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(partial, path)
+
+
+def write_all(folder: str, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        write(join(folder, name), data)
+
+
+def append(path: str, data: bytes) -> None:
+    if is_remote(path) or not exists(path):
+        write(path, (read(path) if exists(path) else b"") + data)
+    else:
+        with open(path, "ab") as file:
+            file.write(data)
+
+
+def truncate(path: str, length: int) -> None:
+    if size(path) <= length:
+        return
+    if is_remote(path):
+        write(path, read(path, 0, length))
+    else:
+        os.truncate(path, length)
+
+
+def remove(path: str) -> None:
+    """Remove a file or a whole folder, if it is there."""
+    if is_folder(path):
+        (_gfile().rmtree if is_remote(path) else shutil.rmtree)(path)
+    elif exists(path):
+        (_gfile().remove if is_remote(path) else os.remove)(path)

@@ -1,0 +1,1 @@
+"""Reading corpora and tables, and turning text into ids."""

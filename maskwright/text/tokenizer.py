@@ -1,0 +1,101 @@
+"""The one tokenizer: a `tokenizers` pipeline that is saved with the model exactly as it is used."""
+
+import dataclasses
+import functools
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import tokenizers
+
+from maskwright import storage
+from maskwright.text.words import word_starts
+
+GENERIC_CLASS = "PreTrainedTokenizerFast"  # the model-specific classes rebuild the normalizer their own way
+
+
+@dataclasses.dataclass(frozen=True)
+class Pieces:
+    """Documents as one run of pieces, without special tokens."""
+
+    ids: np.ndarray  # [pieces]
+    word_starts: np.ndarray  # [pieces]
+    ends: np.ndarray  # [documents], where each stops
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer, specials: dict[str, str]) -> None:
+        """`specials` maps the roles pad, unk, cls, sep and mask to their tokens."""
+        backend.no_padding()
+        backend.no_truncation()
+        self.specials = specials
+        self.definition = backend.to_str()
+        self.backend = backend
+        # In a corpus, a literal "[SEP]" is just text.
+        self.backend.encode_special_tokens = True
+        self.vocabulary: dict[str, int] = backend.get_vocab()
+        self.size = max(self.vocabulary.values()) + 1
+        self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (
+            self.vocabulary[specials[role]] for role in ("pad", "unk", "cls", "sep", "mask")
+        )
+
+    @property
+    def is_wordpiece(self) -> bool:
+        return isinstance(self.backend.model, tokenizers.models.WordPiece)
+
+    @functools.cached_property
+    def ordinary(self) -> np.ndarray:
+        """`[size]`: whether an id may be masked, or put in as a random word."""
+        table = np.zeros(self.size, bool)
+        table[list(self.vocabulary.values())] = True
+        table[[id_ for id_, token in self.backend.get_added_tokens_decoder().items() if token.special]] = False
+        table[[self.vocabulary[token] for token in self.specials.values()]] = False
+        return table
+
+    def split(self, documents: list[str]) -> Pieces:
+        """Tokenize documents for pretraining."""
+        if not documents:
+            return Pieces(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0, int))
+        encodings = self.backend.encode_batch(documents, add_special_tokens=False)
+        flatten = itertools.chain.from_iterable
+        lengths = np.array([len(encoding) for encoding in encodings])
+        ids = np.fromiter(flatten(encoding.ids for encoding in encodings), np.int32)
+        offsets = np.fromiter(flatten(flatten(encoding.offsets) for encoding in encodings), int).reshape(-1, 2)
+        return Pieces(ids, word_starts(documents, lengths, offsets), np.cumsum(lengths))
+
+    def encode(self, texts: Sequence[str | tuple[str, str]], max_length: int | None = None) -> list[tokenizers.Encoding]:
+        """Tokenize texts or pairs as Transformers does with the saved tokenizer: wrapped, and cut to length."""
+        if max_length:
+            self._stock.enable_truncation(max_length)
+        else:
+            self._stock.no_truncation()
+        return self._stock.encode_batch(list(texts))
+
+    @functools.cached_property
+    def _stock(self) -> tokenizers.Tokenizer:
+        return tokenizers.Tokenizer.from_str(self.definition)
+
+    def piece(self, id_: int) -> str:
+        return self.backend.id_to_token(id_) or self.specials["unk"]
+
+    def fingerprint(self) -> str:
+        """The entries and the normalizer. The rest of the definition is spelled differently by library versions."""
+        normalizer = json.loads(self.definition)["normalizer"]
+        content = json.dumps([sorted(self.vocabulary.items()), normalizer], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+    def files(self, max_length: int | None = None, token_types: bool = True) -> dict[str, bytes]:
+        """A Transformers tokenizer folder, for a model with this longest input and with or without token types."""
+        config = {
+            "tokenizer_class": GENERIC_CLASS,
+            "model_input_names": ["input_ids", *["token_type_ids"] * token_types, "attention_mask"],
+            **{f"{role}_token": token for role, token in self.specials.items()},
+            **({"model_max_length": max_length} if max_length else {}),
+        }
+        files = {"tokenizer.json": self.definition.encode(), "tokenizer_config.json": storage.json_bytes(config)}
+        if self.is_wordpiece:
+            lines = (self.backend.id_to_token(id_) or f"[gap{id_}]" for id_ in range(self.size))
+            files["vocab.txt"] = "".join(line + "\n" for line in lines).encode()
+        return files

@@ -1,0 +1,88 @@
+"""Finding the tokenizer that a folder, a bare `vocab.txt` or a hub name stands for."""
+
+import os
+import posixpath
+from typing import Any
+
+import tokenizers
+
+from maskwright import storage
+from maskwright.errors import UserError
+from maskwright.hub import Source
+from maskwright.text import wordpiece
+from maskwright.text.tokenizer import GENERIC_CLASS, Tokenizer
+
+_ROBERTA_SPECIALS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
+
+
+def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
+    """Load the value of `--tokenizer`."""
+    path = os.path.expanduser(name)
+    if not storage.exists(path) or storage.is_folder(path):
+        return tokenizer_of(Source.named("tokenizer", name), cased, strip_accents)
+    folder, file_name = posixpath.split(path)
+    beside = Source(f"--tokenizer={name}", folder or ".")
+    if file_name == "tokenizer.json":
+        return tokenizer_of(beside, cased, strip_accents)
+    if file_name == "vocab.txt" and cased is None and strip_accents is None and beside.find("tokenizer.json"):
+        # The definition beside it knows more than the entries show, unless the entries were edited since.
+        whole = tokenizer_of(beside)
+        if whole.files().get("vocab.txt") == storage.read(path):
+            return whole
+    return wordpiece.from_vocab_file(path, cased, strip_accents)
+
+
+def tokenizer_of(source: Source, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
+    config = source.json("tokenizer_config.json")
+    declared = config.get("tokenizer_class")
+    definition = source.find("tokenizer.json")
+    if not definition and not declared and not source.find("added_tokens.json") and (path := source.find("vocab.txt")):
+        if cased is None and "do_lower_case" in config:
+            cased = not config["do_lower_case"]
+            if strip_accents is None:
+                strip_accents = not cased if config.get("strip_accents") is None else config["strip_accents"]
+        return wordpiece.from_vocab_file(path, cased, strip_accents, config.get("tokenize_chinese_chars", True))
+    if cased is not None or strip_accents is not None:
+        raise UserError(
+            f"--cased and --strip_accents apply to a bare vocab.txt, but {source.flag} has its own settings. "
+            "Drop them, or give its vocab.txt as --tokenizer."
+        )
+    if definition and declared in (None, GENERIC_CLASS, "TokenizersBackend"):
+        try:
+            backend = tokenizers.Tokenizer.from_buffer(storage.read(definition))
+        except ValueError as error:
+            raise UserError(f"{definition} is damaged ({error}). Copy it again.") from None
+        return Tokenizer(backend, _specials(source, backend, config))
+    if not (definition or any(map(source.find, ("vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model")))):
+        raise UserError(f"{source.flag} holds no tokenizer. Give --tokenizer a folder from `make vocab`, or a vocab.txt.")
+    return _through_transformers(source)
+
+
+def _through_transformers(source: Source) -> Tokenizer:
+    """A model-specific class builds its pipeline from several files, so let it, and keep the result."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    import transformers  # takes seconds
+
+    try:
+        loaded: Any = transformers.AutoTokenizer.from_pretrained(
+            source.location, revision=source.revision, trust_remote_code=False
+        )
+        backend = loaded.backend_tokenizer
+    except Exception as error:  # each class fails in its own way
+        raise UserError(
+            f"{source.flag}: its tokenizer cannot be expressed as a tokenizer.json ({str(error).strip()[:200]}). "
+            "Give --tokenizer a folder that has one."
+        ) from None
+    return Tokenizer(backend, _specials(source, backend, loaded.special_tokens_map))
+
+
+def _specials(source: Source, backend: tokenizers.Tokenizer, config: dict[str, Any]) -> dict[str, str]:
+    specials = {}
+    for role, usual in wordpiece.SPECIALS.items():
+        named = config.get(f"{role}_token")
+        candidates = [named["content"] if isinstance(named, dict) else named, usual, _ROBERTA_SPECIALS[role]]
+        found = [token for token in candidates if token and backend.token_to_id(token) is not None]
+        if not found:
+            raise UserError(f"{source.flag}: the tokenizer has no {role} token. Use one made for a BERT-like encoder.")
+        specials[role] = found[0]
+    return specials

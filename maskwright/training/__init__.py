@@ -1,0 +1,1 @@
+"""The one training loop, with its step, optimizer, checkpoints and reports."""

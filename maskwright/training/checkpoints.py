@@ -1,0 +1,131 @@
+"""Checkpoints: a Transformers folder, the optimizer's slots, and `state.json`, which is written last."""
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import safetensors.numpy
+
+from maskwright import storage
+from maskwright.console import say
+from maskwright.errors import UserError
+from maskwright.models.weights import read_safetensors
+from maskwright.training.state import State
+
+if TYPE_CHECKING:  # finding and checking a checkpoint should not wait for TensorFlow
+    from maskwright.models.model import Model
+    from maskwright.training.optimizer import AdamW
+
+FORMAT = 1
+STATE, OPTIMIZER, WEIGHTS = "state.json", "optimizer.safetensors", "model.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    folder: str
+    state: State
+    identity: dict[str, Any]
+
+    def restore(self, models: Mapping[str, "Model"], optimizer: "AdamW | None" = None) -> None:
+        for subfolder, model in models.items():
+            model.load(read_safetensors(storage.join(self.folder, subfolder, WEIGHTS)))
+            if optimizer:
+                tensors = read_safetensors(storage.join(self.folder, subfolder, OPTIMIZER))
+                for slot in optimizer.slots:
+                    own = {name.rpartition("/")[0]: value for name, value in tensors.items() if name.endswith("/" + slot)}
+                    model.assign(own, _slot_of(optimizer, slot))
+
+
+class Checkpoints:
+    def __init__(self, output_dir: str) -> None:
+        self.root = storage.join(output_dir, "checkpoints")
+
+    def folder(self, step: int) -> str:
+        return storage.join(self.root, f"step-{step:09d}")
+
+    def steps(self) -> list[int]:
+        """Those whose writing was finished."""
+        return [step for step in self._begun() if storage.exists(storage.join(self.folder(step), STATE))]
+
+    def newest(self) -> Checkpoint | None:
+        """The newest that is whole."""
+        steps = self.steps()
+        for step in reversed(steps):
+            if checkpoint := self.open(step):
+                return checkpoint
+            say(f"warning: {self.folder(step)} is damaged, and is passed over.")
+        if steps:
+            raise UserError(f"Every checkpoint in {self.root} is damaged. Restore a copy, or choose a new --output_dir.")
+        return None
+
+    def open(self, step: int) -> Checkpoint | None:
+        """None if its files are not as they were written."""
+        folder = self.folder(step)
+        try:
+            record = storage.read_json(storage.join(folder, STATE))
+        except (UserError, FileNotFoundError):
+            return None
+        if isinstance(record.get("format"), int) and record["format"] > FORMAT:
+            raise UserError(f"{folder} has format {record['format']}, and this version reads {FORMAT}. Upgrade Maskwright.")
+        if record.pop("checksum", None) != _checksum(storage.json_bytes(record)):
+            return None
+        for name, checksum in record["files"].items():
+            path = storage.join(folder, name)
+            if not storage.exists(path) or _checksum(storage.read(path)) != checksum:
+                return None
+        return Checkpoint(folder, State(**record["state"]), record["identity"])
+
+    def save(self, state: State, identity: dict[str, Any], models: Mapping[str, "Model"], optimizer: "AdamW") -> None:
+        if not all(np.isfinite(variable.numpy()).all() for variable in optimizer.variables):
+            raise UserError(
+                f"The weights are not finite after step {state.step}, so they were not saved and the last checkpoint "
+                "stands. Start again with a lower --learning_rate."
+            )
+        folder = self.folder(state.step)
+        self._remove(state.step)
+        checksums = {}
+        for name, data in _files(models, optimizer):
+            storage.write(storage.join(folder, name), data)
+            checksums[name] = _checksum(data)
+        record = {"format": FORMAT, "identity": identity, "state": dataclasses.asdict(state), "files": checksums}
+        record["checksum"] = _checksum(storage.json_bytes(record))
+        storage.write(storage.join(folder, STATE), storage.json_bytes(record))
+        if state.best_step is not None:
+            name = self.folder(state.best_step).rpartition("/")[2]
+            storage.write(storage.join(self.root, "best.txt"), f"{name}\n".encode())
+
+    def prune(self, state: State, keep_last: int) -> None:
+        """Keep the newest few, the best and the snapshots."""
+        newest = [step for step in self.steps() if step <= state.step][-keep_last:]
+        for step in set(self._begun()) - {*newest, state.best_step, *state.snapshots}:
+            self._remove(step)
+
+    def _begun(self) -> list[int]:
+        return sorted(int(name[5:]) for name in storage.children(self.root) if re.fullmatch(r"step-\d{9,}", name))
+
+    def _remove(self, step: int) -> None:
+        storage.remove(storage.join(self.folder(step), STATE))  # first, so that half a folder never looks whole
+        storage.remove(self.folder(step))
+
+
+def _files(models: Mapping[str, "Model"], optimizer: "AdamW") -> Iterator[tuple[str, bytes]]:
+    for subfolder, model in models.items():
+        for name, data in model.files().items():
+            yield storage.join(subfolder, name), data
+        slots = {
+            f"{name}/{slot}": tensor
+            for slot in optimizer.slots
+            for name, tensor in model.export(_slot_of(optimizer, slot)).items()
+        }
+        yield storage.join(subfolder, OPTIMIZER), safetensors.numpy.save(slots)
+
+
+def _slot_of(optimizer: "AdamW", slot: str) -> Callable[[Any], Any]:
+    return lambda variable: optimizer.slots[slot][id(variable)]
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

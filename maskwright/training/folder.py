@@ -1,0 +1,57 @@
+"""A run's output folder: whose it is, and where its model lies."""
+
+from typing import Any
+
+from maskwright import storage
+from maskwright.console import say
+from maskwright.errors import UserError
+from maskwright.hub import Source
+from maskwright.training.checkpoints import Checkpoint, Checkpoints
+
+FLAGS, MODEL = "run.flags", "model"
+_OURS = {MODEL, "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json"}
+
+
+def resume_point(output_dir: str, identity: dict[str, Any]) -> Checkpoint | None:
+    """The checkpoint to go on from, or None for a new run. Refuses a folder where anything would be lost."""
+    remedy = "Choose a new --output_dir"
+    if storage.exists(output_dir) and not storage.is_folder(output_dir):
+        raise UserError(f"--output_dir={output_dir} is a file. {remedy}.")
+    checkpoint = Checkpoints(output_dir).newest()
+    if checkpoint is None:
+        # A run that died before its first checkpoint left nothing of value.
+        names = set(storage.children(output_dir))
+        if taken := names & ({MODEL} if FLAGS in names else _OURS | {"config.json"}):
+            raise UserError(f"--output_dir={output_dir} already holds {min(taken)}, and no run to resume. {remedy}.")
+        return None
+    stored = checkpoint.identity
+    if stored["stage"] != identity["stage"]:
+        raise UserError(f"--output_dir={output_dir} holds a different run: it is one of {stored['stage']}. {remedy}.")
+    # A flag that the stored run does not know was added since, with a default that behaves as before.
+    if changed := [name for name in identity if name in stored and stored[name] != identity[name]]:
+        differences = "; ".join(_difference(name, stored[name], identity[name]) for name in changed)
+        raise UserError(
+            f"--output_dir={output_dir} holds a different run: {differences}. "
+            f"{remedy}, or resume that run with --flagfile={storage.join(output_dir, FLAGS)}."
+        )
+    return checkpoint
+
+
+def model_source(flag: str, value: str) -> Source:
+    """The model that a flag names: a hub name, a model's folder, a checkpoint, or a run's folder."""
+    source = Source.named(flag, value)
+    if source.find("config.json"):
+        return source
+    if not source.on_hub:
+        if storage.exists(storage.join(source.location, MODEL, "config.json")):
+            return Source(source.flag, storage.join(source.location, MODEL))
+        if checkpoint := Checkpoints(source.location).newest():
+            say(f"That run has not finished, so its newest checkpoint is used: {checkpoint.folder}")
+            return Source(source.flag, checkpoint.folder)
+    raise UserError(f"{source.flag} has no config.json. Give a run's folder, its model/ or one of its checkpoints.")
+
+
+def _difference(name: str, before: Any, now: Any) -> str:
+    if not name.startswith("--"):
+        return f"the {name} is not the same"
+    return f"{name} was {'unset' if before is None else before} and is now {'unset' if now is None else now}"

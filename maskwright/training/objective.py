@@ -1,0 +1,38 @@
+"""What a kind of training gives the step."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from maskwright.models.dropout import Dropout
+from maskwright.models.model import Model
+
+Batch = dict[str, tf.Tensor]  # every tensor has one entry per row
+Sums = dict[str, tf.Tensor]  # float32 scalars that add up over rows, devices and steps
+
+
+class Objective(abc.ABC):
+    models: dict[str, Model]  # by the subfolder that each is saved in; "" is the main one
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        """Each once, even if models share it."""
+        return list({id(v): v for model in self.models.values() for v in model.variables.values()}.values())
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Work that needs no gradient, such as masking."""
+        return batch
+
+    @abc.abstractmethod
+    def counts(self, batch: Batch) -> Sums:
+        """The losses' denominators, and `tokens`. They are added over the whole batch before any gradient."""
+
+    @abc.abstractmethod
+    def sums(self, batch: Batch, dropout: Dropout) -> Sums:
+        """The losses, and any other statistics, summed over these rows."""
+
+    @abc.abstractmethod
+    def means(self, totals: Mapping[str, Any]) -> Sums:
+        """Sums over counts, for reports. `loss` is what is minimized, and must be linear in the sums."""

@@ -1,0 +1,59 @@
+"""How far along a run is, and the learning rate that goes with that."""
+
+import dataclasses
+
+from maskwright.console import say
+from maskwright.training.settings import TrainingSettings
+from maskwright.training.state import State
+
+DEFAULT_WARMUP = 0.1
+_LONGEST_TIMED_WARMUP = 0.25  # a clock cannot know beforehand whether --warmup_steps will fit
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    settings: TrainingSettings
+    steps: int | None  # None when the run goes by the clock
+
+    @classmethod
+    def fitted(cls, settings: TrainingSettings, steps: int | None) -> "Schedule":
+        if steps is not None and (settings.warmup_steps or 0) > steps:
+            say(f"--warmup_steps={settings.warmup_steps} is longer than the run, so it warms up for a tenth of it.")
+            settings = dataclasses.replace(settings, warmup_steps=None, warmup_fraction=DEFAULT_WARMUP)
+        return cls(settings, steps)
+
+    @property
+    def seconds(self) -> float:
+        return 60 * (self.settings.train_minutes or 0)
+
+    def progress(self, state: State) -> float:
+        """In [0, 1]. A timed schedule is spread over what is left after set-up and compiling."""
+        if self.steps is not None:
+            return state.step / self.steps
+        if state.step == 0:
+            return 0.0
+        if state.seconds >= self.seconds:
+            return 1.0
+        return (state.seconds - state.setup_seconds) / (self.seconds - state.setup_seconds)
+
+    def rate(self, state: State) -> float:
+        """For the next step: warm-up, hold, then polynomial decay to the floor. Without a hold, it is Transformers'."""
+        settings, progress = self.settings, self.progress(state)
+        assert settings.learning_rate is not None
+        warmup = self._warmup(state.step, progress)
+        if progress < warmup:
+            return settings.learning_rate * progress / warmup
+        start = warmup + settings.hold_fraction
+        left = 1.0 if progress <= start else ((1 - progress) / (1 - start)) ** settings.decay_power
+        return settings.learning_rate * (settings.floor_fraction + (1 - settings.floor_fraction) * left)
+
+    def _warmup(self, step: int, progress: float) -> float:
+        """The warm-up's share of the run."""
+        steps = self.settings.warmup_steps
+        if steps is None:
+            return DEFAULT_WARMUP if self.settings.warmup_fraction is None else self.settings.warmup_fraction
+        if self.steps is not None:
+            return steps / self.steps
+        if steps and not progress:
+            return _LONGEST_TIMED_WARMUP
+        return min(progress * steps / max(step, 1), _LONGEST_TIMED_WARMUP)

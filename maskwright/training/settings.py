@@ -1,0 +1,77 @@
+"""The flags that pretraining and fine-tuning share."""
+
+import dataclasses
+
+from maskwright.errors import UserError
+from maskwright.flags import REQUIRED, Settings, flag
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingSettings(Settings):
+    """None means that the default follows the model or the stage; `run.flags` shows what it became."""
+
+    output_dir: str = flag(REQUIRED, "The run's folder. The same command resumes from it.", free=True)
+
+    # A run is tied to what these name and not to their paths, so that it can move.
+    model: str | None = flag(
+        None, "Start from random weights: a preset such as modernbert-tiny, or a config.json.", group="start", free=True
+    )
+    init_from: str | None = flag(
+        None, "Start from trained weights: a run's folder, a model, a checkpoint or a hub name.", group="start", free=True
+    )
+    tokenizer: str | None = flag(
+        None, "A tokenizer folder, a vocab.txt or a hub name. Default: that of --init_from.", free=True
+    )
+    cased: bool | None = flag(None, "Whether a bare vocab.txt keeps capitals. Default: as its entries show.", free=True)
+    strip_accents: bool | None = flag(
+        None, "Whether a bare vocab.txt drops accents. Default: as its entries show.", free=True
+    )
+    dropout: float | None = flag(None, "The encoder's dropout rates. Default: the model's.", at_least=0, below=1)
+
+    train_steps: int | None = flag(None, "The run's length in updates.", group="length", at_least=1)
+    epochs: float | None = flag(None, "The run's length in passes over the data.", group="length", above=0)
+    train_minutes: float | None = flag(None, "The run's length by the clock, set-up included.", group="length", above=0)
+    batch_size: int = flag(32, "Rows in one update, over all devices and accumulation steps.", at_least=1)
+    accumulation_steps: int = flag(1, "Cut each batch into this many parts, to save memory.", at_least=1, free=True)
+    seq_length: int | None = flag(None, "Tokens in a row. Default: 128, or the model's limit if lower.", at_least=8)
+    seed: int = flag(0, "Decides the first weights, the data order, the masks and dropout.", at_least=0, below=2**32)
+
+    learning_rate: float | None = flag(None, "The peak rate. Default: follows the model.", above=0)
+    warmup_steps: int | None = flag(None, "Updates over which the rate rises from 0.", group="warmup", at_least=0)
+    warmup_fraction: float | None = flag(
+        None, "The same as a share of the run. Default: 0.1.", group="warmup", at_least=0, at_most=1
+    )
+    hold_fraction: float = flag(0.0, "The share of the run spent at the peak rate.", at_least=0, at_most=1)
+    decay_power: float = flag(1.0, "The power of the polynomial decay; 1 is linear.", above=0)
+    floor_fraction: float = flag(0.0, "The final rate as a share of the peak.", at_least=0, at_most=1)
+    weight_decay: float = flag(0.01, "AdamW's decay. Biases and norms get none.", at_least=0)
+    adam_beta1: float = flag(0.9, "Decay of the gradients' running mean.", at_least=0, below=1)
+    adam_beta2: float = flag(0.999, "Decay of the squared gradients' running mean.", at_least=0, below=1)
+    adam_epsilon: float = flag(1e-6, "Added to Adam's denominator.", above=0)
+    clip_norm: float = flag(1.0, "The largest global gradient norm; 0 turns clipping off.", at_least=0)
+
+    precision: str = flag(
+        "auto",
+        "The arithmetic; weights stay float32. auto takes the fastest that the hardware has.",
+        choices=("auto", "float32", "bfloat16", "float16"),
+        free=True,
+    )
+    strategy: str = flag(
+        "auto", "auto and mirrored use every local device.", choices=("auto", "single", "mirrored"), free=True
+    )
+    xla: bool | None = flag(None, "Compile the step with XLA. Default: where that is faster.", free=True)
+
+    log_every: int = flag(50, "Steps between lines of metrics.jsonl and TensorBoard.", at_least=1, free=True)
+    eval_every: int | None = flag(
+        None, "Steps between evaluations; 0 for the end only. Default: 1,000, or each epoch in fine-tuning.",
+        at_least=0, free=True,
+    )
+    save_every: int = flag(1000, "Steps between checkpoints; 0 for the best and the end only.", at_least=0, free=True)
+    keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)
+    keep_every: int = flag(0, "Keep a checkpoint for good every this many steps.", at_least=0, free=True)
+    show_text: bool = flag(True, "false keeps your text out of every log and report.", free=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.init_from and not self.tokenizer:
+            raise UserError("Give --tokenizer (from `make vocab`) to start from random weights, or else --init_from.")

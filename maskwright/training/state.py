@@ -1,0 +1,19 @@
+"""Everything about a run, besides its tensors, that resuming needs."""
+
+import dataclasses
+from typing import Any
+
+
+@dataclasses.dataclass
+class State:
+    step: int = 0
+    skipped: int = 0  # steps that a float16 overflow kept from updating
+    seconds: float = 0.0
+    setup_seconds: float = 0.0  # the clock when the first step ended
+    position: Any = None  # where the data goes on from; its form is the stage's
+    loss_scale: float = 2.0**15
+    steps_at_scale: int = 0
+    best_step: int | None = None
+    best_score: float | None = None
+    snapshots: list[int] = dataclasses.field(default_factory=list)  # the steps that --keep_every has kept
+    log_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # what a resume cuts the logs back to

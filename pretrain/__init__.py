@@ -1,0 +1,1 @@
+"""Stage 2: pretrain an encoder on raw text."""

@@ -1,0 +1,64 @@
+"""Masked language modelling (Devlin et al. 2019)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from maskwright.models.attention import Tokens
+from maskwright.models.dropout import Dropout
+from maskwright.models.model import Model
+from maskwright.training.objective import Batch, Objective, Sums
+from pretrain.masking import IGNORED, Collator
+
+
+class MaskedLanguageModelling(Objective):
+    def __init__(self, model: Model, rate: float, seed: int) -> None:
+        self.models = {"": model}
+        self.rate = rate
+        self.collator = Collator(model.blueprint.tokenizer, seed, rate)
+
+    def prepare(self, batch: Batch) -> Batch:
+        return self.collator(batch, self.rate)
+
+    def counts(self, batch: Batch) -> Sums:
+        return {"tokens": count(batch["segment_ids"] > 0), "masked": count(batch["labels"] != IGNORED)}
+
+    def sums(self, batch: Batch, dropout: Dropout) -> Sums:
+        return masked_sums(masked_logits(self.models[""], batch, dropout), batch["labels"])
+
+    def means(self, totals: Mapping[str, Any]) -> Sums:
+        masked = tf.maximum(totals["masked"], 1.0)
+        return {"loss": totals["masked_loss"] / masked, "accuracy": totals["masked_correct"] / masked}
+
+
+def masked_logits(model: Model, batch: Batch, dropout: Dropout) -> tf.Tensor:
+    """`[batch * slots, vocabulary]`: the output layer runs at the masked positions only."""
+    tokens = Tokens(batch["inputs"], batch["segment_ids"])
+    at = batch["positions"] + tf.range(tokens.batch)[:, None] * tokens.length
+    return model.network(tokens, dropout, tf.reshape(at, [-1]))
+
+
+def masked_sums(logits: tf.Tensor, labels: tf.Tensor) -> Sums:
+    """Summed cross-entropy and the number of right guesses, over the labels that are not -100."""
+    labels = tf.reshape(labels, [-1])
+    scored = labels != IGNORED
+
+    @tf.custom_gradient
+    def cross_entropy(logits: tf.Tensor) -> tuple[tuple[tf.Tensor, tf.Tensor], object]:
+        peak = tf.reduce_max(logits, axis=-1, keepdims=True)
+        exponentials = tf.exp(logits - peak)
+        total = tf.reduce_sum(exponentials, axis=-1, keepdims=True)
+        behind = peak[:, 0] - tf.gather(logits, tf.maximum(labels, 0), batch_dims=1)
+
+        def gradient(upstream: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+            return (exponentials / total - tf.one_hot(labels, logits.shape[-1])) * upstream[:, None]
+
+        return (tf.math.log(total[:, 0]) + behind, behind), gradient
+
+    losses, behind = cross_entropy(logits)
+    return {"masked_loss": tf.reduce_sum(tf.where(scored, losses, 0.0)), "masked_correct": count(scored & (behind == 0))}
+
+
+def count(condition: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(condition, tf.float32))

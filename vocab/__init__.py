@@ -1,0 +1,1 @@
+"""Stage 1: learn a vocabulary."""

@@ -1,0 +1,44 @@
+"""Counting a corpus's words in bounded memory."""
+
+import itertools
+from collections import Counter
+
+from maskwright.console import progress_bar
+from maskwright.text.corpus import Corpus
+from maskwright.text.tokenizer import Tokenizer
+
+MOST_WORDS = 2_000_000  # distinct; past this the rarest are forgotten
+_MOST_WAITING = 1 << 24  # characters of distinct chunks that wait to be normalized
+
+
+def count_words(corpus: Corpus, pipeline: Tokenizer, most_words: int = MOST_WORDS) -> Counter[str]:
+    """How often each word occurs, as the pipeline's normalizer and pre-tokenizer see words."""
+    words: Counter[str] = Counter()
+    # Normalizing is the slow part, so it is done once for each distinct space-separated chunk.
+    chunks: Counter[str] = Counter()
+    waiting = 0
+    with progress_bar(total=corpus.blocks, desc="Counting words", unit="block") as bar:
+        for block in range(corpus.blocks):
+            known = len(chunks)
+            chunks.update(" ".join(corpus.read(block)).split(" "))
+            waiting += sum(map(len, itertools.islice(reversed(chunks), len(chunks) - known)))
+            if waiting > _MOST_WAITING or len(chunks) > most_words or block == corpus.blocks - 1:
+                _add_words(words, chunks, pipeline)
+                chunks, waiting = Counter(), 0
+                if len(words) > most_words:
+                    words = Counter(dict(commonest(words, most_words // 2)))
+            bar.update()
+    return words
+
+
+def commonest(counts: Counter[str], limit: int) -> list[tuple[str, int]]:
+    """Like `most_common`, with ties settled by spelling and not by the order of arrival."""
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:limit]
+
+
+def _add_words(words: Counter[str], chunks: Counter[str], pipeline: Tokenizer) -> None:
+    normalize = pipeline.backend.normalizer.normalize_str
+    split = pipeline.backend.pre_tokenizer.pre_tokenize_str
+    for chunk, count in chunks.items():
+        for word, _ in split(normalize(chunk)):
+            words[word] += count
