@@ -31,7 +31,9 @@ def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | N
     tokenizer, length, size = blueprint.tokenizer, settings.seq_length, settings.batch_size
     assert length
     evaluation_text = eval_corpus.fingerprint() if eval_corpus else "held out"
-    identity = start.identity("pretraining", settings, blueprint, corpus=corpus.fingerprint(), evaluation_text=evaluation_text)
+    identity = start.identity(
+        "pretraining", settings, blueprint, corpus=corpus.fingerprint(), evaluation_text=evaluation_text
+    )
     resume = folder.resume_point(settings.output_dir, identity)
     holdout = Holdout(corpus, enabled=eval_corpus is None)
     Sample.draw(holdout, 200_000).check(tokenizer, settings.show_text)
@@ -63,7 +65,16 @@ def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | N
         "segment_ids": tf.TensorSpec([size, length], tf.int32),
         "word_starts": tf.TensorSpec([size, length], tf.bool),
     }
-    job = Job(settings, identity, hardware, objective, lambda at: prefetched(lanes.batches(size, at), spec), evaluator, steps, started)
+    job = Job(
+        settings,
+        identity,
+        hardware,
+        objective,
+        lambda at: prefetched(lanes.batches(size, at), spec),
+        evaluator,
+        steps,
+        started,
+    )
     Loop(job, resume).run()
     model_dir = storage.join(settings.output_dir, folder.MODEL)
     storage.write_all(model_dir, model.files())

@@ -8,7 +8,7 @@ import tensorflow as tf
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.model import Model
-from maskwright.training.objective import Batch, Objective, Sums
+from maskwright.training.objective import Batch, Objective, Sums, count
 from pretrain.masking import IGNORED, Collator
 
 
@@ -57,8 +57,7 @@ def masked_sums(logits: tf.Tensor, labels: tf.Tensor) -> Sums:
         return (tf.math.log(total[:, 0]) + behind, behind), gradient
 
     losses, behind = cross_entropy(logits)
-    return {"masked_loss": tf.reduce_sum(tf.where(scored, losses, 0.0)), "masked_correct": count(scored & (behind == 0))}
-
-
-def count(condition: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast(condition, tf.float32))
+    return {
+        "masked_loss": tf.reduce_sum(tf.where(scored, losses, 0.0)),
+        "masked_correct": count(scored & (behind == 0)),
+    }

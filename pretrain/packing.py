@@ -46,7 +46,11 @@ class Packer:
                 break
             part, inside = slice(self.offset, self.offset + size), slice(used + 1, used + 1 + size)
             segment += 1
-            row.ids[used], row.ids[inside], row.ids[inside.stop] = self.tokenizer.cls_id, block.ids[part], self.tokenizer.sep_id
+            row.ids[used], row.ids[inside], row.ids[inside.stop] = (
+                self.tokenizer.cls_id,
+                block.ids[part],
+                self.tokenizer.sep_id,
+            )
             row.word_starts[inside] = block.word_starts[part]
             row.word_starts[inside.start] = True
             row.segment_ids[used : inside.stop + 1] = segment

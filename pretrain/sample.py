@@ -52,7 +52,7 @@ class Sample:
                 raise UserError(message)
             say(f"warning: {message}")
         if sum(map(is_unsegmented, self.documents[:200])) > 0.1 * len(self.documents[:200]):
-            say("Some of the text has no spaces between words, so it is masked piece by piece. Segment it to mask words.")
+            say("Some text has no spaces between words, so it is masked piece by piece. Segment it to mask words.")
 
     def _unknown_words(self, tokenizer: Tokenizer) -> list[str]:
         words: dict[str, None] = {}

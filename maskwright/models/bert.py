@@ -25,10 +25,9 @@ DEFAULTS: Config = {
     "type_vocab_size": 2,
     "initializer_range": 0.02,
     "layer_norm_eps": 1e-12,
-    "tie_word_embeddings": True,
 }
 DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
-FIXED: Config = {"position_embedding_type": "absolute", "is_decoder": False}
+FIXED: Config = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
 
 
 class Layer:
@@ -80,7 +79,7 @@ def masked_lm_on(encoder: Encoder, scope: Scope, config: Config, activation: Fun
     width = encoder.words.weight.shape[1]
     dense = Dense(scope / "transform", config["hidden_size"], width, config["initializer_range"])
     norm = LayerNorm(scope / "transform_norm", width, config["layer_norm_eps"])
-    return MaskedLM(scope, encoder, Transform(dense, activation, norm), config["tie_word_embeddings"])
+    return MaskedLM(scope, encoder, Transform(dense, activation, norm))
 
 
 def classifier_on(encoder: Encoder, scope: Scope, config: Config, activation: Function, drop_first: bool) -> Classifier:
@@ -129,7 +128,6 @@ BERT = Family(
         **encoder_names("bert"),
         "transform": "cls.predictions.transform.dense",
         "transform_norm": "cls.predictions.transform.LayerNorm",
-        "decoder": "cls.predictions.decoder",
         "output": "cls.predictions",
         "pooler": "bert.pooler.dense",
         "classifier": "classifier",

@@ -59,6 +59,11 @@ class Blueprint:
         return self.config["max_position_embeddings"] - self.family.position_offset(self.config)
 
     @property
+    def text_length(self) -> int:
+        """Where texts are cut: as in fine-tuning, if it was fine-tuned here."""
+        return self.config.get("maskwright", {}).get("seq_length", self.max_length)
+
+    @property
     def has_token_types(self) -> bool:
         return "type_vocab_size" in self.family.defaults and self.config["type_vocab_size"] > 1
 

@@ -37,7 +37,6 @@ ELECTRA = Family(
         "widen": "electra.embeddings_project",
         "transform": "generator_predictions.dense",
         "transform_norm": "generator_predictions.LayerNorm",
-        "decoder": "generator_lm_head",
         "output": "generator_lm_head",
         "pooler": "classifier.dense",
         "classifier": "classifier.out_proj",

@@ -32,12 +32,11 @@ class Transform:
 
 
 class MaskedLM:
-    def __init__(self, scope: Scope, encoder: Encoder, transform: Transform, tied: bool, bias: bool = True) -> None:
+    def __init__(self, scope: Scope, encoder: Encoder, transform: Transform, bias: bool = True) -> None:
         self.encoder = encoder
         self.transform = transform
-        entries, width = encoder.words.weight.shape
-        self.weight = encoder.words.weight if tied else (scope / "decoder").normal("weight", (entries, width), 0.02)
-        self.bias = (scope / "output").constant("bias", entries, 0) if bias else None
+        self.weight = encoder.words.weight
+        self.bias = (scope / "output").constant("bias", self.weight.shape[0], 0) if bias else None
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
         """Float32 logits `[len(at), vocabulary]` at these indices into the flattened batch."""

@@ -80,7 +80,7 @@ class Model:
         blueprint = self.blueprint
         config = {"architectures": [self.head.architecture], **blueprint.config, "dtype": "float32"}
         return {
-            **blueprint.tokenizer.files(blueprint.max_length, blueprint.has_token_types),
+            **blueprint.tokenizer.files(blueprint.text_length, blueprint.has_token_types),
             "model.safetensors": safetensors.numpy.save(self.export() | self.carried, {"format": "pt"}),
             "config.json": storage.json_bytes(config),
         }

@@ -36,7 +36,7 @@ class Layer:
         drop = functools.partial(dropout, rate=self.config["attention_dropout"])
         qkv = self.qkv(self.attention_norm(x))
         context = attend(qkv, tokens, self.config["num_attention_heads"], visible, drop, rotary)
-        x = pick(x, at) + tf.cast(drop(self.attention_output(pick(context, at))), tf.float32)
+        x = tf.cast(pick(x, at), tf.float32) + tf.cast(drop(self.attention_output(pick(context, at))), tf.float32)
         value, gate = tf.split(self.expand(self.mlp_norm(x)), 2, axis=-1)
         update = self.contract(dropout(self.activation(value) * gate, self.config["mlp_dropout"]))
         return x + tf.cast(update, tf.float32)
@@ -51,7 +51,9 @@ class Encoder:
         every, depth = config["global_attn_every_n_layers"], config["num_hidden_layers"]
         self.kinds = config.get("layer_types") or [LOCAL if index % every else GLOBAL for index in range(depth)]
         self.thetas = {kind: _theta(config, kind) for kind in (GLOBAL, LOCAL)}
-        self.words = Embedding(scope / "words", config["vocab_size"], config["hidden_size"], config["initializer_range"])
+        self.words = Embedding(
+            scope / "words", config["vocab_size"], config["hidden_size"], config["initializer_range"]
+        )
         self.norm = _norm(scope / "embedding_norm", config)
         self.layers = [Layer(scope / "layers" / index, config, first=index == 0) for index in range(depth)]
         self.final_norm = _norm(scope / "final_norm", config)
@@ -90,7 +92,7 @@ def _transform(scope: Scope, config: Config) -> Transform:
 
 def _masked_lm(scope: Scope, config: Config) -> MaskedLM:
     encoder, transform = Encoder(scope, config), _transform(scope, config)
-    return MaskedLM(scope, encoder, transform, config["tie_word_embeddings"], config["decoder_bias"])
+    return MaskedLM(scope, encoder, transform, config["decoder_bias"])
 
 
 def _classifier(scope: Scope, config: Config) -> Classifier:
@@ -131,7 +133,6 @@ MODERNBERT = Family(
         "local_rope_theta": 10000.0,
         "classifier_pooling": "cls",
         "classifier_activation": "gelu",
-        "tie_word_embeddings": True,
     },
     heads={
         "masked_lm": Head("ModernBertForMaskedLM", _masked_lm),
@@ -149,10 +150,9 @@ MODERNBERT = Family(
         "final_norm": "model.final_norm",
         "transform": "head.dense",
         "transform_norm": "head.norm",
-        "decoder": "decoder",
         "output": "decoder",
         "classifier": "classifier",
     },
     dropout_keys=("attention_dropout", "embedding_dropout", "mlp_dropout"),
-    fixed={"rope_scaling": None},
+    fixed={"rope_scaling": None, "tie_word_embeddings": True},
 )

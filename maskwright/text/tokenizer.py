@@ -65,7 +65,9 @@ class Tokenizer:
         offsets = np.fromiter(flatten(flatten(encoding.offsets) for encoding in encodings), int).reshape(-1, 2)
         return Pieces(ids, word_starts(documents, lengths, offsets), np.cumsum(lengths))
 
-    def encode(self, texts: Sequence[str | tuple[str, str]], max_length: int | None = None) -> list[tokenizers.Encoding]:
+    def encode(
+        self, texts: Sequence[str | tuple[str, str]], max_length: int | None = None
+    ) -> list[tokenizers.Encoding]:
         """Tokenize texts or pairs as Transformers does with the saved tokenizer: wrapped, and cut to length."""
         if max_length:
             self._stock.enable_truncation(max_length)

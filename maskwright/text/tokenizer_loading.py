@@ -53,8 +53,12 @@ def tokenizer_of(source: Source, cased: bool | None = None, strip_accents: bool 
         except ValueError as error:
             raise UserError(f"{definition} is damaged ({error}). Copy it again.") from None
         return Tokenizer(backend, _specials(source, backend, config))
-    if not (definition or any(map(source.find, ("vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model")))):
-        raise UserError(f"{source.flag} holds no tokenizer. Give --tokenizer a folder from `make vocab`, or a vocab.txt.")
+    if not (
+        definition or any(map(source.find, ("vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model")))
+    ):
+        raise UserError(
+            f"{source.flag} holds no tokenizer. Give --tokenizer a folder from `make vocab`, or a vocab.txt."
+        )
     return _through_transformers(source)
 
 

@@ -74,7 +74,9 @@ def _has_accent(word: str) -> bool:
     return any(unicodedata.category(character) == "Mn" for character in unicodedata.normalize("NFD", word))
 
 
-def _assemble(entries: list[str], normalizer: normalizers.Normalizer, splitter: pre_tokenizers.PreTokenizer) -> Tokenizer:
+def _assemble(
+    entries: list[str], normalizer: normalizers.Normalizer, splitter: pre_tokenizers.PreTokenizer
+) -> Tokenizer:
     ids = {entry: id_ for id_, entry in enumerate(entries)}
     model = tokenizers.models.WordPiece(ids, unk_token=SPECIALS["unk"], max_input_chars_per_word=LONGEST_WORD)
     backend = tokenizers.Tokenizer(model)

@@ -35,7 +35,9 @@ class Checkpoint:
             if optimizer:
                 tensors = read_safetensors(storage.join(self.folder, subfolder, OPTIMIZER))
                 for slot in optimizer.slots:
-                    own = {name.rpartition("/")[0]: value for name, value in tensors.items() if name.endswith("/" + slot)}
+                    own = {
+                        name.rpartition("/")[0]: value for name, value in tensors.items() if name.endswith("/" + slot)
+                    }
                     model.assign(own, _slot_of(optimizer, slot))
 
 
@@ -58,7 +60,9 @@ class Checkpoints:
                 return checkpoint
             say(f"warning: {self.folder(step)} is damaged, and is passed over.")
         if steps:
-            raise UserError(f"Every checkpoint in {self.root} is damaged. Restore a copy, or choose a new --output_dir.")
+            raise UserError(
+                f"Every checkpoint in {self.root} is damaged. Restore a copy, or choose a new --output_dir."
+            )
         return None
 
     def open(self, step: int) -> Checkpoint | None:
@@ -69,7 +73,9 @@ class Checkpoints:
         except (UserError, FileNotFoundError):
             return None
         if isinstance(record.get("format"), int) and record["format"] > FORMAT:
-            raise UserError(f"{folder} has format {record['format']}, and this version reads {FORMAT}. Upgrade Maskwright.")
+            raise UserError(
+                f"{folder} has format {record['format']}, and this version reads {FORMAT}. Upgrade Maskwright."
+            )
         if record.pop("checksum", None) != _checksum(storage.json_bytes(record)):
             return None
         for name, checksum in record["files"].items():

@@ -49,7 +49,9 @@ def _working_gpus() -> list[tf.config.LogicalDevice]:
             with tf.device(gpu.name):
                 tf.matmul(tf.ones([2, 2]), tf.ones([2, 2])).numpy()
     except (tf.errors.OpError, RuntimeError) as error:
-        raise UserError(f"A GPU is present but fails a first sum ({error}). Check the driver, {_USE_THE_CPU}.") from None
+        raise UserError(
+            f"A GPU is present but fails a first sum ({error}). Check the driver, {_USE_THE_CPU}."
+        ) from None
     if not gpus and _nvidia_cards() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         raise UserError(
             "This machine has an NVIDIA GPU that TensorFlow cannot use. Check the driver with `nvidia-smi` and run "

@@ -12,7 +12,9 @@ from maskwright.training.objective import Batch
 Arrays = dict[str, np.ndarray]
 
 
-def prefetched(batches: Iterator[tuple[Arrays, Any]], spec: dict[str, tf.TensorSpec]) -> Generator[tuple[Batch, Any], None, None]:
+def prefetched(
+    batches: Iterator[tuple[Arrays, Any]], spec: dict[str, tf.TensorSpec]
+) -> Generator[tuple[Batch, Any], None, None]:
     """Each batch travels with the position after it, so reading ahead does not disturb resuming."""
     failures: list[Exception] = []
 

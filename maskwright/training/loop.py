@@ -108,7 +108,9 @@ class Loop:
             state.setup_seconds = state.seconds
         if math.isfinite(totals["gradient_norm"]):
             self._totals.update(totals | {"steps": 1})  # type: ignore[arg-type]
-            reporter.advance(state, float(self.job.objective.means(totals)["loss"]), totals["tokens"], now - self._stepped_at)
+            reporter.advance(
+                state, float(self.job.objective.means(totals)["loss"]), totals["tokens"], now - self._stepped_at
+            )
             state.steps_at_scale += scaled
             if state.steps_at_scale >= _STEPS_BEFORE_DOUBLING:
                 state.loss_scale, state.steps_at_scale = state.loss_scale * 2, 0
@@ -133,7 +135,7 @@ class Loop:
         return state.best_step == state.step
 
     def _log(self, reporter: Reporter, rate: float, evaluation: Evaluation | None) -> None:
-        totals, now = self._totals, time.monotonic()
+        totals, now = self._totals, self._stepped_at
         train = {"learning_rate": rate, "tokens_per_second": totals["tokens"] / (now - self._logged_at)}
         if totals["steps"]:  # there are none if every one overflowed
             means = {name: float(value) for name, value in self.job.objective.means(totals).items()}

@@ -36,3 +36,7 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def means(self, totals: Mapping[str, Any]) -> Sums:
         """Sums over counts, for reports. `loss` is what is minimized, and must be linear in the sums."""
+
+
+def count(condition: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(condition, tf.float32))

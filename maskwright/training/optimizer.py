@@ -21,7 +21,9 @@ class AdamW:
     def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor, update: tf.Tensor) -> None:
         """Make the `update`th update, counting from 1."""
         beta1, beta2 = self.settings.adam_beta1, self.settings.adam_beta2
-        beta1_power, beta2_power = (tf.constant(beta, tf.float32) ** tf.cast(update, tf.float32) for beta in (beta1, beta2))
+        beta1_power, beta2_power = (
+            tf.constant(beta, tf.float32) ** tf.cast(update, tf.float32) for beta in (beta1, beta2)
+        )
         # The fused kernel adds epsilon before correcting the bias, and PyTorch after.
         epsilon = self.settings.adam_epsilon * tf.sqrt(1 - beta2_power)
         for variable, gradient in zip(self.variables, gradients, strict=True):

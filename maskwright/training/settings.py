@@ -17,7 +17,10 @@ class TrainingSettings(Settings):
         None, "Start from random weights: a preset such as modernbert-tiny, or a config.json.", group="start", free=True
     )
     init_from: str | None = flag(
-        None, "Start from trained weights: a run's folder, a model, a checkpoint or a hub name.", group="start", free=True
+        None,
+        "Start from trained weights: a run's folder, a model, a checkpoint or a hub name.",
+        group="start",
+        free=True,
     )
     tokenizer: str | None = flag(
         None, "A tokenizer folder, a vocab.txt or a hub name. Default: that of --init_from.", free=True
@@ -63,8 +66,10 @@ class TrainingSettings(Settings):
 
     log_every: int = flag(50, "Steps between lines of metrics.jsonl and TensorBoard.", at_least=1, free=True)
     eval_every: int | None = flag(
-        None, "Steps between evaluations; 0 for the end only. Default: 1,000, or each epoch in fine-tuning.",
-        at_least=0, free=True,
+        None,
+        "Steps between evaluations; 0 for the end only. Default: 1,000, or each epoch in fine-tuning.",
+        at_least=0,
+        free=True,
     )
     save_every: int = flag(1000, "Steps between checkpoints; 0 for the best and the end only.", at_least=0, free=True)
     keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)

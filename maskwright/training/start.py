@@ -1,5 +1,6 @@
 """The model that a run starts from, and the defaults that follow from it."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -15,6 +16,7 @@ from maskwright.training.folder import model_source
 from maskwright.training.settings import TrainingSettings
 
 S = TypeVar("S", bound=TrainingSettings)
+Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # fits stored weights to a changed model
 
 
 def plan(settings: S) -> tuple[S, Blueprint]:
@@ -39,13 +41,14 @@ def plan(settings: S) -> tuple[S, Blueprint]:
     return settings, blueprint.with_dropout(settings.dropout)
 
 
-def build(blueprint: Blueprint, head: str, dtype: tf.DType, seed: int, tensors: weights.Tensors | None = None) -> Model:
+def build(blueprint: Blueprint, head: str, dtype: tf.DType, seed: int, adapt: Adapter | None = None) -> Model:
     """Build a model with its starting weights, and say where they came from."""
     model = Model(blueprint, head, dtype, seed)
     size = sum(variable.shape.num_elements() for variable in model.variables.values())
     origin = "random weights"
     if blueprint.source:
-        new = model.load(weights.read_weights(blueprint.source) if tensors is None else tensors)
+        tensors = weights.read_weights(blueprint.source)
+        new = model.load(adapt(model, tensors) if adapt else tensors)
         origin = f"loaded from {blueprint.source.location}" + (f"; new: {', '.join(new)}" if new else "")
     say(f"Model: {model.head.architecture}, {size:,} parameters, {origin}")
     return model

@@ -28,8 +28,10 @@ class Step:
         self._run = tf.function(self._on_all_replicas, autograph=False, reduce_retracing=True)
 
     def __call__(self, batch: Batch, update: int, rate: float, loss_scale: float = 1.0) -> dict[str, float]:
-        """Train on a global batch. Returns its sums, counts and `gradient_norm`; if that isn't finite, nothing moved."""
-        totals = self._run(batch, np.array(update, np.int64), np.array(rate, np.float32), np.array(loss_scale, np.float32))
+        """Train on a global batch. Returns its sums, counts and `gradient_norm`: if not finite, nothing moved."""
+        totals = self._run(
+            batch, np.array(update, np.int64), np.array(rate, np.float32), np.array(loss_scale, np.float32)
+        )
         return {name: float(value) for name, value in totals.items()}
 
     def _on_all_replicas(self, *arguments: Any) -> Sums:

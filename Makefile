@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+CUDA := $(if $(wildcard /dev/nvidia[0-9]*),[cuda])
+VOCAB_SIZE ?= 8192
+
+# Passed through the environment, so that the shell never reads a path as code.
+export CORPUS VOCAB_DIR VOCAB_SIZE
+
+.PHONY: install demo vocab test lint format
+
+install: $(VENV)/.installed
+
+demo: install
+	@$(BIN)/python -m demo.run
+
+vocab: install
+	@test -n "$$CORPUS" -a -n "$$VOCAB_DIR" || { \
+		echo "usage: make vocab CORPUS='text/*.txt' VOCAB_DIR=runs/vocab [VOCAB_SIZE=8192] [CASED=true]" >&2; exit 2; }
+	@$(BIN)/python -m vocab.build --corpus="$$CORPUS" --output_dir="$$VOCAB_DIR" --vocab_size="$$VOCAB_SIZE" \
+		--cased=$(or $(CASED),false)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.$(CUDA)'
+	@touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,66 @@
+"""Run a user's commands one after another on the installed libraries' docstrings, and say what came of them."""
+
+import json
+import os
+import pathlib
+import shlex
+import subprocess
+import sys
+
+from demo import docstrings
+
+FOLDER = pathlib.Path("runs/demo")
+SENTENCE = "Fit the estimator on the training samples and return the predicted class of each."
+
+
+def main() -> None:
+    data, vocabulary, pretrained = FOLDER / "data", FOLDER / "vocab", FOLDER / "pretrained"
+    corpus = f"--corpus={data / 'corpus.txt'}"
+    tables = (f"--train_file={data / 'train.csv'}", f"--dev_file={data / 'dev.csv'}")
+    print(f"The text: docstrings of {', '.join(docstrings.LIBRARIES)}. The task: which library is this from?")
+    docstrings.write(data)
+
+    run("1/5 Learn a vocabulary", "vocab.build", corpus, "--vocab_size=4096", f"--output_dir={vocabulary}")
+    recipe = ("--flagfile=configs/laptop.flags", "--train_minutes=2.5")
+    run("2/5 Pretrain", "pretrain.run", *recipe, corpus, f"--tokenizer={vocabulary}", f"--output_dir={pretrained}")
+    run("3/5 Fine-tune", "finetune.run", f"--init_from={pretrained}", *tables, f"--output_dir={FOLDER / 'classifier'}")
+    random_start = (f"--model={pretrained / 'model/config.json'}", f"--tokenizer={vocabulary}")
+    run(
+        "4/5 The same without pretraining",
+        "finetune.run",
+        *random_start,
+        *tables,
+        f"--output_dir={FOLDER / 'baseline'}",
+    )
+    run("5/5 Predict", "finetune.predict", f"--model={FOLDER / 'classifier'}", f"--text={SENTENCE}")
+
+    after, without = (
+        json.loads((FOLDER / name / "metrics.json").read_text())["dev"] for name in ("classifier", "baseline")
+    )
+    programs = os.path.relpath(pathlib.Path(sys.executable).parent)
+    print(f"""
+Accuracy on {after["examples"]:,} held-out paragraphs: {after["accuracy"]:.1%} after pretraining, \
+{without["accuracy"]:.1%} from random weights.
+That is one seed each, so a gap of a few points may be chance.
+
+See the curves and the model's guesses:
+  {programs}/tensorboard --logdir {FOLDER}
+
+Use your own text, one document a line, and your own table with `text` and `label` columns:
+  make vocab CORPUS='text/*.txt' VOCAB_DIR=runs/vocab
+  {programs}/python -m pretrain.run --flagfile=configs/laptop.flags --corpus='text/*.txt' \\
+      --tokenizer=runs/vocab --output_dir=runs/pretrained
+  {programs}/python -m finetune.run --init_from=runs/pretrained --train_file=labels.csv --output_dir=runs/classifier""")
+
+
+def run(title: str, module: str, *flags: str) -> None:
+    print(f"\n== {title}\n$ {shlex.join(['python', '-m', module, *flags])}", flush=True)
+    if subprocess.run([sys.executable, "-m", module, *flags]).returncode:
+        sys.exit(f"The demo stopped. `make demo` goes on from here; delete {FOLDER} to start afresh.")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

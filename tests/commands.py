@@ -1,0 +1,74 @@
+"""The entry points as tests call them: in this process, on tiny models."""
+
+import contextlib
+import itertools
+import json
+import signal
+import subprocess
+import sys
+from unittest import mock
+
+from safetensors.numpy import load
+
+import finetune.run as finetune_command
+import pretrain.run as pretrain_command
+from finetune.settings import FinetuneSettings
+from maskwright import flags, storage
+from maskwright.training.step import Step
+from pretrain.settings import PretrainSettings
+
+_QUICK = {"batch_size": 8, "seq_length": 24, "xla": False, "precision": "float32"}
+
+
+def arguments(**values):
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+
+def _start(files, changes):
+    return {} if "init_from" in changes else {"model": files / "modernbert.json", "tokenizer": files / "vocab"}
+
+
+def pretrain_arguments(files, output_dir, **changes):
+    usual = {"corpus": files / "corpus.txt", "output_dir": output_dir, **_QUICK, **_start(files, changes)}
+    return arguments(**usual | changes)
+
+
+def pretrain(files, output_dir, **changes):
+    pretrain_command.run(flags.parse(PretrainSettings, pretrain_arguments(files, output_dir, **changes)))
+
+
+def finetune(files, output_dir, **changes):
+    tables = {"train_file": files / "train.csv", "dev_file": files / "dev.csv"}
+    usual = {**tables, "output_dir": output_dir, **_QUICK, **_start(files, changes)}
+    finetune_command.run(flags.parse(FinetuneSettings, arguments(**usual | changes)))
+    return json.loads((output_dir / "metrics.json").read_text())
+
+
+def in_a_process(module, *given, **options):
+    return subprocess.run([sys.executable, "-m", module, *given], capture_output=True, text=True, **options)
+
+
+def logged(output_dir):
+    return [json.loads(line) for line in storage.read(f"{output_dir}/metrics.jsonl").splitlines()]
+
+
+def weights(folder, file="model"):
+    return load(storage.read(f"{folder}/{file}.safetensors"))
+
+
+@contextlib.contextmanager
+def during_step(number, action):
+    """Call `action(step)` just before the `number`th step that this process makes from now."""
+    calls, usual = itertools.count(1), Step.__call__
+
+    def call(step, *given):
+        if next(calls) == number:
+            action(step)
+        return usual(step, *given)
+
+    with mock.patch.object(Step, "__call__", call):
+        yield
+
+
+def terminate(step):
+    signal.raise_signal(signal.SIGTERM)

@@ -1,0 +1,54 @@
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import hypothesis
+import pytest
+
+from maskwright import runtime
+from tests import samples
+
+os.environ["HF_HUB_OFFLINE"] = "1"
+hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure():
+    runtime.start_tensorflow()
+    import tensorflow as tf
+
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+
+
+@pytest.fixture(scope="session")
+def judge():
+    """Calls a function of tests/judge.py in one long-lived process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield lambda name, *arguments: process.submit(samples.call_judge, name, *arguments).result()
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    """A corpus, its vocabulary, a tiny config of each family and a labelled table. Tests only read them."""
+    return samples.write(tmp_path_factory.mktemp("files"))
+
+
+@pytest.fixture(scope="session")
+def pretrained(files, tmp_path_factory):
+    """The folder of a finished pretraining run."""
+    from tests.commands import pretrain
+
+    folder = tmp_path_factory.mktemp("pretrained")
+    pretrain(
+        files,
+        folder,
+        train_steps=40,
+        learning_rate=1e-2,
+        log_every=5,
+        eval_every=10,
+        save_every=4,
+        keep_last=2,
+        keep_every=15,
+    )
+    return folder

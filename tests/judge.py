@@ -1,0 +1,80 @@
+"""What stock PyTorch Transformers makes of our files. The `judge` fixture runs these in another process."""
+
+import torch
+import transformers
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def _load(kind, folder):
+    model, info = getattr(transformers, kind).from_pretrained(folder, output_loading_info=True)
+    problems = {key: sorted(info[key]) for key in ("missing_keys", "unexpected_keys", "mismatched_keys") if info[key]}
+    return model, problems
+
+
+def _tensors(arrays):
+    return {name: torch.tensor(array).long() for name, array in arrays.items()}
+
+
+def logits(kind, folder, inputs):
+    model, problems = _load(kind, folder)
+    with torch.no_grad():
+        return model(**_tensors(inputs)).logits.numpy(), problems
+
+
+def default_config(model_type):
+    return transformers.AutoConfig.for_model(model_type).to_dict()
+
+
+def save_random(kind, config, folder):
+    torch.manual_seed(0)
+    model = getattr(transformers, kind).from_config(transformers.AutoConfig.for_model(**config))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.2 * torch.randn_like(parameter))
+    model.save_pretrained(folder)
+
+
+def train(folder, inputs, rates, weight_decay, epsilon, clip_norm):
+    """Each step's loss and gradient norm, the first gradients, and the last weights."""
+    model, _ = _load("AutoModelForMaskedLM", folder)
+    named = dict(model.named_parameters())
+    spared = {name for name in named if name.endswith("bias") or "norm" in name.lower()}
+    groups = [
+        {"params": [named[name] for name in named if name not in spared], "weight_decay": weight_decay},
+        {"params": [named[name] for name in spared], "weight_decay": 0},
+    ]
+    optimizer = torch.optim.AdamW(groups, eps=epsilon)
+    losses, norms, gradients = [], [], None
+    for rate in rates:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        optimizer.zero_grad()
+        loss = model(**_tensors(inputs)).loss
+        loss.backward()
+        gradients = gradients or {name: parameter.grad.numpy().copy() for name, parameter in named.items()}
+        losses.append(loss.item())
+        norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm).item())
+        optimizer.step()
+    return losses, norms, gradients, {name: parameter.detach().numpy() for name, parameter in named.items()}
+
+
+def polynomial_rates(peak, floor, warmup, steps, power):
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=peak)
+    schedule = transformers.get_polynomial_decay_schedule_with_warmup(optimizer, warmup, steps, floor, power)
+    return [peak * schedule.lr_lambdas[0](step) for step in range(steps)]
+
+
+def token_ids(folder, texts):
+    return transformers.AutoTokenizer.from_pretrained(folder)(texts)["input_ids"]
+
+
+def save_bert_tokenizer(entries, lower_case, folder):
+    vocabulary = {entry: id_ for id_, entry in enumerate(entries)}
+    transformers.BertTokenizer(vocab=vocabulary, do_lower_case=lower_case).save_pretrained(folder)
+
+
+def classify(folder, texts):
+    pipeline = transformers.pipeline("text-classification", folder, top_k=None, device="cpu")
+    return [{entry["label"]: entry["score"] for entry in row} for row in pipeline(texts, truncation=True)]

@@ -1,0 +1,72 @@
+import re
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskwright.errors import UserError
+from maskwright.text import lines
+from maskwright.text.corpus import Corpus
+from maskwright.text.permutation import permuted
+
+
+def documents(corpus):
+    return [document for block in range(corpus.blocks) for document in corpus.read(block)]
+
+
+@given(st.text(st.sampled_from("ab é語😀\t\r\n\u2028")), st.integers(1, 40), st.booleans())
+def test_each_line_is_read_once_whatever_the_block_size(tmp_path_factory, text, block_size, mark):
+    path = tmp_path_factory.mktemp("corpus") / "text.txt"
+    path.write_bytes(("\ufeff" * mark + text + "x").encode())
+    expected = [line.strip() for line in re.split("[\r\n]", text + "x") if line.strip()]
+    assert documents(Corpus(str(path), block_size=block_size)) == expected
+
+
+@pytest.mark.parametrize("unit", ["word ", "語"])
+def test_a_huge_line_comes_in_bounded_parts_and_nothing_is_lost(unit, tmp_path):
+    (tmp_path / "text.txt").write_text(f"first\n{unit * 100_000}\nlast", encoding="utf-8")
+    parts = documents(Corpus(str(tmp_path), block_size=4096))
+    assert max(len(part.encode()) for part in parts) <= lines.LONGEST_LINE + 4096
+    assert sum(part.count(unit.strip()) for part in parts) == 100_000
+    assert (parts[0], parts[-1]) == ("first", "last")
+
+
+def test_files_folders_and_globs_name_each_file_once(tmp_path):
+    (tmp_path / "deep/er").mkdir(parents=True)
+    for name in ("a[1].txt", "b.txt", "deep/er/c.txt", "deep/.hidden"):
+        (tmp_path / name).write_text(name)
+    corpus = Corpus(f"{tmp_path}/deep,{tmp_path}/*.txt,{tmp_path}/a[1].txt")
+    assert documents(corpus) == ["a[1].txt", "b.txt", "deep/er/c.txt"]
+
+
+def test_a_corpus_is_known_by_its_content_and_not_its_path(files, tmp_path):
+    copy = shutil.copy(files / "corpus.txt", tmp_path / "moved.txt")
+    assert Corpus(str(copy)).fingerprint() == Corpus(str(files / "corpus.txt")).fingerprint()
+    copy.write_text(copy.read_text().replace("cat", "dog"))
+    assert Corpus(str(copy)).fingerprint() != Corpus(str(files / "corpus.txt")).fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no text"),
+        (b" \n\r\n\t\n", "holds no text"),
+        (b"\x1f\x8b\x08\0\0", "not plain text"),
+        (b"one\ntwo\ncaf\xe9 au lait\n", "line 3: this is not UTF-8"),
+    ],
+)
+def test_a_file_without_usable_text_is_named(content, message, tmp_path):
+    (tmp_path / "text.txt").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        documents(Corpus(str(tmp_path)))
+
+
+def test_one_pattern_without_a_match_is_enough_to_stop(files):
+    with pytest.raises(UserError, match=r"--corpus: no file matches '.*typo\*'"):
+        Corpus(f"{files}/corpus.txt,{files}/typo*")
+
+
+@given(st.integers(1, 300), st.integers())
+def test_permuted_is_a_permutation(count, seed):
+    assert sorted(permuted(index, count, seed) for index in range(count)) == list(range(count))

@@ -1,0 +1,63 @@
+import pathlib
+import subprocess
+import sys
+
+import pytest
+
+from maskwright import flags
+from maskwright.errors import UserError
+from pretrain.settings import PretrainSettings
+
+PATHS = ["--corpus=my text/*.txt", "--tokenizer=vocab", "--output_dir=out"]
+ROOT = pathlib.Path(__file__).parents[2]
+
+
+def parse(*given):
+    return flags.parse(PretrainSettings, [*PATHS, *given])
+
+
+def test_later_flags_override_a_flagfile_and_replace_its_alternatives(tmp_path):
+    recipe = tmp_path / "recipe.flags"
+    recipe.write_bytes(b"\xef\xbb\xbf# note\r\n--train_minutes=5\r\n\r\n--seed=1\r\n--model=bert-tiny\r\n")
+    settings = parse("--seed=9", f"--flagfile={recipe}", "--train_steps", "7", "--init_from=x", "--noshow_text")
+    assert (settings.seed, settings.train_steps, settings.train_minutes) == (1, 7, None)
+    assert (settings.model, settings.init_from, settings.show_text) == (None, "x", False)
+
+
+def test_settings_come_back_from_their_own_flagfile(tmp_path):
+    settings = parse("--learning_rate=3e-5", "--show_text=false", "--epochs=1.5")
+    (tmp_path / "run.flags").write_text(settings.as_flagfile())
+    assert flags.parse(PretrainSettings, [f"--flagfile={tmp_path / 'run.flags'}"]) == settings
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (["--learning_rat=1"], "Did you mean --learning_rate"),
+        (["--batch_size=many"], "--batch_size=many: it must be a whole number"),
+        (["--batch_size=0"], "at least 1"),
+        (["--learning_rate=nan"], "finite"),
+        (["--precision=int4"], "one of auto"),
+        (["--epochs=1", "--train_steps=5"], "alternatives"),
+        (["second.txt"], "glob in quotes"),
+        (["--flagfile=missing.flags"], "no such file"),
+    ],
+)
+def test_a_bad_flag_is_named(given, message):
+    with pytest.raises(UserError, match=message):
+        parse(*given)
+
+
+@pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("*.flags")), ids=lambda path: path.stem)
+def test_each_recipe_needs_only_paths(recipe):
+    settings = parse(f"--flagfile={recipe}")
+    assert settings.train_steps or settings.train_minutes or settings.epochs
+
+
+@pytest.mark.parametrize("module", ["vocab.build", "pretrain.run", "finetune.run", "finetune.predict"])
+def test_help_answers_without_the_slow_imports(module):
+    command = [sys.executable, "-X", "importtime", "-m", module, "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "(required)" in result.stdout
+    assert not imported & {"tensorflow", "transformers", "sklearn", "torch"}

@@ -1,0 +1,130 @@
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from maskwright import storage
+from maskwright.errors import UserError
+from maskwright.hub import Source
+from maskwright.models.attention import Tokens
+from maskwright.models.blueprint import FAMILIES, Blueprint
+from maskwright.models.dropout import Dropout
+from maskwright.models.model import Model
+from maskwright.models.weights import read_weights
+from tests import samples
+from tests.models import padded, tiny
+
+each_family = pytest.mark.parametrize("family", FAMILIES)
+AUTO = {"masked_lm": "AutoModelForMaskedLM", "classifier": "AutoModelForSequenceClassification"}
+
+
+def run(model, ids, segment_ids, type_ids=None):
+    logits = model.network(Tokens(tf.constant(ids), tf.constant(segment_ids), type_ids), Dropout()).numpy()
+    return logits if len(logits) == len(ids) > 1 else logits.reshape(*np.shape(ids), -1)
+
+
+def assert_agrees_with_pytorch(model, head, folder, judge):
+    ids, real = padded()
+    inputs = {"input_ids": ids, "attention_mask": real}
+    if model.blueprint.has_token_types:
+        inputs["token_type_ids"] = real * (np.arange(ids.shape[1], dtype=np.int32) > 4)
+    expected, problems = judge("logits", AUTO[head], str(folder), inputs)
+    actual = run(model, ids, real, inputs.get("token_type_ids"))
+    compared = real == 1 if actual.ndim == 3 else slice(None)
+    assert not problems
+    assert expected[compared].std() > 0.05
+    np.testing.assert_allclose(actual[compared], expected[compared], rtol=0, atol=1e-4)
+
+
+@each_family
+@pytest.mark.parametrize("head", AUTO)
+def test_an_export_loads_whole_in_pytorch_with_the_same_logits(family, head, files, judge, tmp_path):
+    model = tiny(files, family, head)
+    storage.write_all(str(tmp_path), model.files())
+    assert_agrees_with_pytorch(model, head, tmp_path, judge)
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("bert", {"hidden_act": "gelu_new"}),
+        ("electra", {"embedding_size": 16, "hidden_act": "relu"}),
+        ("modernbert", {"norm_bias": True, "mlp_bias": True, "attention_bias": True, "decoder_bias": False}),
+        ("modernbert", {"global_attn_every_n_layers": 1, "global_rope_theta": 50.0}),
+    ],
+)
+def test_config_options_mean_what_they_do_in_pytorch(family, config, files, judge, tmp_path):
+    model = tiny(files, family, **config)
+    storage.write_all(str(tmp_path), model.files())
+    assert_agrees_with_pytorch(model, "masked_lm", tmp_path, judge)
+
+
+@each_family
+def test_a_model_that_pytorch_saved_loads_here(family, files, judge, tmp_path):
+    config = {**samples.CONFIGS[family], "vocab_size": len(samples.ENTRIES), "pad_token_id": 0}
+    judge("save_random", AUTO["masked_lm"], config, str(tmp_path))
+    source = Source("--init_from", str(tmp_path))
+    model = Model(Blueprint.saved(source, samples.tokenizer()), "masked_lm")
+    assert model.load(read_weights(source)) == []
+    assert_agrees_with_pytorch(model, "masked_lm", tmp_path, judge)
+
+
+@each_family
+def test_defaults_are_those_of_transformers(family, judge):
+    theirs = judge("default_config", family)
+    shared = FAMILIES[family].defaults.keys() & theirs.keys()
+    assert len(shared) > 8
+    assert {key: FAMILIES[family].defaults[key] for key in shared} == {key: theirs[key] for key in shared}
+
+
+@each_family
+def test_m1_a_segment_is_the_same_alone_padded_or_packed(family, files):
+    model = tiny(files, family)
+    segment = [2, 7, 11, 9, 20, 6, 8, 3]
+    alone = run(model, [segment], [[1] * 8])[0]
+    with_padding = run(model, [[*segment, 0, 0, 0]], [[1] * 8 + [0] * 3])[0, :8]
+    between_others = run(model, [[2, 5, 3, *segment, 2, 9, 3, 0]], [[1] * 3 + [2] * 8 + [3] * 3 + [0]])[0, 3:11]
+    np.testing.assert_allclose(with_padding, alone, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(between_others, alone, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("preset", "size"), [("bert-tiny", 4_416_698), ("electra-small", 13_546_682)])
+def test_presets_have_the_published_sizes(preset, size):
+    model = Model(Blueprint.new(preset, samples.tokenizer()).changed(vocab_size=30522), "masked_lm")
+    assert sum(variable.shape.num_elements() for variable in model.variables.values()) == size
+
+
+def test_dropout_drops_its_share_and_the_gradient_follows_the_same_mask():
+    x = tf.ones([400, 500])
+    dropout = Dropout(tf.constant(7, tf.uint32))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        first = dropout(x, 0.25)
+    second = dropout(x, 0.25).numpy()
+    assert np.unique(first) == pytest.approx([0, 4 / 3])
+    assert np.mean(first == 0) == pytest.approx(0.25, abs=0.005)
+    assert np.mean((first.numpy() == 0) & (second == 0)) == pytest.approx(0.25**2, abs=0.005)
+    assert np.array_equal(tape.gradient(first, x), first)
+    assert np.array_equal(Dropout(tf.constant(7, tf.uint32))(x, 0.25), first)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "gpt2"}, "type 'gpt2'"),
+        ({"model_type": "bert", "vocab_size": 10}, "has room for 10"),
+        ({"model_type": "bert", "hidden_size": "wide"}, "hidden_size is 'wide'"),
+        ({"model_type": "bert", "num_attention_heads": 7}, "multiple of num_attention_heads"),
+        ({"model_type": "bert", "position_embedding_type": "relative_key"}, "only 'absolute'"),
+    ],
+)
+def test_a_config_that_cannot_be_built_is_refused(config, message, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(UserError, match=message):
+        Blueprint.new(str(tmp_path / "config.json"), samples.tokenizer())
+
+
+def test_weights_that_lack_part_of_the_encoder_are_refused(files):
+    with pytest.raises(UserError, match=r"lack bert\.encoder\.layer\.2"):
+        tiny(files, "bert", num_hidden_layers=3).load(tiny(files, "bert").export())

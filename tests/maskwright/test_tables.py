@@ -1,0 +1,64 @@
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskwright.errors import UserError
+from maskwright.text.tables import Table
+
+COLUMNS = {"text_column": "text", "label_column": "label"}
+EXPECTED = [["café, au lait", "007"], ["NA", "b"]]
+
+
+def read(path, content, columns=COLUMNS):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [row for _, row in Table(str(path), "train_file").rows(columns)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain.csv", 'text,label\n"café, au lait",007\nNA,b\n'),
+        ("excel.csv", '\ufeffText ,LABEL,,\r\n"café, au lait",007,,\r\n,,,\r\nNA,b,,\r\n'),
+        ("windows.csv", "label;text\r\n007;café, au lait\r\nb;NA\r\n".encode("cp1252")),
+        ("title.csv", 'My data\n\ntext,label\n"café, au lait",007\nNA,b'),
+        ("unicode.txt", "text\tlabel\r\ncafé, au lait\t007\r\nNA\tb\r\n".encode("utf-16")),
+        ("quoted.tsv", '"text"\t"label"\n"café, au lait"\t007\nNA\tb\n'),
+        ("rows.jsonl", '{"text": "café, au lait", "label": "007"}\n\n{"label": "b", "text": "NA", "more": [1]}\n'),
+    ],
+)
+def test_files_as_people_save_them_read_alike(name, content, tmp_path):
+    assert read(tmp_path / name, content) == EXPECTED
+
+
+def test_bare_quotes_in_tsv_join_no_rows(tmp_path):
+    rows = [['"Stop, he said', "a"], ['it was 5"', "b"], ["plain", "a"]]
+    content = "".join("\t".join(row) + "\n" for row in rows)
+    assert read(tmp_path / "bare.tsv", content, {"text_column": "0", "label_column": "1"}) == rows
+
+
+@given(st.lists(st.text(st.sampled_from('ab ,;"\n\té|')).map(lambda text: f"x{text}y"), min_size=1, max_size=8))
+def test_any_text_survives_csv_and_json_lines(tmp_path_factory, texts):
+    folder, buffer, rows = tmp_path_factory.mktemp("table"), io.StringIO(), [[text, "a"] for text in texts]
+    csv.writer(buffer).writerows([["text", "label"], *rows])
+    assert read(folder / "t.csv", buffer.getvalue()) == rows
+    assert read(folder / "t.jsonl", "\n".join(json.dumps({"text": text, "label": "a"}) for text in texts)) == rows
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.csv", "body,label\nx,a\n", r"--text_column=text: .* no such column .*'body', 'label'"),
+        ("t.jsonl", '{"body": "x", "label": "a"}\n', "--text_column=text"),
+        ("t.csv", "text,label\nx,a\nx, y,a\n", "line 3: 3 fields"),
+        ("t.csv", 'text,label\nx,a\n"open,a\ny,b\n', "line 3"),
+        ("t.jsonl", '{"text": "x", "label": "a"}\n{"text": \n', "line 2: this is not a JSON object"),
+        ("t.csv", "text,label\né é,a\n".encode() + b"\xff,b\n", "line 3: this is not UTF-8"),
+    ],
+)
+def test_a_fault_is_located(name, content, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        read(tmp_path / name, content)

@@ -1,0 +1,83 @@
+import huggingface_hub
+import numpy as np
+import pytest
+
+from maskwright.errors import UserError
+from maskwright.text import wordpiece
+from maskwright.text.tokenizer_loading import load_tokenizer
+from tests import samples
+
+SPECIALS = list(wordpiece.SPECIALS.values())
+
+
+def bare(folder, entries, end="\n"):
+    (folder / "vocab.txt").write_bytes(end.join([*SPECIALS, *entries, ""]).encode())
+    return str(folder / "vocab.txt")
+
+
+def pieces(tokenizer, text):
+    return [tokenizer.piece(id_) for id_ in tokenizer.split([text]).ids]
+
+
+def words(tokenizer, text):
+    split = tokenizer.split(["cat", text])
+    groups = np.split(split.ids, np.flatnonzero(split.word_starts))[2:]
+    return ["".join(tokenizer.piece(id_).removeprefix("##") for id_ in group) for group in groups]
+
+
+@pytest.mark.parametrize(
+    ("entries", "expected", "announced"),
+    [
+        (["Cafe", "Café", "cafe"], "Café", "is cased and keeps accents"),
+        (["cafe", "café"], "café", "is uncased and keeps accents"),
+        (["cafe", "[unused0]", "<S>"], "cafe", "is uncased and strips accents"),
+    ],
+)
+@pytest.mark.parametrize("as_folder", [False, True])
+def test_v8_case_and_accents_are_inferred_and_announced(entries, expected, announced, as_folder, tmp_path, capsys):
+    path = bare(tmp_path, entries)
+    assert pieces(load_tokenizer(str(tmp_path) if as_folder else path), "Café") == [expected]
+    assert announced in capsys.readouterr().err
+
+
+def test_v8_the_inference_can_be_overridden_and_reaches_transformers(tmp_path, judge):
+    path = bare(tmp_path, ["Cafe", "Café", "cafe"], end="\r\n")
+    assert pieces(load_tokenizer(path, cased=False, strip_accents=True), "Café") == ["cafe"]
+    for name, data in load_tokenizer(path).files().items():
+        (tmp_path / name).write_bytes(data)
+    assert judge("token_ids", str(tmp_path), ["Café cafe"]) == [[2, 6, 7, 3]]
+
+
+@pytest.mark.parametrize("lower_case", [False, True])
+def test_a_folder_of_a_model_specific_class_tokenizes_as_in_transformers(lower_case, tmp_path, judge):
+    judge("save_bert_tokenizer", [*SPECIALS, "Cat", "cat", "##s"], lower_case, str(tmp_path))
+    ours = load_tokenizer(str(tmp_path)).encode(["Cats cät"])[0].ids
+    assert [ours] == judge("token_ids", str(tmp_path), ["Cats cät"])
+
+
+def test_a_hub_name_is_downloaded(files, monkeypatch):
+    asked = set()
+
+    def download(name, file, revision):
+        asked.add((name, revision))
+        return str(files / "vocab" / file)
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert load_tokenizer("someone/model@v2").vocabulary == samples.tokenizer().vocabulary
+    assert asked == {("someone/model", "v2")}
+
+
+@pytest.mark.parametrize(("name", "message"), [("someone/model", "cannot be reached"), ("./typo", "no such file")])
+def test_a_tokenizer_that_is_nowhere_gets_a_remedy(name, message):
+    with pytest.raises(UserError, match=message):
+        load_tokenizer(name)
+
+
+def test_a_vocabulary_without_special_tokens_is_refused(tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\ncat\n")
+    with pytest.raises(UserError, match=r"lacks \[CLS\], \[SEP\], \[MASK\]"):
+        load_tokenizer(str(tmp_path))
+
+
+def test_a_word_is_its_pieces_and_punctuation_stands_alone():
+    assert words(samples.tokenizer(), "untested cats,dogs  .") == ["untested", "cats", ",", "dogs", "."]

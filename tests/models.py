@@ -1,0 +1,63 @@
+"""Tiny models and batches for tests of arithmetic."""
+
+import numpy as np
+import tensorflow as tf
+
+from maskwright.models.blueprint import Blueprint
+from maskwright.models.model import Model
+from maskwright.training.devices import Devices
+from maskwright.training.settings import TrainingSettings
+from maskwright.training.step import Step
+from pretrain.mlm import MaskedLanguageModelling
+from pretrain.packing import pack_once, stack
+from tests import samples
+
+
+def tiny(files, family, head="masked_lm", dtype=tf.float32, **config):
+    """Its weights are large and all different, so that a mistake anywhere shows."""
+    blueprint = Blueprint.new(str(files / f"{family}.json"), samples.tokenizer()).with_dropout(0.0)
+    model = Model(blueprint.changed(id2label={"0": "a", "1": "b", "2": "c"}, **config), head, dtype)
+    random = np.random.default_rng(0)
+    for variable in model.variables.values():
+        variable.assign(variable.numpy() + 0.2 * random.standard_normal(variable.shape, np.float32))
+    return model
+
+
+def packed(rows=8, length=24, seed=0):
+    packer = pack_once([samples.sentences(rows * length, seed)], samples.tokenizer(), length)
+    return {name: tf.constant(array) for name, array in stack([next(packer) for _ in range(rows)], 0, rows).items()}
+
+
+def padded(pad_id=0, lengths=(12, 7, 3, 10)):
+    """Rows of one segment each, and which of their positions are real."""
+    real = np.arange(max(lengths)) < np.array(lengths)[:, None]
+    ids = np.random.default_rng(1).integers(5, len(samples.ENTRIES), real.shape)
+    return np.where(real, ids, pad_id).astype(np.int32), real.astype(np.int32)
+
+
+def labelled_at(ids, real, chosen):
+    """A masked batch whose labels are the ids where `chosen` is true."""
+    positions = np.broadcast_to(np.arange(ids.shape[1], dtype=np.int32), ids.shape)
+    batch = {"inputs": np.where(chosen, 4, ids), "segment_ids": real, "positions": positions}
+    return {
+        name: tf.constant(array, tf.int32) for name, array in (batch | {"labels": np.where(chosen, ids, -100)}).items()
+    }
+
+
+class GivenMasks(MaskedLanguageModelling):
+    def prepare(self, batch):
+        return batch
+
+
+def stepper(files, family="bert", replicas=1, xla=False, kind=MaskedLanguageModelling, dtype=tf.float32, **flags):
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]) if replicas == 2 else tf.distribute.get_strategy()
+    with strategy.scope():
+        model = tiny(files, family, dtype=dtype)
+    settings = TrainingSettings(output_dir="unused", tokenizer="unused", **flags)
+    return model, Step(kind(model, 0.3, 0), settings, Devices(strategy, dtype, xla))
+
+
+def assert_close(actual, expected, tolerance):
+    assert actual.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(actual[name], expected[name], rtol=0, atol=tolerance, err_msg=name)

@@ -1,0 +1,47 @@
+import weakref
+
+import pytest
+
+from pretrain import evaluation
+from pretrain.mlm import MaskedLanguageModelling
+from pretrain.packing import pack_once
+from tests import samples
+from tests.commands import logged, pretrain
+from tests.models import tiny
+
+
+def evaluator(files, rows, batch_size):
+    objective = MaskedLanguageModelling(tiny(files, "bert", hidden_dropout_prob=0.5), evaluation.RATE, evaluation.SEED)
+    return evaluation.Evaluator(objective, rows, batch_size, xla=False)
+
+
+def rows():
+    return pack_once([samples.sentences(300)], samples.tokenizer(), 24)
+
+
+def test_m7_one_result_for_any_batch_size_and_every_time(files):
+    evaluate = evaluator(files, rows, 7)
+    first = evaluate()
+    assert evaluate() == first
+    assert evaluator(files, rows, 64)().metrics == pytest.approx(first.metrics, rel=1e-5)
+
+
+def test_m7_one_result_for_any_seed_and_masking_rate_of_the_run(files, pretrained, tmp_path):
+    # The only step is at the start of the warm-up, so it changes nothing.
+    pretrain(files, tmp_path, init_from=pretrained, train_steps=1, seed=5, mask_rate=0.4, batch_size=6)
+    assert logged(tmp_path)[-1]["eval_loss"] == pytest.approx(logged(pretrained)[-1]["eval_loss"], rel=1e-5)
+
+
+def test_m7_rows_are_not_kept(files):
+    alive = []
+
+    def watched():
+        references = []
+        for row in rows():
+            references.append(weakref.ref(row))
+            alive.append(sum(reference() is not None for reference in references))
+            yield row
+
+    evaluator(files, watched, 4)()
+    assert len(alive) > 100
+    assert max(alive) <= 8

@@ -1,0 +1,118 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import pretrain.run as command
+from maskwright import flags, storage
+from maskwright.errors import Interrupted, UserError
+from maskwright.training.state import State
+from pretrain.settings import PretrainSettings
+from tests import samples
+from tests.commands import during_step, logged, pretrain, terminate, weights
+from tests.events import events
+from tests.models import assert_close
+
+
+@pytest.fixture(scope="module")
+def run(files, tmp_path_factory):
+    """Twenty steps on ten lines, with dropout."""
+    corpus = tmp_path_factory.mktemp("corpus") / "ten.txt"
+    corpus.write_text("\n".join(samples.sentences(10)))
+    usual = {"corpus": corpus, "model": files / "bert.json", "train_steps": 20, "save_every": 5, "log_every": 1}
+    return lambda output_dir, **changes: pretrain(files, output_dir, **usual | {"learning_rate": 1e-2} | changes)
+
+
+@pytest.fixture(scope="module")
+def unbroken(run, tmp_path_factory):
+    run(folder := tmp_path_factory.mktemp("unbroken"))
+    return folder
+
+
+def assert_same_run(folder, unbroken):
+    assert_close(weights(folder / "model"), weights(unbroken / "model"), 0)
+    assert [(line["step"], line["loss"]) for line in logged(folder)] == [
+        (line["step"], line["loss"]) for line in logged(unbroken)
+    ]
+    assert events(folder)["train/loss"] == events(unbroken)["train/loss"]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_s3_stopped_at_10_of_20_it_ends_with_the_weights_of_an_unbroken_run(run, unbroken, tmp_path, capsys):
+    with during_step(10, terminate), pytest.raises(Interrupted, match="after step 10"):
+        run(tmp_path, save_every=0)
+    command.run(flags.parse(PretrainSettings, [f"--flagfile={tmp_path / 'run.flags'}"]))
+    assert "Resuming after step 10" in capsys.readouterr().err
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_a_full_disk_and_a_damaged_checkpoint_cost_only_the_steps_since_the_last_good_one(
+    run, unbroken, tmp_path, capsys
+):
+    write = storage.write
+
+    def fill_up(path, data):
+        if path.endswith("15/optimizer.safetensors"):
+            raise OSError("No space left on device")
+        write(path, data)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(storage, "write", fill_up)
+        run(tmp_path)
+    damaged = tmp_path / "checkpoints/step-000000010/model.safetensors"
+    damaged.write_bytes(damaged.read_bytes()[:-4] + b"\1\2\3\4")
+    run(tmp_path)
+    assert "Resuming after step 5" in capsys.readouterr().err
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_a_finished_run_is_left_as_it_is_and_free_flags_may_change(run, unbroken):
+    before = contents(unbroken)
+    run(unbroken, accumulation_steps=2, log_every=7)
+    assert contents(unbroken) == before
+
+
+def test_a_different_run_is_named_and_nothing_is_touched(run, unbroken, files):
+    before = contents(unbroken)
+    for changes, message in [
+        ({"seed": 1}, "--seed was 0 and is now 1"),
+        ({"corpus": files / "corpus.txt"}, "the corpus is not the same"),
+        ({"model": files / "electra.json"}, "the model is not the same"),
+    ]:
+        with pytest.raises(UserError, match=f"holds a different run: {message}"):
+            run(unbroken, **changes)
+    assert contents(unbroken) == before
+
+
+def test_a_model_without_its_checkpoints_is_not_overwritten(run, unbroken, tmp_path):
+    shutil.copytree(unbroken / "model", tmp_path / "model")
+    with pytest.raises(UserError, match="already holds model"):
+        run(tmp_path)
+
+
+def test_s8_a_loss_that_is_not_finite_names_its_step_and_spares_the_last_checkpoint(run, unbroken, tmp_path):
+    def spoil(step):
+        variable = step.optimizer.variables[-1]
+        variable.assign(variable * np.nan)
+
+    with during_step(10, spoil), pytest.raises(UserError, match="not finite at step 10"):
+        run(tmp_path, keep_last=1)
+    assert [path.name for path in (tmp_path / "checkpoints").glob("step-*")] == ["step-000000005"]
+    run(tmp_path)
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_s8_a_float16_overflow_only_skips_a_step(run, tmp_path):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("maskwright.training.loop.State", lambda: State(loss_scale=2.0**24))
+        run(tmp_path, precision="float16", warmup_steps=0, keep_every=1)
+    state = json.loads((tmp_path / "checkpoints/step-000000020/state.json").read_text())["state"]
+    assert 2 <= state["skipped"] < 15 and state["loss_scale"] == 2.0 ** (24 - state["skipped"])
+    first, second, last = (weights(tmp_path / f"checkpoints/step-{step:09d}") for step in (1, 2, 20))
+    assert_close(second, first, 0)
+    assert all(np.isfinite(value).all() for value in last.values())
+    assert not np.array_equal(last["cls.predictions.bias"], first["cls.predictions.bias"])

@@ -1,0 +1,131 @@
+import itertools
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from maskwright import storage
+from maskwright.text.corpus import Corpus
+from pretrain.holdout import Holdout
+from pretrain.lanes import LANES, Lanes
+from pretrain.packing import pack_once
+from pretrain.sample import Sample
+from tests import samples
+
+TOKENIZER = samples.tokenizer()
+
+
+def lanes(path, seed=0, length=24, **options):
+    return Lanes(Holdout(Corpus(str(path), **options)), TOKENIZER, length, seed)
+
+
+def first_rows(batches, count):
+    rows = itertools.chain.from_iterable(batch["ids"].tolist() for batch, _ in batches)
+    return list(itertools.islice(rows, count))
+
+
+@pytest.fixture
+def bytes_read(monkeypatch):
+    """Measures what a function reads through storage."""
+    sizes, read = [], storage.read
+
+    def counted(*arguments):
+        sizes.append(len(data := read(*arguments)))
+        return data
+
+    def measure(function):
+        sizes.clear()
+        function()
+        return sum(sizes), max(sizes)
+
+    monkeypatch.setattr(storage, "read", counted)
+    return measure
+
+
+@given(st.integers(0, 1000), st.integers(8, 40), st.integers(1, 12))
+def test_packing_keeps_every_piece_and_cuts_only_between_words_and_documents(seed, length, count):
+    documents = samples.sentences(count, seed)
+    segments = []
+    for row in pack_once([documents[:3], [], documents[3:]], TOKENIZER, length):
+        assert (row.ids[row.segment_ids == 0] == TOKENIZER.pad_id).all()
+        for number in range(1, row.segment_ids.max() + 1):
+            first, *inside, last = row.ids[row.segment_ids == number]
+            assert (first, last) == (TOKENIZER.cls_id, TOKENIZER.sep_id)
+            assert not TOKENIZER.piece(inside[0]).startswith("##")
+            segments.append(inside)
+    pieces = TOKENIZER.split(documents)
+    assert list(itertools.chain(*segments)) == list(pieces.ids)
+    assert set(pieces.ends) <= set(itertools.accumulate(map(len, segments)))
+
+
+def test_a_word_longer_than_a_row_is_cut():
+    rows = list(pack_once([["un" + "test" * 20]], TOKENIZER, 8))
+    assert [int((row.ids > 4).sum()) for row in rows] == [6, 6, 6, 3]
+
+
+@given(st.integers(16, 3000), st.integers(0, 5))
+def test_each_epoch_deals_every_training_document_once_and_no_held_out_one(files, block_size, seed):
+    stream = lanes(files / "corpus.txt", seed, block_size=block_size)
+    held = Counter(itertools.chain(*stream.holdout.blocks()))
+    blocks = stream.corpus.blocks
+    epochs = [[d for at in range(start, start + blocks) for d in stream.documents(at)] for start in (0, blocks)]
+    assert held and not held.keys() & set(epochs[0])
+    assert Counter(epochs[0]) == Counter(epochs[1]) == Counter(samples.sentences(600)) - held
+    assert epochs[0] != epochs[1]
+
+
+def test_a_row_depends_on_the_seed_and_not_on_the_batch_size(files):
+    rows = first_rows(lanes(files / "corpus.txt").batches(7), 300)
+    assert rows == first_rows(lanes(files / "corpus.txt").batches(32), 300)
+    assert rows != first_rows(lanes(files / "corpus.txt", seed=1).batches(7), 300)
+
+
+@pytest.mark.parametrize("lines", [1, 10, 600])
+def test_any_position_resumes_exactly(lines, tmp_path):
+    (tmp_path / "text.txt").write_text("\n".join(samples.sentences(lines)))
+    unbroken = list(itertools.islice(lanes(tmp_path).batches(50), 9))
+    for at in (0, 1, 5):
+        position = json.loads(json.dumps(unbroken[at][1]))
+        assert first_rows(lanes(tmp_path).batches(50, position), 150) == first_rows(unbroken[at + 1 :], 150)
+
+
+def test_s1_what_is_read_before_the_first_batch_does_not_grow_with_the_corpus(tmp_path, bytes_read):
+    def start(path):
+        stream = lanes(path, block_size=16384)
+        stream.corpus.fingerprint()
+        Sample.draw(stream.holdout, 200_000)
+        next(stream.batches(32))
+
+    text = ("\n".join(samples.sentences(2000)) + "\n").encode()
+    (tmp_path / "small.txt").write_bytes(text * 30)
+    (tmp_path / "large.txt").write_bytes(text * 300)
+    (tmp_path / "line.txt").write_bytes(b"the old cat is near " * 5_000_000)  # one line of 100 MB
+    small, _ = bytes_read(lambda: start(tmp_path / "small.txt"))
+    large, _ = bytes_read(lambda: start(tmp_path / "large.txt"))
+    with_line, largest_read = bytes_read(lambda: start(tmp_path))
+    assert large <= 1.1 * small
+    assert with_line <= 10 * small  # each of its blocks looks 64 KB ahead for a line end, twice
+    assert largest_read < 100_000
+
+
+def test_s2_what_resuming_reads_does_not_grow_with_the_step(tmp_path, bytes_read):
+    (tmp_path / "text.txt").write_text("\n".join(samples.sentences(20_000)))
+    stream = lanes(tmp_path, length=128, block_size=1024)
+    positions = [position for _, position in itertools.islice(stream.batches(LANES), 30)]
+    early, late = (bytes_read(lambda at=at: next(stream.batches(LANES, positions[at])))[0] for at in (1, 29))
+    assert late <= 1.3 * early
+
+
+def test_an_epoch_is_estimated_well_from_a_sample(files):
+    holdout = Holdout(Corpus(str(files / "corpus.txt")))
+    rows = sum(1 for _ in pack_once(map(holdout.training, holdout.corpus.scattered()), TOKENIZER, 24))
+    assert Sample.draw(holdout, 10**9).rows_per_epoch(TOKENIZER, 24) == pytest.approx(rows, rel=0.02)
+    assert Sample.draw(holdout, 10_000).rows_per_epoch(TOKENIZER, 24) == pytest.approx(rows, rel=0.1)
+
+
+def test_rows_are_nearly_full(files):
+    batch, _ = next(lanes(files / "corpus.txt", length=128).batches(64))
+    assert np.mean(batch["segment_ids"] > 0) > 0.95
