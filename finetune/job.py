@@ -76,7 +76,7 @@ def finetune(settings: FinetuneSettings, data: Data) -> dict[str, Any]:
             f"The best checkpoint, of step {state.best_step}, is damaged. Run again with a new --output_dir."
         )
     best.restore({"": model})
-    results = {
+    results: dict[str, Any] = {
         split: {"examples": len(targets[split]), **score(split)} for split in ("dev", "test") if split in targets
     }
     model_dir = storage.join(settings.output_dir, folder.MODEL)
@@ -115,5 +115,6 @@ def _adapt_head(original: Blueprint) -> start.Adapter:
 
 
 def _default_rate(blueprint: Blueprint) -> float:
-    """3e-5 at BERT-base's width. Narrower models need far more."""
-    return float(f"{min(1e-3, 3e-5 * (768 / blueprint.config['hidden_size']) ** 1.5):.0e}")
+    """Narrow models need a far higher rate than the published ones for base size."""
+    rate = blueprint.family.finetuning_rate * (768 / blueprint.config["hidden_size"]) ** 1.5
+    return float(f"{min(rate, 1e-3):.0e}")

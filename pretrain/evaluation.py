@@ -38,7 +38,7 @@ class Evaluator:
             if not (some := list(itertools.islice(rows, self.batch_size))):
                 break
             sums, batch = self._measure(stack(some, first, self.batch_size))
-            totals.update({name: float(value) for name, value in sums.items()})  # type: ignore[misc]
+            totals.update({name: float(value) for name, value in sums.items()})
             examples += [self._show(batch, row) for row in range(min(len(some), _EXAMPLES - len(examples)))]
         metrics = {name: float(value) for name, value in self.objective.means(totals).items()}
         legend = "Masked pieces are shown as [truth -> guess], or [truth] if the guess was right."

@@ -82,6 +82,6 @@ def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | N
 
 
 def _default_rate(blueprint: Blueprint) -> float:
-    """Wider models want a lower rate, and norms before the blocks bear a higher one."""
-    at_width_768 = 5e-4 if blueprint.config["model_type"] == "modernbert" else 1e-4
+    """Wider models want a lower rate."""
+    at_width_768 = blueprint.family.pretraining_rate
     return float(f"{at_width_768 * 768 / max(blueprint.config['hidden_size'], 128):.1e}")

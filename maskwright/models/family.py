@@ -25,4 +25,6 @@ class Family:
     dropout_keys: tuple[str, ...]
     fixed: Config = dataclasses.field(default_factory=dict)  # options that only work at this value
     carried: tuple[str, ...] = ()  # weights that are handed on even by a head that has no use for them
+    pretraining_rate: float = 1e-4  # both at a width of 768; the defaults of other widths follow from them
+    finetuning_rate: float = 3e-5
     position_offset: Callable[[Config], int] = lambda config: 0

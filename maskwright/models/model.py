@@ -36,7 +36,7 @@ class Model:
 
     def export(self, value_of: Callable[[tf.Variable], tf.Variable] = lambda variable: variable) -> Tensors:
         """The weights, or something shaped like each, under Transformers' names."""
-        tensors = {}
+        tensors: Tensors = {}
         for name, variable in self.variables.items():
             names = self.stored_names(name)
             tensors.update(zip(names, np.split(value_of(variable).numpy(), len(names)), strict=True))

@@ -81,7 +81,7 @@ def _theta(config: Config, kind: str) -> float:
     rope = (config.get("rope_parameters") or {}).get(kind) or {}
     if rope.get("rope_type", "default") != "default":
         raise UserError(f"The model's config asks for {rope['rope_type']} rotary scaling. Only 'default' is supported.")
-    return rope.get("rope_theta", config["global_rope_theta" if kind == GLOBAL else "local_rope_theta"])
+    return rope.get("rope_theta") or config["global_rope_theta" if kind == GLOBAL else "local_rope_theta"]
 
 
 def _transform(scope: Scope, config: Config) -> Transform:
@@ -155,4 +155,6 @@ MODERNBERT = Family(
     },
     dropout_keys=("attention_dropout", "embedding_dropout", "mlp_dropout"),
     fixed={"rope_scaling": None, "tie_word_embeddings": True},
+    pretraining_rate=5e-4,
+    finetuning_rate=8e-5,
 )

@@ -107,7 +107,7 @@ class Loop:
         if state.step == 1:
             state.setup_seconds = state.seconds
         if math.isfinite(totals["gradient_norm"]):
-            self._totals.update(totals | {"steps": 1})  # type: ignore[arg-type]
+            self._totals.update(totals | {"steps": 1})
             reporter.advance(
                 state, float(self.job.objective.means(totals)["loss"]), totals["tokens"], now - self._stepped_at
             )
