@@ -18,7 +18,7 @@ from maskwright.errors import UserError
 from maskwright.models import weights
 from maskwright.models.blueprint import Blueprint
 from maskwright.models.model import Model
-from maskwright.training import devices, folder, start
+from maskwright.training import devices, folder, saving, start
 from maskwright.training.checkpoints import Checkpoints
 from maskwright.training.feed import prefetched
 from maskwright.training.loop import Evaluation, Job, Loop
@@ -75,12 +75,12 @@ def finetune(settings: FinetuneSettings, data: Data) -> dict[str, Any]:
         raise UserError(
             f"The best checkpoint, of step {state.best_step}, is damaged. Run again with a new --output_dir."
         )
-    best.restore({"": model})
+    saving.restore(best.folder, {"": model})
     results: dict[str, Any] = {
         split: {"examples": len(targets[split]), **score(split)} for split in ("dev", "test") if split in targets
     }
-    model_dir = storage.join(settings.output_dir, folder.MODEL)
-    storage.write_all(model_dir, model.files())
+    flat = {f"{split} {name}": value for split, scores in results.items() for name, value in scores.items()}
+    model_dir = saving.publish({"": model}, settings, state.best_step, flat)
     storage.write(storage.join(settings.output_dir, "metrics.json"), storage.json_bytes(results))
     say(f"The model, with the weights of step {state.best_step:,}, is in {model_dir}")
     return results
@@ -115,6 +115,7 @@ def _adapt_head(original: Blueprint) -> start.Adapter:
 
 
 def _default_rate(blueprint: Blueprint) -> float:
-    """Narrow models need a far higher rate than the published ones for base size."""
-    rate = blueprint.family.finetuning_rate * (768 / blueprint.config["hidden_size"]) ** 1.5
-    return float(f"{min(rate, 1e-3):.0e}")
+    """Narrow models need a far higher rate, so it falls as a power of the width."""
+    narrow, base = blueprint.family.finetuning_rates
+    along = math.log(max(blueprint.shape["hidden_size"], 128) / 128, 768 / 128)
+    return float(f"{narrow * (base / narrow) ** along:.0e}")

@@ -12,18 +12,16 @@ from maskwright.errors import UserError
 from maskwright.hub import Source
 from maskwright.models.blueprint import Blueprint
 from maskwright.models.model import Model
-from maskwright.models.weights import read_weights
-from maskwright.text.tokenizer_loading import tokenizer_of
 
 _TEXTS_AT_ONCE = 1024  # sorted by length together
 
 
 class Predictor:
     def __init__(self, source: Source, batch_size: int) -> None:
-        blueprint = Blueprint.saved(source, tokenizer_of(source))
+        blueprint = Blueprint.saved(source)
         names = blueprint.config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # as Transformers assumes
         model = Model(blueprint.changed(id2label=names), "classifier")
-        if model.load(read_weights(source)):
+        if model.load(blueprint.weights()).new:
             raise UserError(f"{source.flag} is not a classifier. Make one from it with `python -m finetune.run`.")
         self.labels = [names[str(id_)] for id_ in range(len(names))]
         self.tokenizer = blueprint.tokenizer

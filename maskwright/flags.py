@@ -86,8 +86,9 @@ class Settings:
         """The flags that must not change when a run resumes."""
         return {f"--{name}": getattr(self, name) for name, rule in rules(type(self)).items() if not rule.free}
 
-    def as_flagfile(self) -> str:
-        values = dataclasses.asdict(self)
+    def as_flagfile(self, free: bool = True) -> str:
+        """Without the `free` flags, it is the recipe alone and holds no path."""
+        values = {name: getattr(self, name) for name, rule in rules(type(self)).items() if free or not rule.free}
         return "".join(f"--{name}={_spell(value)}\n" for name, value in values.items() if value is not None)
 
 

@@ -1,46 +1,61 @@
 """Held-out evaluation. Its masks are fixed, so results compare across steps, runs and batch sizes."""
 
+import dataclasses
 import itertools
 import textwrap
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from maskwright.models.dropout import Dropout
+from maskwright.text.tokenizer import Tokenizer
 from maskwright.training.loop import Evaluation
-from maskwright.training.objective import Batch, Objective, Sums
+from maskwright.training.objective import Batch, Sums, Totals, add
 from pretrain.masking import IGNORED
 from pretrain.mlm import MaskedLanguageModelling, masked_logits
-from pretrain.packing import Row, stack
+from pretrain.packing import Row, pack_once, stack
 
 RATE, SEED = 0.15, 0
 _EXAMPLES = 4
 
 
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Packed rows that are read again for each pass, so that none needs to be kept."""
+
+    blocks: Callable[[], Iterable[list[str]]]
+    tokenizer: Tokenizer
+    length: int
+    most: int  # 0 for all
+
+    def __iter__(self) -> Iterator[Row]:
+        return itertools.islice(pack_once(self.blocks(), self.tokenizer, self.length), self.most or None)
+
+    def any_word(self) -> bool:
+        return any(self.tokenizer.ordinary[row.ids].any() for row in self)
+
+
 class Evaluator:
-    def __init__(
-        self, objective: MaskedLanguageModelling, rows: Callable[[], Iterator[Row]], batch_size: int, xla: bool
-    ) -> None:
-        """`objective` masks with `RATE` and `SEED`. `rows` starts a new pass, so that none needs to be kept."""
-        self.objective: Objective = objective
-        self.model = objective.models[""]
+    def __init__(self, objective: MaskedLanguageModelling, rows: Iterable[Row], batch_size: int, xla: bool) -> None:
+        """`objective` masks with `RATE` and `SEED`."""
+        self.objective = objective
+        self.model = objective.masked_lm
         self.rows = rows
         self.batch_size = batch_size
         self._measure = tf.function(self._totals, jit_compile=xla, autograph=False)
 
     def __call__(self) -> Evaluation:
-        totals: Counter[str] = Counter()
+        totals: Totals = {}
         examples: list[str] = []
-        rows = self.rows()
+        rows = iter(self.rows)
         for first in itertools.count(0, self.batch_size):
             if not (some := list(itertools.islice(rows, self.batch_size))):
                 break
             sums, batch = self._measure(stack(some, first, self.batch_size))
-            totals.update({name: float(value) for name, value in sums.items()})
+            totals = add(totals, sums)
             examples += [self._show(batch, row) for row in range(min(len(some), _EXAMPLES - len(examples)))]
-        metrics = {name: float(value) for name, value in self.objective.means(totals).items()}
+        metrics = self.objective.report(totals)
         legend = "Masked pieces are shown as [truth -> guess], or [truth] if the guess was right."
         return Evaluation(metrics, -metrics["loss"], "\n\n".join([legend, *examples]))
 

@@ -1,87 +1,103 @@
 """Pretraining, from settings to a saved model."""
 
-import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import tensorflow as tf
 
-from maskwright import storage
 from maskwright.console import say
+from maskwright.models import weights
 from maskwright.models.blueprint import Blueprint
 from maskwright.text.corpus import Corpus
-from maskwright.training import devices, folder, start
+from maskwright.training import devices, folder, saving, start
 from maskwright.training.feed import prefetched
 from maskwright.training.loop import Job, Loop
-from pretrain import evaluation
+from pretrain import evaluation, generator
 from pretrain.holdout import Holdout
 from pretrain.lanes import Lanes
 from pretrain.mlm import MaskedLanguageModelling
-from pretrain.packing import Row, pack_once
+from pretrain.rtd import ReplacedTokenDetection
 from pretrain.sample import Sample
 from pretrain.settings import PretrainSettings
+
+_CONTINUING_RATE = 5e-5  # at a width of 768
 
 
 def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | None) -> str:
     """Train, or go on training, and return the folder of the model."""
     started = time.monotonic()
-    settings, blueprint = start.plan(settings)
+    rtd = settings.objective == "rtd"
+    settings, blueprint = start.plan(settings.with_defaults(model="electra-small") if rtd else settings)
     settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=_default_rate(blueprint))
-    tokenizer, length, size = blueprint.tokenizer, settings.seq_length, settings.batch_size
-    assert length
-    evaluation_text = eval_corpus.fingerprint() if eval_corpus else "held out"
+    blueprint = blueprint.without_labels()
+    other_half = generator.plan(settings, blueprint) if rtd else None
     identity = start.identity(
-        "pretraining", settings, blueprint, corpus=corpus.fingerprint(), evaluation_text=evaluation_text
+        "pretraining",
+        settings,
+        blueprint,
+        corpus=corpus.fingerprint(),
+        evaluation_text=eval_corpus.fingerprint() if eval_corpus else None,
+        generator=weights.fingerprint(other_half.source) if other_half and other_half.source else None,
     )
     resume = folder.resume_point(settings.output_dir, identity)
+
+    tokenizer, length, size = blueprint.tokenizer, settings.seq_length, settings.batch_size
+    assert length
     holdout = Holdout(corpus, enabled=eval_corpus is None)
-    Sample.draw(holdout, 200_000).check(tokenizer, settings.show_text)
+    sample = Sample.draw(holdout, 400_000)
+    sample.check(tokenizer, settings.show_text)
     steps = settings.train_steps
     if settings.epochs:
         steps = math.ceil(settings.epochs * Sample.draw(holdout, 4_000_000).rows_per_epoch(tokenizer, length) / size)
 
     hardware = devices.choose(settings)
     with hardware.strategy.scope():
-        model = start.build(blueprint, "masked_lm", hardware.dtype, settings.seed)
-    objective = MaskedLanguageModelling(model, settings.mask_rate, settings.seed)
-
-    def eval_rows() -> Iterator[Row]:
-        rows = pack_once(eval_corpus.scattered() if eval_corpus else holdout.blocks(), tokenizer, length)
-        return itertools.islice(rows, settings.eval_rows or None)
-
-    evaluator = None
-    if any(tokenizer.ordinary[row.ids].any() for row in eval_rows()):
-        fixed = MaskedLanguageModelling(model, evaluation.RATE, evaluation.SEED)
-        at_once = size // (settings.accumulation_steps * hardware.strategy.num_replicas_in_sync)
-        evaluator = evaluation.Evaluator(fixed, eval_rows, at_once, hardware.xla)
-    else:
+        objective = _objective(settings, blueprint, other_half, hardware.dtype)
+    blocks: Callable[[], Iterable[list[str]]] = eval_corpus.scattered if eval_corpus else holdout.blocks
+    held_out = evaluation.Rows(blocks, tokenizer, length, settings.eval_rows)
+    at_once = size // (settings.accumulation_steps * hardware.strategy.num_replicas_in_sync)
+    fixed = objective(evaluation.RATE, evaluation.SEED)
+    guesser = fixed.masked_lm
+    if settings.frequency_bias and not guesser.blueprint.source and (bias := guesser.network.bias) is not None:
+        bias.assign(sample.log_frequencies(tokenizer, bias.shape[0]))
+    evaluator = evaluation.Evaluator(fixed, held_out, at_once, hardware.xla) if held_out.any_word() else None
+    if not evaluator:
         say("There is no held-out text to evaluate on. Give more text, or an --eval_corpus that the tokenizer knows.")
 
-    lanes = Lanes(holdout, tokenizer, length, settings.seed)
-    spec = {
+    def batches(position: Any) -> Any:
+        return prefetched(Lanes(holdout, tokenizer, length, settings.seed).batches(size, position), _spec(size, length))
+
+    job = Job(
+        settings, identity, hardware, objective(settings.mask_rate, settings.seed), batches, evaluator, steps, started
+    )
+    state = Loop(job, resume).run()
+    return saving.publish(job.objective.models, settings, state.step, state.evaluation)
+
+
+def _objective(
+    settings: PretrainSettings, blueprint: Blueprint, other_half: Blueprint | None, dtype: tf.DType
+) -> Callable[[float, int], MaskedLanguageModelling]:
+    """Build the models. The result makes an objective on them for a masking rate and a seed."""
+    model = start.build(blueprint, "discriminator" if other_half else "masked_lm", dtype, settings.seed)
+    if not other_half:
+        return lambda rate, seed: MaskedLanguageModelling(model, rate, seed)
+    halves = (model, generator.build(other_half, model, settings.seed))
+    weight, temperature = settings.discriminator_weight, settings.generator_temperature
+    return lambda rate, seed: ReplacedTokenDetection(*halves, rate, seed, weight, temperature)
+
+
+def _spec(size: int, length: int) -> dict[str, tf.TensorSpec]:
+    return {
         "row": tf.TensorSpec([size], tf.int64),
         "ids": tf.TensorSpec([size, length], tf.int32),
         "segment_ids": tf.TensorSpec([size, length], tf.int32),
         "word_starts": tf.TensorSpec([size, length], tf.bool),
     }
-    job = Job(
-        settings,
-        identity,
-        hardware,
-        objective,
-        lambda at: prefetched(lanes.batches(size, at), spec),
-        evaluator,
-        steps,
-        started,
-    )
-    Loop(job, resume).run()
-    model_dir = storage.join(settings.output_dir, folder.MODEL)
-    storage.write_all(model_dir, model.files())
-    return model_dir
 
 
 def _default_rate(blueprint: Blueprint) -> float:
-    """Wider models want a lower rate."""
-    at_width_768 = blueprint.family.pretraining_rate
-    return float(f"{at_width_768 * 768 / max(blueprint.config['hidden_size'], 128):.1e}")
+    """Wider models want a lower rate, and so do trained ones, which would forget what they know."""
+    at_width_768 = _CONTINUING_RATE if blueprint.source else blueprint.family.pretraining_rate
+    return float(f"{at_width_768 * 768 / max(blueprint.shape['hidden_size'], 128):.1e}")

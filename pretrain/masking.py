@@ -37,7 +37,7 @@ class Collator:
         ids = batch["ids"]
         length = ids.shape[1]
         slots = min(length, math.ceil(self.max_rate * length))
-        row = randomness.bits(self.seed, batch["row"] // 2**32, batch["row"] % 2**32)[:, None]
+        row = row_seeds(batch, self.seed)
         columns = tf.range(length)
         real = (batch["segment_ids"] > 0) & tf.gather(self.ordinary, ids)
         word = tf.maximum(tf.cumsum(tf.cast(batch["word_starts"], tf.int32), axis=1) - 1, 0)
@@ -56,6 +56,11 @@ class Collator:
         positions = tf.math.top_k(tf.where(chosen, length, 0) - columns, slots).indices
         labels = tf.gather(tf.where(chosen, ids, IGNORED), positions, batch_dims=1)
         return batch | {"inputs": inputs, "positions": positions, "labels": labels}
+
+
+def row_seeds(batch: Batch, seed: int) -> tf.Tensor:
+    """`[batch, 1]`."""
+    return randomness.bits(seed, batch["row"] // 2**32, batch["row"] % 2**32)[:, None]
 
 
 def _choose_words(word: tf.Tensor, real: tf.Tensor, budget: tf.Tensor, priority: tf.Tensor) -> tf.Tensor:

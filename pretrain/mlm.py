@@ -15,6 +15,7 @@ from pretrain.masking import IGNORED, Collator
 class MaskedLanguageModelling(Objective):
     def __init__(self, model: Model, rate: float, seed: int) -> None:
         self.models = {"": model}
+        self.masked_lm = model
         self.rate = rate
         self.collator = Collator(model.blueprint.tokenizer, seed, rate)
 
@@ -25,7 +26,7 @@ class MaskedLanguageModelling(Objective):
         return {"tokens": count(batch["segment_ids"] > 0), "masked": count(batch["labels"] != IGNORED)}
 
     def sums(self, batch: Batch, dropout: Dropout) -> Sums:
-        return masked_sums(masked_logits(self.models[""], batch, dropout), batch["labels"])
+        return masked_sums(masked_logits(self.masked_lm, batch, dropout), batch["labels"])
 
     def means(self, totals: Mapping[str, Any]) -> Sums:
         masked = tf.maximum(totals["masked"], 1.0)

@@ -36,6 +36,11 @@ class Sample:
         groups = (self.documents[at : at + 64] for at in range(0, len(self.documents), 64))
         return sum(1 for _ in pack_once(groups, tokenizer, length)) / self.share
 
+    def log_frequencies(self, tokenizer: Tokenizer, entries: int) -> np.ndarray:
+        """`[entries]`. Half a count is added to each, since the sample misses rare pieces."""
+        counts = np.bincount(tokenizer.split(self.documents).ids, minlength=entries) + 0.5
+        return np.log(counts / counts.sum()).astype(np.float32)
+
     def check(self, tokenizer: Tokenizer, show_text: bool) -> None:
         """Stop a run that could learn nothing."""
         ids = tokenizer.split(self.documents).ids
@@ -57,7 +62,7 @@ class Sample:
     def _unknown_words(self, tokenizer: Tokenizer) -> list[str]:
         words: dict[str, None] = {}
         for document in self.documents:
-            encoding = tokenizer.backend.encode(document, add_special_tokens=False)
+            encoding = tokenizer.plain.encode(document, add_special_tokens=False)
             for id_, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
                 if id_ == tokenizer.unk_id:
                     words[document[start:end][:30]] = None

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.training.settings import TrainingSettings
 
@@ -13,5 +14,30 @@ class PretrainSettings(TrainingSettings):
         None, "Text to evaluate on. Default: a small slice of --corpus, kept out of training.", free=True
     )
     eval_rows: int = flag(1024, "Evaluate on a fixed sample of at most this many rows; 0 for all.", at_least=0)
-    objective: str = flag("mlm", "What the encoder learns from.", choices=("mlm",))
+    objective: str = flag("mlm", "Guess masked words, or detect replaced ones as ELECTRA does.", choices=("mlm", "rtd"))
     mask_rate: float = flag(0.15, "The share of a row's real tokens that training masks.", above=0, below=1)
+    frequency_bias: bool = flag(
+        False,
+        "Start a new model's output bias at the pieces' log frequencies, which spares a short run its first steps.",
+    )
+
+    generator_from: str | None = flag(
+        None,
+        "For rtd: a trained generator. Default: the one saved with --init_from, or a new one.",
+        free=True,
+        group="generator",
+    )
+    generator_size: float | None = flag(
+        None,
+        "For rtd: a new generator's share of the width. Default: 1/4, or 1/3 at base size.",
+        above=0,
+        at_most=1,
+        group="generator",
+    )
+    generator_temperature: float = flag(1.0, "For rtd: the temperature of the generator's samples.", above=0)
+    discriminator_weight: float = flag(50.0, "For rtd: the weight of the discriminator's loss.", above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.objective != "rtd" and (self.generator_from or self.generator_size):
+            raise UserError("--generator_from and --generator_size need --objective=rtd. Add that, or drop them.")

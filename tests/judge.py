@@ -78,3 +78,43 @@ def save_bert_tokenizer(entries, lower_case, folder):
 def classify(folder, texts):
     pipeline = transformers.pipeline("text-classification", folder, top_k=None, device="cpu")
     return [{entry["label"]: entry["score"] for entry in row} for row in pipeline(texts, truncation=True)]
+
+
+def detection(folder, inputs, labels, corrupted, original, real, weight):
+    """ELECTRA's loss and gradients from the two saved halves, with their embeddings tied again."""
+    discriminator, _ = _load("AutoModelForPreTraining", folder)
+    generator, _ = _load("AutoModelForMaskedLM", f"{folder}/generator")
+    generator.electra.embeddings = discriminator.electra.embeddings
+    generator.generator_lm_head.weight = discriminator.electra.embeddings.word_embeddings.weight
+    guessed = generator(**_tensors({"input_ids": inputs, "attention_mask": real, "labels": labels}))
+    detected = discriminator(
+        **_tensors({"input_ids": corrupted, "attention_mask": real, "labels": corrupted != original})
+    )
+    loss = guessed.loss + weight * detected.loss
+    loss.backward()
+    gradients = [{name: p.grad.numpy() for name, p in half.named_parameters()} for half in (discriminator, generator)]
+    return loss.item(), gradients, detected.logits.detach().numpy()
+
+
+def save_as(form, source, folder):
+    """Write a model's weights again as other programs and older versions do."""
+    model = transformers.AutoModelForPreTraining.from_pretrained(source)
+    model.config.save_pretrained(folder)
+    if form in ("float16", "bfloat16"):
+        model.to(getattr(torch, form)).save_pretrained(folder)
+    elif form == "sharded":
+        model.save_pretrained(folder, max_shard_size="8KB")
+    elif form == "headless":
+        model.base_model.save_pretrained(folder)
+    elif form == "old":
+        weights = {
+            name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta"): value
+            for name, value in model.state_dict().items()
+            if name != "cls.predictions.bias"
+        }
+        weights["bert.embeddings.position_ids"] = torch.arange(512)[None]
+        torch.save(weights, f"{folder}/pytorch_model.bin", _use_new_zipfile_serialization=False)
+
+
+def fill_mask(folder, text):
+    return [(guess["token"], guess["score"]) for guess in transformers.pipeline("fill-mask", folder, top_k=20)(text)]

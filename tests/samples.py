@@ -20,6 +20,9 @@ CONFIGS = {
     "bert": {"model_type": "bert", **_SHAPE},
     "electra": {"model_type": "electra", **_SHAPE, "embedding_size": 8},
     "modernbert": {"model_type": "modernbert", **_SHAPE, "local_attention": 4, "classifier_pooling": "mean"},
+    "roberta": {"model_type": "roberta", **_SHAPE, "type_vocab_size": 1, "max_position_embeddings": 514},
+    "xlm-roberta": {"model_type": "xlm-roberta", **_SHAPE, "type_vocab_size": 1},
+    "distilbert": {"model_type": "distilbert", "n_layers": 2, "dim": 16, "n_heads": 2, "hidden_dim": 24},
 }
 
 

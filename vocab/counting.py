@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 from maskwright.console import progress_bar
+from maskwright.errors import UserError
 from maskwright.text.corpus import Corpus
 from maskwright.text.tokenizer import Tokenizer
 
@@ -28,6 +29,8 @@ def count_words(corpus: Corpus, pipeline: Tokenizer, most_words: int = MOST_WORD
                 if len(words) > most_words:
                     words = Counter(dict(commonest(words, most_words // 2)))
             bar.update()
+    if not words:
+        raise UserError(f"{corpus.flag} holds only invisible characters. Give files with one document on each line.")
     return words
 
 
@@ -37,7 +40,7 @@ def commonest(counts: Counter[str], limit: int) -> list[tuple[str, int]]:
 
 
 def _add_words(words: Counter[str], chunks: Counter[str], pipeline: Tokenizer) -> None:
-    normalize = pipeline.backend.normalizer.normalize_str
+    normalize = pipeline.backend.normalizer.normalize_str if pipeline.backend.normalizer else str
     split = pipeline.backend.pre_tokenizer.pre_tokenize_str
     for chunk, count in chunks.items():
         for word, _ in split(normalize(chunk)):

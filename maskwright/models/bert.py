@@ -45,29 +45,34 @@ class Layer:
     def __call__(
         self, x: tf.Tensor, tokens: Tokens, visible: tf.Tensor, dropout: Dropout, at: tf.Tensor | None
     ) -> tf.Tensor:
-        drop = functools.partial(dropout, rate=self.config["hidden_dropout_prob"])
         drop_weights = functools.partial(dropout, rate=self.config["attention_probs_dropout_prob"])
         context = attend(self.qkv(x), tokens, self.config["num_attention_heads"], visible, drop_weights)
-        x = self.attention_norm(pick(x, at) + drop(self.attention_output(pick(context, at))))
-        return self.output_norm(x + drop(self.contract(self.activation(self.expand(x)))))
+        rate = self.config["hidden_dropout_prob"]
+        update = self.attention_output(pick(context, at))
+        x = self.attention_norm(pick(x, at) + dropout(update, self.config.get("attention_output_dropout", rate)))
+        update = self.contract(self.activation(self.expand(x)))
+        return self.output_norm(x + dropout(update, rate))
 
 
 class Encoder:
-    def __init__(self, scope: Scope, config: Config, width: int | None = None) -> None:
+    def __init__(self, scope: Scope, config: Config, width: int | None = None, position_offset: int = 0) -> None:
         """`width` is that of the embeddings, where it differs from the layers'."""
         hidden, deviation = config["hidden_size"], config["initializer_range"]
         width = width or hidden
         self.rate = config["hidden_dropout_prob"]
         self.words = Embedding(scope / "words", config["vocab_size"], width, deviation)
         self.positions = Embedding(scope / "positions", config["max_position_embeddings"], width, deviation)
-        self.types = Embedding(scope / "types", config["type_vocab_size"], width, deviation)
+        self.position_offset = position_offset
+        types = config["type_vocab_size"]
+        self.types = Embedding(scope / "types", types, width, deviation) if types else None
         self.norm = LayerNorm(scope / "embedding_norm", width, config["layer_norm_eps"])
         self.widen: Function = tf.identity if width == hidden else Dense(scope / "widen", width, hidden, deviation)
         self.layers = [Layer(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])]
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
-        types = self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
-        x = self.words(tokens.ids) + types + self.positions(tokens.positions)
+        x = self.words(tokens.ids) + self.positions(tokens.positions + self.position_offset)
+        if self.types:
+            x += self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
         x = self.widen(dropout(self.norm(x), self.rate))
         visible = tokens.visible()
         for layer in self.layers:
@@ -132,6 +137,7 @@ BERT = Family(
         "pooler": "bert.pooler.dense",
         "classifier": "classifier",
     },
+    decoder="cls.predictions.decoder",
     dropout_keys=DROPOUT_KEYS,
     fixed=FIXED,
     carried=("bert.pooler.dense.weight", "bert.pooler.dense.bias"),

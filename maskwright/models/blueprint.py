@@ -1,23 +1,24 @@
 """What a model is before it is built: a checked config, its tokenizer, and where its weights are, if anywhere."""
 
+import contextlib
 import dataclasses
+import io
 import os
 from typing import Any
 
 from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.hub import Source
-from maskwright.models.bert import BERT
-from maskwright.models.electra import ELECTRA
+from maskwright.models.families import FAMILIES, complete
 from maskwright.models.family import Config, Family
-from maskwright.models.layers import ACTIVATIONS
-from maskwright.models.modernbert import MODERNBERT
+from maskwright.models.growth import grow
 from maskwright.models.presets import PRESETS
+from maskwright.models.weights import Tensors, read_weights
 from maskwright.text.tokenizer import Tokenizer
+from maskwright.text.tokenizer_loading import has_tokenizer, tokenizer_of
 
-FAMILIES = {"bert": BERT, "electra": ELECTRA, "modernbert": MODERNBERT}
-# These describe the files that a config came with, and would be false of ours.
-_STALE_KEYS = ("architectures", "auto_map", "dtype", "torch_dtype", "transformers_version", "_name_or_path")
+_LABEL_KEYS = ("id2label", "label2id", "problem_type", "maskwright")
+_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Blueprint:
     config: Config
     tokenizer: Tokenizer
     source: Source | None = None
+    trained_with: Tokenizer | None = None  # set if `tokenizer` extends the one that the weights know
 
     @classmethod
     def new(cls, model: str, tokenizer: Tokenizer) -> "Blueprint":
@@ -44,11 +46,47 @@ class Blueprint:
         ids = {"pad": tokenizer.pad_id, "cls": tokenizer.cls_id, "sep": tokenizer.sep_id}
         ids |= {"bos": tokenizer.cls_id, "eos": tokenizer.sep_id}
         config = {"vocab_size": tokenizer.size, **given, **{f"{role}_token_id": id_ for role, id_ in ids.items()}}
-        return cls(_complete(config, tokenizer, f"--model={model}"), tokenizer)
+        config = complete(config, f"--model={model}")
+        _check_room(config, tokenizer, f"--model={model}")
+        return cls(config, tokenizer)
 
     @classmethod
-    def saved(cls, source: Source, tokenizer: Tokenizer) -> "Blueprint":
-        return cls(_complete(source.json("config.json"), tokenizer, source.flag), tokenizer, source)
+    def saved(cls, source: Source, tokenizer: Tokenizer | None = None) -> "Blueprint":
+        """A trained model. `tokenizer` may be its own with entries added, or stand in where it has none."""
+        config = complete(source.json("config.json"), source.flag)
+        own = tokenizer or tokenizer_of(source)
+        if tokenizer and has_tokenizer(source):
+            with contextlib.redirect_stderr(io.StringIO()):  # only its ids matter, and not how its case is inferred
+                own = tokenizer_of(source)
+        tokenizer = tokenizer or own
+        _check_room(config, own, source.flag)
+        if own.vocabulary == tokenizer.vocabulary:
+            return cls(config, tokenizer, source)
+        if not (own.is_wordpiece and own.vocabulary.items() <= tokenizer.vocabulary.items()):
+            raise UserError(
+                f"The tokenizer is not the vocabulary that {source.flag} was trained with, so its ids would mean "
+                "other words. Drop --tokenizer, or add entries with `python -m vocab.extend`."
+            )
+        return cls(config | {"vocab_size": max(config["vocab_size"], tokenizer.size)}, tokenizer, source, own)
+
+    def weights(self) -> Tensors:
+        """The source's weights under today's names, with rows for the entries that the tokenizer adds."""
+        assert self.source
+        family, stored = self.family, read_weights(self.source)
+        prefix = family.prefix + "."
+        bare = not any(name.startswith(prefix) for name in stored)  # saved without a head
+        tensors = {prefix * bare + _current_name(name): tensor for name, tensor in stored.items()}
+        # Of two tied tensors, a file may have either or both.
+        tied = {f"{family.names['words']}.weight": "weight", f"{family.names['output']}.bias": "bias"}
+        for name, leaf in tied.items():
+            if (twin := tensors.pop(f"{family.decoder}.{leaf}", None)) is not None:
+                tensors.setdefault(name, twin)
+        return grow(tensors, list(tied), self.trained_with, self.tokenizer) if self.trained_with else tensors
+
+    @property
+    def shape(self) -> Config:
+        """The config, with BERT's names for the sizes."""
+        return self.family.in_common_terms(self.config)
 
     @property
     def family(self) -> Family:
@@ -70,6 +108,9 @@ class Blueprint:
     def changed(self, **config: Any) -> "Blueprint":
         return dataclasses.replace(self, config=self.config | config)
 
+    def without_labels(self) -> "Blueprint":
+        return dataclasses.replace(self, config={k: v for k, v in self.config.items() if k not in _LABEL_KEYS})
+
     def with_dropout(self, rate: float | None) -> "Blueprint":
         return self if rate is None else self.changed(**dict.fromkeys(self.family.dropout_keys, rate))
 
@@ -78,34 +119,15 @@ class Blueprint:
             raise UserError(f"--seq_length={length} is past this model's {self.max_length} positions. Lower it.")
 
 
-def _complete(given: Config, tokenizer: Tokenizer, flag: str) -> Config:
-    """Fill in the family's defaults, and refuse what cannot be built."""
-    model_type = given.get("model_type", "bert")  # Google's original configs name no type
-    if not isinstance(model_type, str) or model_type not in FAMILIES:
-        raise UserError(f"{flag} is a model of type {model_type!r}. Choose one of these types: {', '.join(FAMILIES)}.")
-    family = FAMILIES[model_type]
-    config = {"model_type": model_type, **family.defaults, **{k: v for k, v in given.items() if k not in _STALE_KEYS}}
-    for key, default in family.defaults.items():
-        if expected := _unmet(key, config[key], default):
-            raise UserError(f"{flag}: {key} is {config[key]!r} in its config, and must be {expected}.")
-    for key, value in family.fixed.items():
-        if config.get(key, value) != value:
-            raise UserError(f"{flag}: {key} is {config[key]!r} in its config, and only {value!r} is supported.")
-    if config["hidden_size"] % config["num_attention_heads"]:
-        raise UserError(f"{flag}: hidden_size must be a multiple of num_attention_heads in its config.")
+def _check_room(config: Config, tokenizer: Tokenizer, flag: str) -> None:
     if tokenizer.size > config["vocab_size"]:
         raise UserError(
             f"The tokenizer has {tokenizer.size:,} entries, but {flag} has room for {config['vocab_size']:,}. "
             "Give the model's own --tokenizer, or drop vocab_size from a config.json of your own."
         )
-    return config
 
 
-def _unmet(key: str, value: Any, default: Any) -> str | None:
-    if key.endswith(("_act", "activation")):
-        return None if isinstance(value, str) and value in ACTIVATIONS else "one of " + ", ".join(ACTIVATIONS)
-    if type(default) is int:
-        return None if type(value) is int and value > 0 else "a whole number above 0"
-    if type(default) is float:
-        return None if type(value) in (int, float) and value >= 0 else "a number, 0 or more"
-    return None
+def _current_name(name: str) -> str:
+    for old, new in _OLD_NAMES.items():
+        name = name.replace(old, new)
+    return name

@@ -1,9 +1,13 @@
 """ELECTRA (Clark et al. 2020): BERT's encoder, with embeddings that may be narrower than its layers."""
 
+import tensorflow as tf
+
 from maskwright.models import bert
+from maskwright.models.attention import Tokens
+from maskwright.models.dropout import Dropout
 from maskwright.models.family import Config, Family, Head
 from maskwright.models.heads import Classifier, MaskedLM
-from maskwright.models.layers import gelu
+from maskwright.models.layers import ACTIVATIONS, Dense, gelu
 from maskwright.models.scope import Scope
 
 
@@ -19,6 +23,19 @@ def _classifier(scope: Scope, config: Config) -> Classifier:
     return bert.classifier_on(_encoder(scope, config), scope, config, gelu, drop_first=True)
 
 
+class Discriminator:
+    def __init__(self, scope: Scope, config: Config) -> None:
+        hidden, deviation = config["hidden_size"], config["initializer_range"]
+        self.encoder = _encoder(scope, config)
+        self.dense = Dense(scope / "detector", hidden, hidden, deviation)
+        self.activation = ACTIVATIONS[config["hidden_act"]]
+        self.verdict = Dense(scope / "verdict", hidden, 1, deviation)
+
+    def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
+        """Float32 logits `[tokens]` that each was replaced."""
+        return tf.cast(self.verdict(self.activation(self.dense(self.encoder(tokens, dropout))))[:, 0], tf.float32)
+
+
 ELECTRA = Family(
     prefix="electra",
     defaults={
@@ -30,6 +47,7 @@ ELECTRA = Family(
     },
     heads={
         "masked_lm": Head("ElectraForMaskedLM", _masked_lm),
+        "discriminator": Head("ElectraForPreTraining", Discriminator),
         "classifier": Head("ElectraForSequenceClassification", _classifier),
     },
     names={
@@ -38,9 +56,12 @@ ELECTRA = Family(
         "transform": "generator_predictions.dense",
         "transform_norm": "generator_predictions.LayerNorm",
         "output": "generator_lm_head",
+        "detector": "discriminator_predictions.dense",
+        "verdict": "discriminator_predictions.dense_prediction",
         "pooler": "classifier.dense",
         "classifier": "classifier.out_proj",
     },
+    decoder="generator_lm_head",
     dropout_keys=bert.DROPOUT_KEYS,
     fixed=bert.FIXED,
 )

@@ -22,9 +22,11 @@ class Family:
     heads: Mapping[str, Head]
     # Our layer's name to Transformers', with {} for its number. Several names are stacked along the outputs.
     names: Mapping[str, str | tuple[str, ...]]
+    decoder: str  # the output layer, where some files keep the tied embeddings and the output bias
     dropout_keys: tuple[str, ...]
     fixed: Config = dataclasses.field(default_factory=dict)  # options that only work at this value
-    carried: tuple[str, ...] = ()  # weights that are handed on even by a head that has no use for them
-    pretraining_rate: float = 1e-4  # both at a width of 768; the defaults of other widths follow from them
-    finetuning_rate: float = 3e-5
+    carried: tuple[str, ...] = ()  # weights that are handed on by pretraining, which has no use for them
+    pretraining_rate: float = 1e-4  # at a width of 768
+    finetuning_rates: tuple[float, float] = (4e-4, 3e-5)  # at widths of 128 and 768
     position_offset: Callable[[Config], int] = lambda config: 0
+    in_common_terms: Callable[[Config], Config] = lambda config: config  # with BERT's names for the sizes

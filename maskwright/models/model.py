@@ -1,7 +1,8 @@
 """A built model: its variables, and their translation to and from a Transformers folder."""
 
+import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import safetensors.numpy
@@ -13,18 +14,34 @@ from maskwright.models.blueprint import Blueprint
 from maskwright.models.scope import Scope
 from maskwright.models.weights import Tensors
 
-_OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
+
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    """What became of some weights, by Transformers' names of layers."""
+
+    new: list[str]  # parts of the head that they had nothing for
+    unused: list[str]
 
 
 class Model:
-    def __init__(self, blueprint: Blueprint, head: str, dtype: tf.DType = tf.float32, seed: int = 0) -> None:
-        """Build it with random weights. `head` is a key of the family's heads."""
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        head: str,
+        dtype: tf.DType = tf.float32,
+        seed: int = 0,
+        shared: Mapping[str, tf.Variable] | None = None,
+    ) -> None:
+        """Build it with random weights, but for the `shared` ones. `head` is a key of the family's heads."""
         self.blueprint = blueprint
         self.family = blueprint.family
+        self.head_name = head
         self.head = self.family.heads[head]
-        scope = Scope(dtype, seed)
-        self.network = self.head.build(scope, blueprint.config)
+        self.dtype = dtype
+        scope = Scope(dtype, seed, variables=dict(shared or {}))
+        self.network = self.head.build(scope, blueprint.shape)
         self.variables = scope.variables
+        self.size = sum(variable.shape.num_elements() for variable in self.variables.values())
         self.carried: Tensors = {}
 
     def stored_names(self, name: str) -> list[str]:
@@ -60,11 +77,9 @@ class Model:
             value_of(variable).assign(np.concatenate([tensors[stored] for stored in names]))
         return missing
 
-    def load(self, tensors: Tensors) -> list[str]:
-        """Take weights as any version of Transformers wrote them. Returns the layers of the head that stay new."""
+    def load(self, tensors: Tensors) -> Loaded:
+        """Take stored weights, which must hold the whole encoder."""
         prefix = self.family.prefix + "."
-        bare = not any(name.startswith(prefix) for name in tensors)  # saved without a head
-        tensors = {prefix * bare + _current_name(name): tensor for name, tensor in tensors.items()}
         missing = [self.stored_names(name)[0] for name in self.assign(tensors)]
         if lacking := [name for name in missing if name.startswith(prefix) and name not in self.family.carried]:
             raise UserError(
@@ -72,8 +87,9 @@ class Model:
                 "Use the config that was saved with these weights."
             )
         own = {stored for name in self.variables for stored in self.stored_names(name)}
-        self.carried = {name: tensors[name] for name in self.family.carried if name in tensors and name not in own}
-        return list(dict.fromkeys(name.rpartition(".")[0] for name in missing))
+        carried = self.family.carried if self.head_name != "classifier" else ()
+        self.carried = {name: tensors[name] for name in carried if name in tensors}
+        return Loaded(_layers(missing), _layers(sorted(tensors.keys() - own - self.carried.keys())))
 
     def files(self) -> dict[str, bytes]:
         """A folder that Transformers loads. config.json comes last, so that it marks a whole one."""
@@ -86,7 +102,5 @@ class Model:
         }
 
 
-def _current_name(name: str) -> str:
-    for old, new in _OLD_NAMES.items():
-        name = name.replace(old, new)
-    return name
+def _layers(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(name.rpartition(".")[0] for name in names))

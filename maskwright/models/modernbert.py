@@ -153,8 +153,9 @@ MODERNBERT = Family(
         "output": "decoder",
         "classifier": "classifier",
     },
+    decoder="decoder",
     dropout_keys=("attention_dropout", "embedding_dropout", "mlp_dropout"),
     fixed={"rope_scaling": None, "tie_word_embeddings": True},
     pretraining_rate=5e-4,
-    finetuning_rate=8e-5,
+    finetuning_rates=(2e-3, 8e-5),
 )

@@ -10,7 +10,10 @@ from maskwright.text.permutation import hashed
 
 @dataclasses.dataclass(frozen=True)
 class Scope:
-    """A dotted name within a model. `scope / "name"` is a scope inside it; all share one table of variables."""
+    """A dotted name within a model. `scope / "name"` is a scope inside it; all share one table of variables.
+
+    A variable that is in the table beforehand is shared with the model that it came from.
+    """
 
     dtype: tf.DType  # of the arithmetic; variables are always float32
     seed: int
@@ -34,5 +37,7 @@ class Scope:
         return self._add(name, values.reshape(shape) * np.float32(deviation))
 
     def _add(self, name: str, values: np.ndarray) -> tf.Variable:
-        self.variables[self.path + name] = tf.Variable(values, name=self.path + name)
-        return self.variables[self.path + name]
+        name = self.path + name
+        if name not in self.variables:
+            self.variables[name] = tf.Variable(values, name=name)
+        return self.variables[name]

@@ -1,12 +1,15 @@
-"""Reading weight files. Nothing in them is ever run."""
+"""Reading weight files, of any age. Nothing in them is ever run."""
 
 import hashlib
+import importlib.util
+import posixpath
 
 import ml_dtypes
 import numpy as np
 import safetensors
 
 from maskwright import storage
+from maskwright.conversion import ConversionError, converted
 from maskwright.errors import UserError
 from maskwright.hub import Source
 
@@ -16,7 +19,10 @@ _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_d
 
 def read_weights(source: Source) -> Tensors:
     """Every floating-point tensor of a model, in float32."""
-    return {name: tensor for path in _files(source) for name, tensor in read_safetensors(path).items()}
+    tensors: Tensors = {}
+    for path in _files(source):
+        tensors |= read_safetensors(path) if path.endswith(".safetensors") else _read_pickle(path)
+    return tensors
 
 
 def read_safetensors(path: str) -> Tensors:
@@ -43,7 +49,34 @@ def fingerprint(source: Source) -> str:
     return digest.hexdigest()[:16]
 
 
+def _read_pickle(path: str) -> Tensors:
+    if not importlib.util.find_spec("torch"):
+        raise UserError(
+            f"{path} can only be read by PyTorch, which is the optional extra `torch`. "
+            "Run `pip install 'torch>=2.6'` in this environment."
+        )
+    try:
+        with converted("weights", path) as folder:
+            return read_safetensors(storage.join(folder, "model.safetensors"))
+    except ConversionError as error:
+        raise UserError(
+            f"{path} cannot be read safely: {error}. Use an intact local copy and PyTorch 2.6 or newer, "
+            "or a version of the model that has model.safetensors."
+        ) from None
+
+
 def _files(source: Source) -> list[str]:
-    if path := source.find("model.safetensors"):
-        return [path]
-    raise UserError(f"{source.flag} has no model.safetensors. Give a folder that holds a whole model.")
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        if path := source.find(name):
+            return [path]
+        if shards := source.json(f"{name}.index.json").get("weight_map"):
+            return [_shard(source, shard) for shard in sorted(set(shards.values()))]
+    raise UserError(
+        f"{source.flag} has neither model.safetensors nor pytorch_model.bin. Give a folder that holds a whole model."
+    )
+
+
+def _shard(source: Source, name: str) -> str:
+    if name != posixpath.basename(name) or not (path := source.find(name)):
+        raise UserError(f"{source.flag} lacks {name}, which its index lists. Copy or download the model again.")
+    return path

@@ -33,8 +33,6 @@ class Tokenizer:
         self.specials = specials
         self.definition = backend.to_str()
         self.backend = backend
-        # In a corpus, a literal "[SEP]" is just text.
-        self.backend.encode_special_tokens = True
         self.vocabulary: dict[str, int] = backend.get_vocab()
         self.size = max(self.vocabulary.values()) + 1
         self.pad_id, self.unk_id, self.cls_id, self.sep_id, self.mask_id = (
@@ -54,11 +52,24 @@ class Tokenizer:
         table[[self.vocabulary[token] for token in self.specials.values()]] = False
         return table
 
+    @functools.cached_property
+    def plain(self) -> tokenizers.Tokenizer:
+        """The pipeline for a corpus, in which a literal "[SEP]" is just text."""
+        definition = json.loads(self.definition)
+        if isinstance(self.backend.model, tokenizers.models.Unigram):
+            # Its special tokens are also ordinary pieces. No document holds a line end, so these match nothing.
+            for token in set(self.specials.values()) - {self.specials["unk"]}:
+                if self.vocabulary[token] < len(definition["model"]["vocab"]):
+                    definition["model"]["vocab"][self.vocabulary[token]][0] = "\n" + token
+        plain = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        plain.encode_special_tokens = True
+        return plain
+
     def split(self, documents: list[str]) -> Pieces:
         """Tokenize documents for pretraining."""
         if not documents:
             return Pieces(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0, int))
-        encodings = self.backend.encode_batch(documents, add_special_tokens=False)
+        encodings = self.plain.encode_batch(documents, add_special_tokens=False)
         flatten = itertools.chain.from_iterable
         lengths = np.array([len(encoding) for encoding in encodings])
         ids = np.fromiter(flatten(encoding.ids for encoding in encodings), np.int32)
@@ -70,14 +81,10 @@ class Tokenizer:
     ) -> list[tokenizers.Encoding]:
         """Tokenize texts or pairs as Transformers does with the saved tokenizer: wrapped, and cut to length."""
         if max_length:
-            self._stock.enable_truncation(max_length)
+            self.backend.enable_truncation(max_length)
         else:
-            self._stock.no_truncation()
-        return self._stock.encode_batch(list(texts))
-
-    @functools.cached_property
-    def _stock(self) -> tokenizers.Tokenizer:
-        return tokenizers.Tokenizer.from_str(self.definition)
+            self.backend.no_truncation()
+        return self.backend.encode_batch(list(texts))
 
     def piece(self, id_: int) -> str:
         return self.backend.id_to_token(id_) or self.specials["unk"]

@@ -7,6 +7,7 @@ from typing import Any
 import tokenizers
 
 from maskwright import storage
+from maskwright.conversion import ConversionError, converted
 from maskwright.errors import UserError
 from maskwright.hub import Source
 from maskwright.text import wordpiece
@@ -53,31 +54,23 @@ def tokenizer_of(source: Source, cased: bool | None = None, strip_accents: bool 
         except ValueError as error:
             raise UserError(f"{definition} is damaged ({error}). Copy it again.") from None
         return Tokenizer(backend, _specials(source, backend, config))
-    if not (
-        definition or any(map(source.find, ("vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model")))
-    ):
+    if not has_tokenizer(source):
         raise UserError(
             f"{source.flag} holds no tokenizer. Give --tokenizer a folder from `make vocab`, or a vocab.txt."
         )
-    return _through_transformers(source)
-
-
-def _through_transformers(source: Source) -> Tokenizer:
-    """A model-specific class builds its pipeline from several files, so let it, and keep the result."""
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    import transformers  # takes seconds
-
+    # A model-specific class builds its pipeline from several files, so let it, and keep the result.
     try:
-        loaded: Any = transformers.AutoTokenizer.from_pretrained(
-            source.location, revision=source.revision, trust_remote_code=False
-        )
-        backend = loaded.backend_tokenizer
-    except Exception as error:  # each class fails in its own way
+        with converted("tokenizer", source.location, source.revision or "") as folder:
+            return tokenizer_of(Source(source.flag, folder))
+    except ConversionError as error:
         raise UserError(
-            f"{source.flag}: its tokenizer cannot be expressed as a tokenizer.json ({str(error).strip()[:200]}). "
+            f"{source.flag}: its tokenizer cannot be expressed as a tokenizer.json ({error}). "
             "Give --tokenizer a folder that has one."
         ) from None
-    return Tokenizer(backend, _specials(source, backend, loaded.special_tokens_map))
+
+
+def has_tokenizer(source: Source) -> bool:
+    return any(map(source.find, ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")))
 
 
 def _specials(source: Source, backend: tokenizers.Tokenizer, config: dict[str, Any]) -> dict[str, str]:

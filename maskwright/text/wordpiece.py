@@ -1,8 +1,9 @@
 """WordPiece tokenizers, assembled from a list of entries."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import tokenizers
 from tokenizers import Regex, decoders, normalizers, pre_tokenizers, processors
@@ -45,6 +46,27 @@ def from_vocab_file(path: str, cased: bool | None, strip_accents: bool | None, s
         handle_chinese_chars=split_chinese, strip_accents=strip_accents, lowercase=not cased
     )
     return _assemble(entries, normalizer, pre_tokenizers.BertPreTokenizer())
+
+
+def extended(tokenizer: Tokenizer, entries: list[str]) -> Tokenizer:
+    """The same pipeline, with these entries after the last id."""
+    definition = json.loads(tokenizer.definition)
+    definition["model"]["vocab"] = tokenizer.vocabulary | {
+        entry: id_ for id_, entry in enumerate(entries, tokenizer.size)
+    }
+    return Tokenizer(tokenizers.Tokenizer.from_str(json.dumps(definition)), tokenizer.specials)
+
+
+def segment(word: str, entries: Container[str]) -> list[str]:
+    """WordPiece's longest-first split. The word may be a `##` piece, and an unknown character is a piece by itself."""
+    pieces: list[str] = []
+    prefix = CONTINUATION if word.startswith(CONTINUATION) and word != CONTINUATION else ""
+    rest = word.removeprefix(prefix)
+    while rest:
+        size = next((size for size in range(len(rest), 1, -1) if prefix + rest[:size] in entries), 1)
+        pieces.append(prefix + rest[:size])
+        prefix, rest = CONTINUATION, rest[size:]
+    return pieces
 
 
 def read_entries(path: str) -> list[str]:

@@ -46,6 +46,11 @@ def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) 
     return word[start] > np.concatenate([[0], last_word])[:-1]
 
 
+def goes_on(text: str) -> bool:
+    """Whether this text, put right after a letter, would be more of the same word."""
+    return bool(text) and not np.isin(_kinds(text), (_SPACE, _PUNCTUATION)).any()
+
+
 def is_unsegmented(document: str) -> bool:
     """Whether this is mostly in a script without spaces, and no segmenter has put any in."""
     kinds = _kinds(document)

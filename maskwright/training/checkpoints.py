@@ -3,24 +3,16 @@
 import dataclasses
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import safetensors.numpy
+from collections.abc import Iterable
+from typing import Any
 
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.models.weights import read_safetensors
 from maskwright.training.state import State
 
-if TYPE_CHECKING:  # finding and checking a checkpoint should not wait for TensorFlow
-    from maskwright.models.model import Model
-    from maskwright.training.optimizer import AdamW
-
 FORMAT = 1
-STATE, OPTIMIZER, WEIGHTS = "state.json", "optimizer.safetensors", "model.safetensors"
+STATE = "state.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +20,6 @@ class Checkpoint:
     folder: str
     state: State
     identity: dict[str, Any]
-
-    def restore(self, models: Mapping[str, "Model"], optimizer: "AdamW | None" = None) -> None:
-        for subfolder, model in models.items():
-            model.load(read_safetensors(storage.join(self.folder, subfolder, WEIGHTS)))
-            if optimizer:
-                tensors = read_safetensors(storage.join(self.folder, subfolder, OPTIMIZER))
-                for slot in optimizer.slots:
-                    own = {
-                        name.rpartition("/")[0]: value for name, value in tensors.items() if name.endswith("/" + slot)
-                    }
-                    model.assign(own, _slot_of(optimizer, slot))
 
 
 class Checkpoints:
@@ -84,16 +65,11 @@ class Checkpoints:
                 return None
         return Checkpoint(folder, State(**record["state"]), record["identity"])
 
-    def save(self, state: State, identity: dict[str, Any], models: Mapping[str, "Model"], optimizer: "AdamW") -> None:
-        if not all(np.isfinite(variable.numpy()).all() for variable in optimizer.variables):
-            raise UserError(
-                f"The weights are not finite after step {state.step}, so they were not saved and the last checkpoint "
-                "stands. Start again with a lower --learning_rate."
-            )
+    def save(self, state: State, identity: dict[str, Any], files: Iterable[tuple[str, bytes]]) -> None:
         folder = self.folder(state.step)
         self._remove(state.step)
         checksums = {}
-        for name, data in _files(models, optimizer):
+        for name, data in files:
             storage.write(storage.join(folder, name), data)
             checksums[name] = _checksum(data)
         record = {"format": FORMAT, "identity": identity, "state": dataclasses.asdict(state), "files": checksums}
@@ -115,22 +91,6 @@ class Checkpoints:
     def _remove(self, step: int) -> None:
         storage.remove(storage.join(self.folder(step), STATE))  # first, so that half a folder never looks whole
         storage.remove(self.folder(step))
-
-
-def _files(models: Mapping[str, "Model"], optimizer: "AdamW") -> Iterator[tuple[str, bytes]]:
-    for subfolder, model in models.items():
-        for name, data in model.files().items():
-            yield storage.join(subfolder, name), data
-        slots = {
-            f"{name}/{slot}": tensor
-            for slot in optimizer.slots
-            for name, tensor in model.export(_slot_of(optimizer, slot)).items()
-        }
-        yield storage.join(subfolder, OPTIMIZER), safetensors.numpy.save(slots)
-
-
-def _slot_of(optimizer: "AdamW", slot: str) -> Callable[[Any], Any]:
-    return lambda variable: optimizer.slots[slot][id(variable)]
 
 
 def _checksum(data: bytes) -> str:

@@ -26,7 +26,9 @@ def prefetched(
             failures.append(error)
 
     dataset = tf.data.Dataset.from_generator(generate, output_signature=(spec, tf.TensorSpec([], tf.string)))
-    for batch, position in dataset.prefetch(2):
+    options = tf.data.Options()
+    options.autotune.enabled = False  # its thread sleeps for up to a minute, and closing would wait for it
+    for batch, position in dataset.prefetch(2).with_options(options):
         yield batch, json.loads(position.numpy())
     if failures:
         raise failures[0]

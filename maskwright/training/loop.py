@@ -4,17 +4,19 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Generator
 from typing import Any
+
+import numpy as np
 
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import Interrupted, UserError
+from maskwright.training import saving
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
 from maskwright.training.devices import Devices
 from maskwright.training.folder import FLAGS
-from maskwright.training.objective import Batch, Objective
+from maskwright.training.objective import Batch, Objective, Totals, add
 from maskwright.training.reporting import Reporter
 from maskwright.training.schedule import Schedule
 from maskwright.training.settings import TrainingSettings
@@ -55,10 +57,10 @@ class Loop:
         self.checkpoints = Checkpoints(job.settings.output_dir)
         self.state = resume.state if resume else State()
         if resume:
-            resume.restore(job.objective.models, self.step.optimizer)
+            saving.restore(resume.folder, job.objective.models, self.step.optimizer)
             say("This run has already finished." if self.finished else f"Resuming after step {self.state.step:,}.")
         self._clock_zero = job.started - self.state.seconds
-        self._totals: Counter[str] = Counter()  # since the last logged line
+        self._totals: Totals = {}  # since the last logged line
         self._logged_at = self._stepped_at = time.monotonic()
 
     @property
@@ -81,11 +83,12 @@ class Loop:
                 self._train(batch, position, rate, reporter)
                 stopping = stop.is_set()
                 evaluation = self.job.evaluate() if self.job.evaluate and self._due(settings.eval_every) else None
+                state.evaluation = evaluation.metrics if evaluation else {}
                 best = evaluation is not None and self._is_best(evaluation)
-                saving = best or stopping or self._due(settings.save_every) or self._every(settings.keep_every)
-                if saving or evaluation or self._due(settings.log_every):
+                save = best or stopping or self._due(settings.save_every) or self._every(settings.keep_every)
+                if save or evaluation or self._due(settings.log_every):
                     self._log(reporter, rate, evaluation)
-                if saving:
+                if save:
                     self._save(reporter)
                 if self.finished:
                     break
@@ -107,47 +110,48 @@ class Loop:
         if state.step == 1:
             state.setup_seconds = state.seconds
         if math.isfinite(totals["gradient_norm"]):
-            self._totals.update(totals | {"steps": 1})
-            reporter.advance(
-                state, float(self.job.objective.means(totals)["loss"]), totals["tokens"], now - self._stepped_at
-            )
+            self._totals = add(self._totals, totals | {"steps": 1})
+            reporter.advance(state, float(totals["loss"]), float(totals["tokens"]), now - self._stepped_at)
             state.steps_at_scale += scaled
             if state.steps_at_scale >= _STEPS_BEFORE_DOUBLING:
                 state.loss_scale, state.steps_at_scale = state.loss_scale * 2, 0
         elif scaled and state.loss_scale > 1:
             state.loss_scale, state.steps_at_scale, state.skipped = state.loss_scale / 2, 0, state.skipped + 1
         else:
-            raise UserError(
-                f"The loss or its gradient is not finite at step {state.step}. The last good checkpoint is untouched. "
-                "Resume with --precision=float32, or start again with a lower --learning_rate."
-            )
+            raise self._not_finite("The loss or its gradient")
         self._stepped_at = now
 
     def _is_best(self, evaluation: Evaluation) -> bool:
         state = self.state
         if not all(map(math.isfinite, evaluation.metrics.values())):
-            raise UserError(
-                f"The held-out loss is not finite at step {state.step}. The last good checkpoint is untouched. "
-                "Resume with --precision=float32, or start again with a lower --learning_rate."
-            )
+            raise self._not_finite("The held-out loss")
         if state.best_score is None or evaluation.score > state.best_score:
             state.best_step, state.best_score = state.step, evaluation.score
         return state.best_step == state.step
 
     def _log(self, reporter: Reporter, rate: float, evaluation: Evaluation | None) -> None:
         totals, now = self._totals, self._stepped_at
-        train = {"learning_rate": rate, "tokens_per_second": totals["tokens"] / (now - self._logged_at)}
-        if totals["steps"]:  # there are none if every one overflowed
-            means = {name: float(value) for name, value in self.job.objective.means(totals).items()}
-            train = {**means, **train, "gradient_norm": totals["gradient_norm"] / totals["steps"]}
+        train = {"learning_rate": rate, "tokens_per_second": totals.get("tokens", 0) / (now - self._logged_at)}
+        if totals:  # there are none if every step overflowed
+            norm = totals["gradient_norm"] / totals["steps"]
+            train = {**self.job.objective.report(totals), **train, "gradient_norm": norm}
         if evaluation and evaluation.examples and self.settings.show_text:
             reporter.text("examples", self.state.step, evaluation.examples)
-        reporter.log(self.state.step, train | {"seconds": self.state.seconds}, evaluation.metrics if evaluation else {})
-        self._totals, self._logged_at = Counter(), now
+        reporter.log(self.state.step, train | {"seconds": self.state.seconds}, self.state.evaluation)
+        self._totals, self._logged_at = {}, now
 
     def _save(self, reporter: Reporter) -> None:
+        if not all(np.isfinite(variable.numpy()).all() for variable in self.step.optimizer.variables):
+            raise self._not_finite("A weight")
         if self._every(self.settings.keep_every):
             self.state.snapshots.append(self.state.step)
         self.state.log_sizes = reporter.log_sizes()
-        self.checkpoints.save(self.state, self.job.identity, self.job.objective.models, self.step.optimizer)
+        files = saving.checkpoint_files(self.job.objective.models, self.step.optimizer, self.state)
+        self.checkpoints.save(self.state, self.job.identity, files)
         self.checkpoints.prune(self.state, self.settings.keep_last)
+
+    def _not_finite(self, what: str) -> UserError:
+        return UserError(
+            f"{what} is not finite at step {self.state.step}. The last good checkpoint is untouched. "
+            "Resume with --precision=float32, or start again with a lower --learning_rate."
+        )

@@ -4,13 +4,15 @@ import abc
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from maskwright.models.dropout import Dropout
 from maskwright.models.model import Model
 
 Batch = dict[str, tf.Tensor]  # every tensor has one entry per row
-Sums = dict[str, tf.Tensor]  # float32 scalars that add up over rows, devices and steps
+Sums = dict[str, tf.Tensor]  # float32 values that add up over rows, devices and steps
+Totals = dict[str, Any]  # the same in NumPy
 
 
 class Objective(abc.ABC):
@@ -36,6 +38,15 @@ class Objective(abc.ABC):
     @abc.abstractmethod
     def means(self, totals: Mapping[str, Any]) -> Sums:
         """Sums over counts, for reports. `loss` is what is minimized, and must be linear in the sums."""
+
+    def report(self, totals: Mapping[str, np.ndarray]) -> dict[str, float]:
+        means = self.means({name: tf.constant(value, tf.float32) for name, value in totals.items()})
+        return {name: float(value) for name, value in means.items()}
+
+
+def add(totals: Mapping[str, Any], more: Mapping[str, Any]) -> Totals:
+    """In float64, since float32 stops counting at 16 million."""
+    return {name: totals.get(name, 0) + np.asarray(value, np.float64) for name, value in more.items()}
 
 
 def count(condition: tf.Tensor) -> tf.Tensor:

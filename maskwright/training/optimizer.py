@@ -1,6 +1,6 @@
 """AdamW (Loshchilov and Hutter 2019), equal to PyTorch's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -17,6 +17,9 @@ class AdamW:
             name: {id(variable): tf.Variable(tf.zeros(variable.shape), trainable=False) for variable in variables}
             for name in ("exp_avg", "exp_avg_sq")
         }
+
+    def slot(self, name: str) -> Callable[[tf.Variable], tf.Variable]:
+        return lambda variable: self.slots[name][id(variable)]
 
     def apply(self, gradients: Sequence[tf.Tensor], rate: tf.Tensor, update: tf.Tensor) -> None:
         """Make the `update`th update, counting from 1."""

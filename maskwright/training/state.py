@@ -13,6 +13,7 @@ class State:
     position: Any = None  # where the data goes on from; its form is the stage's
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0
+    evaluation: dict[str, float] = dataclasses.field(default_factory=dict)  # of this step, if it had one
     best_step: int | None = None
     best_score: float | None = None
     snapshots: list[int] = dataclasses.field(default_factory=list)  # the steps that --keep_every has kept

@@ -8,7 +8,7 @@ import tensorflow as tf
 from maskwright import randomness
 from maskwright.models.dropout import Dropout
 from maskwright.training.devices import Devices
-from maskwright.training.objective import Batch, Objective, Sums
+from maskwright.training.objective import Batch, Objective, Sums, Totals
 from maskwright.training.optimizer import AdamW
 from maskwright.training.settings import TrainingSettings
 
@@ -27,12 +27,12 @@ class Step:
         self._differentiate = tf.function(self._gradients, jit_compile=devices.xla, autograph=False)
         self._run = tf.function(self._on_all_replicas, autograph=False, reduce_retracing=True)
 
-    def __call__(self, batch: Batch, update: int, rate: float, loss_scale: float = 1.0) -> dict[str, float]:
-        """Train on a global batch. Returns its sums, counts and `gradient_norm`: if not finite, nothing moved."""
+    def __call__(self, batch: Batch, update: int, rate: float, loss_scale: float = 1.0) -> Totals:
+        """Train on a global batch. Nothing moves if the `gradient_norm` among its totals is not finite."""
         totals = self._run(
             batch, np.array(update, np.int64), np.array(rate, np.float32), np.array(loss_scale, np.float32)
         )
-        return {name: float(value) for name, value in totals.items()}
+        return {name: value.numpy() for name, value in totals.items()}
 
     def _on_all_replicas(self, *arguments: Any) -> Sums:
         on_replica = tf.autograph.experimental.do_not_convert(lambda *arguments: self._on_replica(*arguments))
@@ -46,14 +46,15 @@ class Step:
         seed = randomness.bits(self.settings.seed, update, replica)
         gradients, sums = context.all_reduce("sum", self._accumulate(batch, counts, seed, loss_scale))
         norm = tf.linalg.global_norm(gradients) / loss_scale
-        norm += 0 * self.objective.means(sums | counts)["loss"]  # not finite if the loss isn't
+        loss = self.objective.means(sums | counts)["loss"]
+        norm += 0 * loss  # not finite if the loss isn't
         factor = tf.minimum(1.0, self.settings.clip_norm / (norm + 1e-6)) if self.settings.clip_norm else 1.0
 
         def apply() -> None:
             self.optimizer.apply([gradient * (factor / loss_scale) for gradient in gradients], rate, update)
 
         tf.cond(tf.math.is_finite(norm), apply, lambda: None)
-        return sums | counts | {"gradient_norm": norm}
+        return sums | counts | {"loss": loss, "gradient_norm": norm}
 
     def _prepared(self, batch: Batch) -> tuple[Batch, Sums]:
         batch = self.objective.prepare(batch)

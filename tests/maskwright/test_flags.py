@@ -54,7 +54,18 @@ def test_each_recipe_needs_only_paths(recipe):
     assert settings.train_steps or settings.train_minutes or settings.epochs
 
 
-@pytest.mark.parametrize("module", ["vocab.build", "pretrain.run", "finetune.run", "finetune.predict"])
+@pytest.mark.parametrize(
+    "module",
+    [
+        "vocab.build",
+        "vocab.extend",
+        "pretrain.run",
+        "pretrain.evaluate",
+        "pretrain.fill_mask",
+        "finetune.run",
+        "finetune.predict",
+    ],
+)
 def test_help_answers_without_the_slow_imports(module):
     command = [sys.executable, "-X", "importtime", "-m", module, "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)

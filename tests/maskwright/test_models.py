@@ -8,10 +8,10 @@ from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.hub import Source
 from maskwright.models.attention import Tokens
-from maskwright.models.blueprint import FAMILIES, Blueprint
+from maskwright.models.blueprint import Blueprint
 from maskwright.models.dropout import Dropout
-from maskwright.models.model import Model
-from maskwright.models.weights import read_weights
+from maskwright.models.families import FAMILIES
+from maskwright.models.model import Loaded, Model
 from tests import samples
 from tests.models import padded, tiny
 
@@ -66,7 +66,7 @@ def test_a_model_that_pytorch_saved_loads_here(family, files, judge, tmp_path):
     judge("save_random", AUTO["masked_lm"], config, str(tmp_path))
     source = Source("--init_from", str(tmp_path))
     model = Model(Blueprint.saved(source, samples.tokenizer()), "masked_lm")
-    assert model.load(read_weights(source)) == []
+    assert model.load(model.blueprint.weights()) == Loaded(new=[], unused=[])
     assert_agrees_with_pytorch(model, "masked_lm", tmp_path, judge)
 
 

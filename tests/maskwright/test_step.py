@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from maskwright import storage
-from maskwright.models.blueprint import FAMILIES
+from maskwright.models.families import FAMILIES
 from tests.models import GivenMasks, assert_close, labelled_at, packed, padded, stepper
 
 

@@ -20,10 +20,10 @@ def rows():
 
 
 def test_m7_one_result_for_any_batch_size_and_every_time(files):
-    evaluate = evaluator(files, rows, 7)
+    evaluate = evaluator(files, list(rows()), 7)
     first = evaluate()
     assert evaluate() == first
-    assert evaluator(files, rows, 64)().metrics == pytest.approx(first.metrics, rel=1e-5)
+    assert evaluator(files, list(rows()), 64)().metrics == pytest.approx(first.metrics, rel=1e-5)
 
 
 def test_m7_one_result_for_any_seed_and_masking_rate_of_the_run(files, pretrained, tmp_path):
@@ -42,6 +42,6 @@ def test_m7_rows_are_not_kept(files):
             alive.append(sum(reference() is not None for reference in references))
             yield row
 
-    evaluator(files, watched, 4)()
+    evaluator(files, watched(), 4)()
     assert len(alive) > 100
     assert max(alive) <= 8

@@ -85,7 +85,7 @@ def test_minutes_set_the_length_and_the_schedule(files, tmp_path, monkeypatch):
     assert len(rates) == 20 and max(rates) > 0.95 and rates[-1] < 0.1
 
 
-_TOTALS = dict.fromkeys(["tokens", "masked", "masked_loss", "masked_correct", "gradient_norm"], 1.0)
+_TOTALS = dict.fromkeys(["loss", "tokens", "masked", "masked_loss", "masked_correct", "gradient_norm"], 1.0)
 
 
 def test_f1_init_from_starts_at_step_0_with_a_new_optimizer_and_warm_up(files, pretrained, tmp_path):
@@ -116,3 +116,9 @@ def test_corpus_and_output_may_be_remote(files):
     pretrain(files, "ram://remote/out", corpus="ram://remote/corpus.txt", train_steps=4, save_every=1, log_every=1)
     assert [line["step"] for line in logged("ram://remote/out")] == [1, 2, 3, 4]
     assert json.loads(tf.io.gfile.GFile("ram://remote/out/model/config.json").read())["model_type"] == "modernbert"
+
+
+def test_frequency_bias_starts_at_the_corpus_frequencies(files, tmp_path):
+    pretrain(files, tmp_path, frequency_bias=True, train_steps=1)
+    counts = np.bincount(samples.tokenizer().split(samples.sentences(600)).ids, minlength=len(samples.ENTRIES))
+    assert np.exp(weights(tmp_path / "model")["decoder.bias"]) == pytest.approx(counts / counts.sum(), abs=0.003)

@@ -1,0 +1,50 @@
+"""The files that a run saves for its models."""
+
+from collections.abc import Iterator, Mapping
+
+import safetensors.numpy
+
+from maskwright import storage
+from maskwright.models.model import Model
+from maskwright.models.weights import read_safetensors
+from maskwright.training.card import files_with_card
+from maskwright.training.folder import MODEL
+from maskwright.training.optimizer import AdamW
+from maskwright.training.settings import TrainingSettings
+from maskwright.training.state import State
+
+Models = Mapping[str, Model]  # by subfolder
+WEIGHTS, OPTIMIZER = "model.safetensors", "optimizer.safetensors"
+
+
+def checkpoint_files(models: Models, optimizer: AdamW, state: State) -> Iterator[tuple[str, bytes]]:
+    for subfolder, model in models.items():
+        for name, data in files_with_card(model, optimizer.settings, state.step, state.evaluation).items():
+            yield storage.join(subfolder, name), data
+        slots = {
+            f"{name}/{slot}": tensor
+            for slot in optimizer.slots
+            for name, tensor in model.export(optimizer.slot(slot)).items()
+        }
+        yield storage.join(subfolder, OPTIMIZER), safetensors.numpy.save(slots)
+
+
+def restore(folder: str, models: Models, optimizer: AdamW | None = None) -> None:
+    for subfolder, model in models.items():
+        model.load(read_safetensors(storage.join(folder, subfolder, WEIGHTS)))
+        if optimizer:
+            tensors = read_safetensors(storage.join(folder, subfolder, OPTIMIZER))
+            for slot in optimizer.slots:
+                own = {name.rpartition("/")[0]: value for name, value in tensors.items() if name.endswith("/" + slot)}
+                model.assign(own, optimizer.slot(slot))
+
+
+def publish(models: Models, settings: TrainingSettings, step: int, results: Mapping[str, float]) -> str:
+    """Write a finished run's `model/` and return its path. A whole one may have been edited, so it stays."""
+    folder = storage.join(settings.output_dir, MODEL)
+    if not storage.exists(storage.join(folder, "config.json")):
+        for subfolder in sorted(models, reverse=True):  # the main model's config.json comes last of all
+            storage.write_all(
+                storage.join(folder, subfolder), files_with_card(models[subfolder], settings, step, results)
+            )
+    return folder

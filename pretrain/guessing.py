@@ -1,0 +1,109 @@
+"""Guessing masked words, by a beam search over their pieces from left to right."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import re
+
+import numpy as np
+import tensorflow as tf
+
+from maskwright.errors import UserError
+from maskwright.models.attention import Tokens
+from maskwright.models.dropout import Dropout
+from maskwright.models.model import Model
+from maskwright.text.words import goes_on
+
+MASK = "[MASK]"  # understood with any tokenizer
+_NARROWEST_BEAM = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Guess:
+    word: str
+    pieces: list[str]
+    score: float  # the probability of these pieces, given their number
+
+
+@dataclasses.dataclass(frozen=True)
+class Gap:
+    start: int
+    size: int
+    after_space: bool
+
+
+class Guesser:
+    def __init__(self, model: Model, top_k: int) -> None:
+        self.model = model
+        self.tokenizer = model.blueprint.tokenizer
+        self.top_k = top_k
+
+    def __call__(self, text: str, max_pieces: int = 1) -> list[list[Guess]]:
+        """The best guesses for each gap. The other gaps stay masked meanwhile."""
+        ids, gaps = self._read(text)
+        longest = len(ids) + max(0, max_pieces - min(gap.size for gap in gaps))
+        if longest > (limit := self.model.blueprint.max_length):
+            raise UserError(f"--text has {longest:,} tokens, and this model takes {limit:,}. Shorten it.")
+        results = []
+        for gap in gaps:
+            guesses = []
+            for size in range(gap.size, max(gap.size, max_pieces) + 1):
+                widened = ids[: gap.start] + [self.tokenizer.mask_id] * (size - gap.size) + ids[gap.start :]
+                guesses += self._search(widened, dataclasses.replace(gap, size=size))
+            results.append(sorted(guesses, key=lambda guess: -guess.score)[: self.top_k])
+        return results
+
+    def _read(self, text: str) -> tuple[list[int], list[Gap]]:
+        """Masks that touch each other are one gap."""
+        mask = self.tokenizer.specials["mask"]
+        text = text.replace(MASK, mask)
+        runs = re.findall(rf"(\s?)((?:{re.escape(mask)})+)", text)
+        sizes = [len(run) // len(mask) for _, run in runs]
+        if not sizes:
+            raise UserError(f"--text has no {MASK}. Put one where the model should guess a word.")
+        ids = self.tokenizer.encode([text])[0].ids
+        masks = [at for at, id_ in enumerate(ids) if id_ == self.tokenizer.mask_id]
+        firsts = itertools.accumulate(sizes[:-1], initial=0)
+        return ids, [
+            Gap(masks[first], size, bool(run[0])) for first, size, run in zip(firsts, sizes, runs, strict=True)
+        ]
+
+    def _search(self, ids: list[int], gap: Gap) -> list[Guess]:
+        beams, scores = np.array([ids], np.int32), np.zeros(1)
+        for at in range(gap.start, gap.start + gap.size):
+            allowed = self.tokenizer.ordinary
+            if at > gap.start:
+                allowed = self._continuations
+            elif gap.size > 1 and gap.after_space:
+                allowed = allowed & ~self._continuations
+            candidates = np.where(allowed, scores[:, None] + self._log_probabilities(beams, at), -np.inf)
+            best = np.argsort(-candidates, axis=None, kind="stable")[: max(self.top_k, _NARROWEST_BEAM)]
+            parents, pieces = np.unravel_index(best[np.isfinite(candidates.flat[best])], candidates.shape)
+            if not len(parents):
+                return []
+            beams, scores = beams[parents], candidates[parents, pieces]
+            beams[:, at] = pieces
+        words = beams[:, gap.start : gap.start + gap.size].tolist()
+        decode, piece = self.tokenizer.backend.decode, self.tokenizer.piece
+        return [
+            Guess(decode(word).strip(), list(map(piece, word)), math.exp(score))
+            for word, score in zip(words, scores, strict=True)
+        ]
+
+    def _log_probabilities(self, rows: np.ndarray, at: int) -> np.ndarray:
+        """`[rows, tokenizer size]` at one column."""
+        tokens = Tokens(tf.constant(rows), tf.ones_like(rows))
+        logits = self.model.network(tokens, Dropout(), tf.range(tokens.batch) * tokens.length + at)
+        return tf.nn.log_softmax(logits).numpy()[:, : self.tokenizer.size]
+
+    @functools.cached_property
+    def _continuations(self) -> np.ndarray:
+        """`[tokenizer size]`: whether a piece can go on with a word, as decoding it after another shows."""
+        tokenizer = self.tokenizer
+        anchor = tokenizer.vocabulary.get("a", int(np.flatnonzero(tokenizer.ordinary)[0]))
+        skip = len(tokenizer.backend.decode([anchor]))
+        tails = [
+            pair[skip:] for pair in tokenizer.backend.decode_batch([[anchor, id_] for id_ in range(tokenizer.size)])
+        ]
+        return tokenizer.ordinary & np.array([goes_on(tail) for tail in tails])

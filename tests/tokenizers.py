@@ -1,0 +1,31 @@
+"""Small tokenizers of the kinds that RoBERTa and XLM-RoBERTa have, which cut most words into several pieces."""
+
+import tokenizers
+from tokenizers import decoders, models, pre_tokenizers, processors, trainers
+
+from maskwright.text.tokenizer import Tokenizer
+from tests import samples
+
+SPECIALS = {"cls": "<s>", "pad": "<pad>", "sep": "</s>", "unk": "<unk>", "mask": "<mask>"}
+
+
+def _finish(backend):
+    backend.add_special_tokens([tokenizers.AddedToken(token, lstrip=token == "<mask>") for token in SPECIALS.values()])
+    backend.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
+    return Tokenizer(backend, SPECIALS)
+
+
+def byte_level():
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=275, special_tokens=[*SPECIALS.values()], initial_alphabet=alphabet)
+    backend.train_from_iterator(samples.sentences(50), trainer)
+    return _finish(backend)
+
+
+def unigram():
+    pieces = [*SPECIALS.values(), "▁", "▁the", "▁un", "test", *"abcdefghijklmnopqrstuvwxyzé.,我们喜欢猫"]
+    backend = tokenizers.Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=3))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    return _finish(backend)
