@@ -46,8 +46,7 @@ def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | N
     tokenizer, length, size = blueprint.tokenizer, settings.seq_length, settings.batch_size
     assert length
     holdout = Holdout(corpus, enabled=eval_corpus is None)
-    sample = Sample.draw(holdout, 400_000)
-    sample.check(tokenizer, settings.show_text)
+    Sample.draw(holdout, 200_000).check(tokenizer, settings.show_text)
     steps = settings.train_steps
     if settings.epochs:
         steps = math.ceil(settings.epochs * Sample.draw(holdout, 4_000_000).rows_per_epoch(tokenizer, length) / size)
@@ -59,9 +58,6 @@ def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | N
     held_out = evaluation.Rows(blocks, tokenizer, length, settings.eval_rows)
     at_once = size // (settings.accumulation_steps * hardware.strategy.num_replicas_in_sync)
     fixed = objective(evaluation.RATE, evaluation.SEED)
-    guesser = fixed.masked_lm
-    if settings.frequency_bias and not guesser.blueprint.source and (bias := guesser.network.bias) is not None:
-        bias.assign(sample.log_frequencies(tokenizer, bias.shape[0]))
     evaluator = evaluation.Evaluator(fixed, held_out, at_once, hardware.xla) if held_out.any_word() else None
     if not evaluator:
         say("There is no held-out text to evaluate on. Give more text, or an --eval_corpus that the tokenizer knows.")

@@ -36,11 +36,6 @@ class Sample:
         groups = (self.documents[at : at + 64] for at in range(0, len(self.documents), 64))
         return sum(1 for _ in pack_once(groups, tokenizer, length)) / self.share
 
-    def log_frequencies(self, tokenizer: Tokenizer, entries: int) -> np.ndarray:
-        """`[entries]`. Half a count is added to each, since the sample misses rare pieces."""
-        counts = np.bincount(tokenizer.split(self.documents).ids, minlength=entries) + 0.5
-        return np.log(counts / counts.sum()).astype(np.float32)
-
     def check(self, tokenizer: Tokenizer, show_text: bool) -> None:
         """Stop a run that could learn nothing."""
         ids = tokenizer.split(self.documents).ids

@@ -16,10 +16,6 @@ class PretrainSettings(TrainingSettings):
     eval_rows: int = flag(1024, "Evaluate on a fixed sample of at most this many rows; 0 for all.", at_least=0)
     objective: str = flag("mlm", "Guess masked words, or detect replaced ones as ELECTRA does.", choices=("mlm", "rtd"))
     mask_rate: float = flag(0.15, "The share of a row's real tokens that training masks.", above=0, below=1)
-    frequency_bias: bool = flag(
-        False,
-        "Start a new model's output bias at the pieces' log frequencies, which spares a short run its first steps.",
-    )
 
     generator_from: str | None = flag(
         None,

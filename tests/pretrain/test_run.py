@@ -116,9 +116,3 @@ def test_corpus_and_output_may_be_remote(files):
     pretrain(files, "ram://remote/out", corpus="ram://remote/corpus.txt", train_steps=4, save_every=1, log_every=1)
     assert [line["step"] for line in logged("ram://remote/out")] == [1, 2, 3, 4]
     assert json.loads(tf.io.gfile.GFile("ram://remote/out/model/config.json").read())["model_type"] == "modernbert"
-
-
-def test_frequency_bias_starts_at_the_corpus_frequencies(files, tmp_path):
-    pretrain(files, tmp_path, frequency_bias=True, train_steps=1)
-    counts = np.bincount(samples.tokenizer().split(samples.sentences(600)).ids, minlength=len(samples.ENTRIES))
-    assert np.exp(weights(tmp_path / "model")["decoder.bias"]) == pytest.approx(counts / counts.sum(), abs=0.003)
