@@ -39,7 +39,9 @@ def load(settings: FinetuneSettings) -> Data:
     paths = {"train": settings.train_file, "dev": settings.dev_file, "test": settings.test_file}
     tables = {split: Table(path, f"{split}_file", settings.show_text) for split, path in paths.items() if path}
     header = _has_header(tables["train"], settings)
-    splits = _one_spelling({split: _read(table, settings, header) for split, table in tables.items()})
+    splits = _one_spelling(
+        {split: _read(table, settings, header) for split, table in tables.items()}, settings.show_text
+    )
     labels = sorted({example.label for example in splits["train"]}, key=_natural)
     if not 2 <= len(labels) <= MOST_CLASSES:
         raise UserError(
@@ -74,7 +76,7 @@ def _read(table: Table, settings: FinetuneSettings, header: bool | None) -> list
     return examples
 
 
-def _one_spelling(splits: dict[str, list[Example]]) -> dict[str, list[Example]]:
+def _one_spelling(splits: dict[str, list[Example]], show_text: bool) -> dict[str, list[Example]]:
     """`Spam` and `spam` are one class, as are `1` and `1.0`. It is spelled as training mostly spells it."""
 
     def key(label: str) -> str:
@@ -84,7 +86,8 @@ def _one_spelling(splits: dict[str, list[Example]]) -> dict[str, list[Example]]:
     for examples in splits.values():
         for label, _ in Counter(example.label for example in examples).most_common():
             if usual.setdefault(key(label), label) != label:
-                say(f"The label {label!r} is read as {usual[key(label)]!r}.")
+                named = f"The label {label!r} is read as {usual[key(label)]!r}."
+                say(named if show_text else "Two spellings of one label are read as one class.")
     return {
         split: [dataclasses.replace(example, label=usual[key(example.label)]) for example in examples]
         for split, examples in splits.items()

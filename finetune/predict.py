@@ -17,7 +17,7 @@ from maskwright.training.folder import model_source
 class PredictSettings(Settings):
     model: str = flag(REQUIRED, "A fine-tuning run's folder, its model/ or one of its checkpoints.")
     input: str | None = flag(None, "A CSV, TSV or JSON Lines file, or a .txt with one text a line.", group="texts")
-    text: str | None = flag(None, "One text.", group="texts")
+    text: str | None = flag(None, "One text.", group="texts", literal=True)
     text_column: str | None = flag(None, "A header name or an index from 0. Default: as in training.")
     header: bool | None = flag(None, "Whether a CSV or TSV file starts with column names. Default: as in training.")
     batch_size: int = flag(32, "Texts that the model takes at once.", at_least=1)

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import math
 import os
+import re
 import textwrap
 import typing
 from collections.abc import Sequence
@@ -35,6 +36,7 @@ class Rule:
     above: float | None = None
     at_most: float | None = None
     below: float | None = None
+    literal: bool = False  # a text, in which a leading ~/ is not the home folder
     group: str | None = None  # flags of one group are alternatives
 
     def unmet(self, value: Any) -> str | None:
@@ -110,6 +112,9 @@ def parse(settings: type[S], arguments: Sequence[str]) -> S:
     for field in dataclasses.fields(settings):
         if field.default is REQUIRED and field.name not in values:
             raise UserError(f"--{field.name} is required. {declared[field.name].help}")
+    for name, value in values.items():
+        if isinstance(value, str) and not declared[name].literal:  # shells leave the ~ of --name=~/path alone
+            values[name] = re.sub(r"(?:^|(?<=,))~(?=/)", lambda _: os.path.expanduser("~"), value)
     return settings(**values)
 
 

@@ -48,7 +48,7 @@ def matches(pattern: str) -> list[str]:
         return [pattern]
     if is_remote(pattern):
         return sorted(_gfile().glob(pattern))
-    return sorted(glob.glob(os.path.expanduser(pattern), recursive=True))
+    return sorted(glob.glob(pattern, recursive=True))
 
 
 def files_under(path: str) -> Iterator[str]:

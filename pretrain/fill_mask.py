@@ -11,7 +11,7 @@ from maskwright.training.folder import model_source
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class FillMaskSettings(Settings):
     model: str = flag(REQUIRED, "A run's folder, a model, a checkpoint or a hub name.")
-    text: str = flag(REQUIRED, "A text with [MASK] in it. Write [MASK][MASK] for one word of two pieces.")
+    text: str = flag(REQUIRED, "A text with [MASK] in it. Write [MASK][MASK] for one word of two pieces.", literal=True)
     top_k: int = flag(5, "How many guesses to show for each gap.", at_least=1, at_most=100)
     max_pieces: int = flag(1, "Let each gap also be a word of up to this many pieces.", at_least=1, at_most=8)
 

@@ -51,14 +51,13 @@ def masked_sums(logits: tf.Tensor, labels: tf.Tensor) -> Sums:
         exponentials = tf.exp(logits - peak)
         total = tf.reduce_sum(exponentials, axis=-1, keepdims=True)
         behind = peak[:, 0] - tf.gather(logits, tf.maximum(labels, 0), batch_dims=1)
+        # Half precision makes ties for the top common, and a tie earns only its share.
+        credit = tf.cast(behind == 0, tf.float32) / tf.reduce_sum(tf.cast(logits == peak, tf.float32), axis=-1)
 
         def gradient(upstream: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
             return (exponentials / total - tf.one_hot(labels, logits.shape[-1])) * upstream[:, None]
 
-        return (tf.math.log(total[:, 0]) + behind, behind), gradient
+        return (tf.math.log(total[:, 0]) + behind, credit), gradient
 
-    losses, behind = cross_entropy(logits)
-    return {
-        "masked_loss": tf.reduce_sum(tf.where(scored, losses, 0.0)),
-        "masked_correct": count(scored & (behind == 0)),
-    }
+    sums = (tf.reduce_sum(tf.where(scored, values, 0.0)) for values in cross_entropy(logits))
+    return dict(zip(("masked_loss", "masked_correct"), sums, strict=True))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import io
-import os
 from typing import Any
 
 from maskwright import storage
@@ -31,13 +30,12 @@ class Blueprint:
     @classmethod
     def new(cls, model: str, tokenizer: Tokenizer) -> "Blueprint":
         """From `--model`: a preset or a config.json."""
-        path = os.path.expanduser(model)
         if model in PRESETS:
             given = PRESETS[model]
-        elif storage.is_folder(path):
+        elif storage.is_folder(model):
             raise UserError(f"--model={model} is a folder. Use --init_from for its weights, or name its config.json.")
-        elif storage.exists(path):
-            given = storage.read_json(path)
+        elif storage.exists(model):
+            given = storage.read_json(model)
         else:
             raise UserError(
                 f"--model={model} is neither a config.json nor a preset ({', '.join(PRESETS)}). "

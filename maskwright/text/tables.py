@@ -16,7 +16,7 @@ _ROWS_ABOVE_HEADER = 10  # room for a title
 
 class Table:
     def __init__(self, path: str, flag: str, show_text: bool = True) -> None:
-        self.path = os.path.expanduser(path)
+        self.path = path
         if not storage.exists(self.path) or storage.is_folder(self.path):
             raise UserError(f"--{flag}={path}: there is no such file. Check the path.")
         if not storage.is_remote(self.path) and not os.path.isfile(self.path):

@@ -1,6 +1,5 @@
 """Finding the tokenizer that a folder, a bare `vocab.txt` or a hub name stands for."""
 
-import os
 import posixpath
 from typing import Any
 
@@ -18,19 +17,18 @@ _ROBERTA_SPECIALS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>"
 
 def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
     """Load the value of `--tokenizer`."""
-    path = os.path.expanduser(name)
-    if not storage.exists(path) or storage.is_folder(path):
+    if not storage.exists(name) or storage.is_folder(name):
         return tokenizer_of(Source.named("tokenizer", name), cased, strip_accents)
-    folder, file_name = posixpath.split(path)
+    folder, file_name = posixpath.split(name)
     beside = Source(f"--tokenizer={name}", folder or ".")
     if file_name == "tokenizer.json":
         return tokenizer_of(beside, cased, strip_accents)
     if file_name == "vocab.txt" and cased is None and strip_accents is None and beside.find("tokenizer.json"):
         # The definition beside it knows more than the entries show, unless the entries were edited since.
         whole = tokenizer_of(beside)
-        if whole.files().get("vocab.txt") == storage.read(path):
+        if whole.files().get("vocab.txt") == storage.read(name):
             return whole
-    return wordpiece.from_vocab_file(path, cased, strip_accents)
+    return wordpiece.from_vocab_file(name, cased, strip_accents)
 
 
 def tokenizer_of(source: Source, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:

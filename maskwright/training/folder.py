@@ -42,12 +42,13 @@ def model_source(flag: str, value: str) -> Source:
     source = Source.named(flag, value)
     if source.find("config.json"):
         return source
-    if not source.on_hub:
-        if storage.exists(storage.join(source.location, MODEL, "config.json")):
-            return Source(source.flag, storage.join(source.location, MODEL))
-        if checkpoint := Checkpoints(source.location).newest():
-            say(f"That run has not finished, so its newest checkpoint is used: {checkpoint.folder}")
-            return Source(source.flag, checkpoint.folder)
+    if source.on_hub:
+        raise UserError(f"{source.flag} is neither a folder nor a Transformers model on the Hub. Check the spelling.")
+    if storage.exists(storage.join(source.location, MODEL, "config.json")):
+        return Source(source.flag, storage.join(source.location, MODEL))
+    if checkpoint := Checkpoints(source.location).newest():
+        say(f"That run has not finished, so its newest checkpoint is used: {checkpoint.folder}")
+        return Source(source.flag, checkpoint.folder)
     raise UserError(f"{source.flag} has no config.json. Give a run's folder, its model/ or one of its checkpoints.")
 
 

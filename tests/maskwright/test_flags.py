@@ -72,3 +72,9 @@ def test_help_answers_without_the_slow_imports(module):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "(required)" in result.stdout
     assert not imported & {"tensorflow", "transformers", "sklearn", "torch"}
+
+
+def test_a_leading_tilde_is_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    settings = parse("--output_dir=~/out", "--corpus=~/a.txt,~/b~/c.txt")
+    assert (settings.output_dir, settings.corpus) == ("/home/me/out", "/home/me/a.txt,/home/me/b~/c.txt")

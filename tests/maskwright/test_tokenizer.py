@@ -1,6 +1,9 @@
+from unittest import mock
+
 import huggingface_hub
 import numpy as np
 import pytest
+from huggingface_hub import errors
 
 from maskwright.errors import UserError
 from maskwright.text import wordpiece
@@ -65,6 +68,17 @@ def test_a_hub_name_is_downloaded(files, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert load_tokenizer("someone/model@v2").vocabulary == samples.tokenizer().vocabulary
     assert asked == {("someone/model", "v2")}
+
+
+def test_a_mirrors_bare_404_means_that_the_model_has_no_such_file(tmp_path, monkeypatch):
+    def download(name, file, revision):
+        if file == "vocab.txt":
+            return bare(tmp_path, ["cat"])
+        refusal = errors.HfHubHTTPError("Not Found", response=mock.Mock(status_code=404, headers={}))
+        raise errors.LocalEntryNotFoundError("not here") from refusal
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert pieces(load_tokenizer("someone/mirrored"), "Cat") == ["cat"]
 
 
 @pytest.mark.parametrize(("name", "message"), [("someone/model", "cannot be reached"), ("./typo", "no such file")])

@@ -1,9 +1,10 @@
 import weakref
 
+import numpy as np
 import pytest
 
 from pretrain import evaluation
-from pretrain.mlm import MaskedLanguageModelling
+from pretrain.mlm import MaskedLanguageModelling, masked_sums
 from pretrain.packing import pack_once
 from tests import samples
 from tests.commands import logged, pretrain
@@ -45,3 +46,10 @@ def test_m7_rows_are_not_kept(files):
     evaluator(files, watched(), 4)()
     assert len(alive) > 100
     assert max(alive) <= 8
+
+
+def test_the_masked_loss_ignores_minus_100_and_a_tie_earns_its_share():
+    logits = np.log(np.array([[0.5, 0.25, 0.25], [0.4, 0.4, 0.2], [0.1, 0.1, 0.8], [0.9, 0.05, 0.05]], np.float32))
+    sums = masked_sums(logits, np.array([0, 1, 0, -100], np.int32))
+    assert float(sums["masked_loss"]) == pytest.approx(-np.log(0.5 * 0.4 * 0.1))
+    assert float(sums["masked_correct"]) == 1.5
