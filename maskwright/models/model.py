@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.models import neighbours
 from maskwright.models.blueprint import Blueprint
 from maskwright.models.scope import Scope
 from maskwright.models.weights import Tensors
@@ -41,6 +42,8 @@ class Model:
         scope = Scope(dtype, seed, variables=dict(shared or {}))
         self.network = self.head.build(scope, blueprint.shape)
         self.variables = scope.variables
+        if blueprint.config.get(neighbours.CONFIG_KEY):
+            neighbours.start({k: v for k, v in self.variables.items() if k not in (shared or {})}, blueprint.shape)
         self.size = sum(variable.shape.num_elements() for variable in self.variables.values())
         self.carried: Tensors = {}
 

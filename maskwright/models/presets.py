@@ -23,7 +23,9 @@ PRESETS = {
     "electra-base": _shape("electra", 12, 768, 12, 3072, embedding_size=768),
     "electra-large": _shape("electra", 24, 1024, 16, 4096, embedding_size=1024),
     # Ours, for a CPU
-    "electra-tiny": _shape("electra", 2, 128, 4, 384, embedding_size=128, initializer_range=0.05),
+    "electra-tiny": _shape(
+        "electra", 2, 128, 4, 384, embedding_size=128, initializer_range=0.05, start_with_neighbours=True
+    ),
     # Ours. A narrow window teaches a short run word order far sooner, and narrow layers want larger first weights.
     "modernbert-tiny": _modern(3, 128, 4, 192, local_attention=8, initializer_range=0.05),
     "modernbert-mini": _modern(4, 256, 4, 384, local_attention=16, initializer_range=0.035),

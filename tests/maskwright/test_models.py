@@ -128,3 +128,12 @@ def test_a_config_that_cannot_be_built_is_refused(config, message, tmp_path):
 def test_weights_that_lack_part_of_the_encoder_are_refused(files):
     with pytest.raises(UserError, match=r"lack bert\.encoder\.layer\.2"):
         tiny(files, "bert", num_hidden_layers=3).load(tiny(files, "bert").export())
+
+
+def test_electra_tiny_starts_with_each_head_on_a_neighbour():
+    encoder = Model(Blueprint.new("electra-tiny", samples.tokenizer()), "discriminator").network.encoder
+    ids = np.random.default_rng(0).integers(5, 29, (1, 64))
+    x = encoder.norm(encoder.words(ids) + encoder.types([0]) + encoder.positions(np.arange(64)))
+    queries, keys, _ = encoder.layers[0].qkv(x).numpy().reshape(64, 3, 4, 32).transpose(1, 2, 0, 3)
+    offsets = (queries @ keys.transpose(0, 2, 1)).argmax(axis=-1) - np.arange(64)
+    assert [set(head[2:-2]) for head in offsets] == [{-1}, {1}, {-2}, {2}]

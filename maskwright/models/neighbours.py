@@ -1,0 +1,49 @@
+"""First weights with which a BERT's heads already look at neighbouring tokens.
+
+From random weights, learned positions take thousands of steps to mean anything, which is all that a CPU run has.
+Here a few embedding dimensions start as sinusoids of the position, and each head's queries as its keys turned by a
+small offset. Only the starting values differ, so the result is still a stock model.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from maskwright.models.family import Config
+
+CONFIG_KEY = "start_with_neighbours"
+_FREQUENCIES = 2.4 * 0.6 ** np.arange(8)  # their cosines add up to one sharp peak at distance 0
+WIDTH = 2 * len(_FREQUENCIES)
+
+
+def start(variables: Mapping[str, tf.Variable], config: Config) -> None:
+    """Overwrite parts of these freshly made variables."""
+    for name, variable in variables.items():
+        values = variable.numpy()
+        if name in ("words.weight", "types.weight"):
+            values[:, :WIDTH] = 0
+        elif name == "positions.weight":
+            angles = np.arange(len(values))[:, None] * _FREQUENCIES
+            values[:] = 0
+            # As loud as the word and type embeddings together.
+            values[:, :WIDTH] = 2 * config["initializer_range"] * np.hstack([np.cos(angles), np.sin(angles)])
+        elif name == "widen.weight":
+            values[:WIDTH] = np.eye(WIDTH, values.shape[1])
+        elif name.endswith("qkv.weight"):
+            _aim_heads(values, config["num_attention_heads"])
+        variable.assign(values)
+
+
+def _aim_heads(qkv: np.ndarray, heads: int) -> None:
+    """Head by head, at offsets -1, 1, -2, 2 and so on."""
+    queries, keys, _ = qkv.reshape(3, heads, -1, qkv.shape[1])
+    if queries.shape[1] < WIDTH:
+        return
+    gain = (queries.shape[1] / 4) ** 0.25  # makes the scores that sum of cosines
+    for head in range(heads):
+        angles = _FREQUENCIES * (head // 2 + 1) * (1 if head % 2 else -1)
+        cos, sin = np.diag(np.cos(angles)), np.diag(np.sin(angles))
+        queries[head, :WIDTH] = keys[head, :WIDTH] = 0
+        queries[head, :WIDTH, :WIDTH] = gain * np.block([[cos, -sin], [sin, cos]])
+        keys[head, :WIDTH, :WIDTH] = gain * np.eye(WIDTH)
