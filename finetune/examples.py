@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -77,10 +78,10 @@ def _read(table: Table, settings: FinetuneSettings, header: bool | None) -> list
 
 
 def _one_spelling(splits: dict[str, list[Example]], show_text: bool) -> dict[str, list[Example]]:
-    """`Spam` and `spam` are one class, as are `1` and `1.0`. It is spelled as training mostly spells it."""
+    """`Spam.` and `spam` are one class, as are `1` and `1.0`. It is spelled as training mostly spells it."""
 
     def key(label: str) -> str:
-        return re.sub(r"^(-?\d+)\.0$", r"\1", " ".join(label.split()).casefold())
+        return re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", " ".join(unicodedata.normalize("NFKC", label).split()).casefold())
 
     usual: dict[str, str] = {}
     for examples in splits.values():

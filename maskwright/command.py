@@ -1,5 +1,6 @@
 """What every entry point does around its work: help, flags, and one message for a user's mistake."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -16,6 +17,8 @@ def main(settings: type[flags.S], work: Callable[[flags.S], object], about: str 
     if {"--help", "-h", "--helpfull"} & set(arguments):
         print(f"{about}\n\n{flags.describe(settings)}")
         return
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         work(flags.parse(settings, arguments))
     except UserError as error:

@@ -13,7 +13,13 @@ from maskwright.errors import UserError
 
 _CHUNK = 1 << 20
 _MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _UTF8_SEQUENCE = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+
+
+def is_binary(head: bytes) -> bool:
+    """About a tenth of compressed data is control bytes. Text may hold a stray one."""
+    return len(_CONTROL.findall(head)) > 0.03 * len(head)
 
 
 def detect(path: str) -> str:
@@ -22,7 +28,7 @@ def detect(path: str) -> str:
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
-    if b"\0" in head:
+    if is_binary(head):
         raise UserError(f"{path} is not plain text. Save it as UTF-8 CSV, TSV or JSON Lines.")
     if (line := _first_bad_line(path)) is None:
         return "utf-8-sig"

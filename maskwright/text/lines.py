@@ -5,6 +5,7 @@ import re
 
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.text.encodings import is_binary
 
 LONGEST_LINE = 1 << 16  # bytes; a longer line is read as several documents, so memory stays bounded
 _LINE_END = re.compile(rb"[\r\n]")
@@ -25,7 +26,7 @@ class LineFile:
         head = storage.read(self.path, 0, 4096)
         if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise UserError(f"{self.path} is UTF-16. Convert it with `iconv -f UTF-16 -t UTF-8`.")
-        if b"\0" in head:
+        if is_binary(head):
             raise UserError(f"{self.path} is not plain text. Unpack or convert it, or leave it out of the corpus.")
 
     def read(self, block: int) -> list[str]:

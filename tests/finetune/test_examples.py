@@ -30,7 +30,7 @@ def test_columns_by_index_read_alike_with_or_without_a_header(header, tmp_path):
 
 
 def test_labels_that_differ_in_case_are_one_class_and_numbers_keep_their_order(tmp_path):
-    assert load(tmp_path, [*ROWS, ("five", " A ")]).labels == ["a", "b"]
+    assert load(tmp_path, [*ROWS, ("five", " A "), ("six", "b."), ("seven", "ｂ")]).labels == ["a", "b"]
     numbered = [("x", "10"), ("y", "9"), ("z", "9"), ("w", "9.0")]
     assert load(tmp_path, numbered, numbered).labels == ["9", "10"]
 

@@ -62,6 +62,11 @@ def test_a_file_without_usable_text_is_named(content, message, tmp_path):
         documents(Corpus(str(tmp_path)))
 
 
+def test_a_stray_nul_does_not_make_a_file_binary(tmp_path):
+    (tmp_path / "text.txt").write_text("as a fixed-width export leaves it\0\nand the next line")
+    assert len(documents(Corpus(str(tmp_path)))) == 2
+
+
 def test_one_pattern_without_a_match_is_enough_to_stop(files):
     with pytest.raises(UserError, match=r"--corpus: no file matches '.*typo\*'"):
         Corpus(f"{files}/corpus.txt,{files}/typo*")
