@@ -72,4 +72,5 @@ class Evaluator:
         for position, label, guess in zip(values["positions"], values["labels"], values["guesses"], strict=True):
             if label != IGNORED:
                 pieces[position] = f"[{pieces[position]}{'' if guess == label else ' -> ' + tokenizer.piece(guess)}]"
-        return textwrap.fill(" ".join(pieces).replace(" ##", ""), 110)
+        text = "".join(piece[2:] if piece.startswith("##") else " " + piece for piece in pieces)
+        return textwrap.fill(text.lstrip(), 110)
