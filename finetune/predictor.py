@@ -20,6 +20,8 @@ class Predictor:
     def __init__(self, source: Source, batch_size: int) -> None:
         blueprint = Blueprint.saved(source)
         names = blueprint.config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}  # as Transformers assumes
+        if len(names) < 2 or blueprint.config.get("problem_type") not in (None, "single_label_classification"):
+            raise UserError(f"{source.flag} does not choose one label among several. Use it through Transformers.")
         model = Model(blueprint.changed(id2label=names), "classifier")
         if model.load(blueprint.weights()).new:
             raise UserError(f"{source.flag} is not a classifier. Make one from it with `python -m finetune.run`.")

@@ -47,7 +47,7 @@ class Layer:
     ) -> tf.Tensor:
         drop_weights = functools.partial(dropout, rate=self.config["attention_probs_dropout_prob"])
         context = attend(self.qkv(x), tokens, self.config["num_attention_heads"], visible, drop_weights)
-        rate = self.config["hidden_dropout_prob"]
+        rate: float = self.config["hidden_dropout_prob"]
         update = self.attention_output(pick(context, at))
         x = self.attention_norm(pick(x, at) + dropout(update, self.config.get("attention_output_dropout", rate)))
         update = self.contract(self.activation(self.expand(x)))

@@ -1,4 +1,4 @@
-"""First weights with which a BERT's heads already look at neighbouring tokens.
+"""First weights with which the heads of a BERT's first layer already look at neighbouring tokens.
 
 From random weights, learned positions take thousands of steps to mean anything, which is all that a CPU run has.
 Here a few embedding dimensions start as sinusoids of the position, and each head's queries as its keys turned by a
@@ -30,7 +30,7 @@ def start(variables: Mapping[str, tf.Variable], config: Config) -> None:
             values[:, :WIDTH] = 2 * config["initializer_range"] * np.hstack([np.cos(angles), np.sin(angles)])
         elif name == "widen.weight":
             values[:WIDTH] = np.eye(WIDTH, values.shape[1])
-        elif name.endswith("qkv.weight"):
+        elif name == "layers.0.qkv.weight":  # later layers stay free, or [CLS] would see only the first words
             _aim_heads(values, config["num_attention_heads"])
         variable.assign(values)
 

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -57,6 +58,13 @@ def test_predict_takes_one_text_or_lines(classifier, tmp_path, capsys):
 def test_predict_refuses_a_model_that_is_no_classifier(pretrained):
     with pytest.raises(UserError, match="is not a classifier"):
         predict(PredictSettings(model=str(pretrained), text="the cat"))
+
+
+def test_predict_does_not_take_a_multi_label_model_for_a_single_label_one(classifier, tmp_path):
+    config = shutil.copytree(classifier / "model", tmp_path / "model") / "config.json"
+    config.write_text(config.read_text().replace("single_label", "multi_label"))
+    with pytest.raises(UserError, match="does not choose one label"):
+        predict(PredictSettings(model=str(tmp_path), text="the cat"))
 
 
 def test_it_resumes_exactly(files, pretrained, classifier, tmp_path):
