@@ -39,7 +39,9 @@ def save_random(kind, config, folder):
 def train(folder, inputs, rates, weight_decay, epsilon, clip_norm):
     """Each step's loss and gradient norm, the first gradients, and the last weights."""
     model, _ = _load("AutoModelForMaskedLM", folder)
-    named = dict(model.named_parameters())
+    # A tied weight has two names. Ours is the encoder's.
+    in_encoder = {id(value): name for name, value in model.base_model.named_parameters(model.base_model_prefix)}
+    named = {in_encoder.get(id(value), name): value for name, value in model.named_parameters()}
     spared = {name for name in named if name.endswith("bias") or "norm" in name.lower()}
     groups = [
         {"params": [named[name] for name in named if name not in spared], "weight_decay": weight_decay},
