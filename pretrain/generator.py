@@ -37,8 +37,7 @@ def plan(settings: PretrainSettings, discriminator: Blueprint) -> Blueprint:
     if source:
         generator = Blueprint.saved(source, discriminator.tokenizer)
         _require_electra(generator, source.flag)
-        assert settings.seq_length
-        generator.check_length(settings.seq_length)
+        generator.row_length(settings.seq_length)  # refuses one that is past its positions
         return generator.with_dropout(settings.dropout)
     if discriminator.source:
         say(

@@ -16,10 +16,8 @@ from pretrain.saved import open_masked_lm, open_model
 def measure(source: Source, corpus: Corpus, length: int | None, most_rows: int, batch_size: int) -> dict[str, float]:
     model = open_masked_lm(source)
     tokenizer = model.blueprint.tokenizer
-    length = length or min(128, model.blueprint.max_length)
-    model.blueprint.check_length(length)
 
-    rows = Rows(corpus.scattered, tokenizer, length, most_rows)
+    rows = Rows(corpus.scattered, tokenizer, model.blueprint.row_length(length), most_rows)
 
     def run(objective: MaskedLanguageModelling) -> dict[str, float]:
         with progress_bar(iterable=rows, total=most_rows or None, desc="Evaluating", unit=" rows") as counted:

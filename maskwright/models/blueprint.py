@@ -112,9 +112,12 @@ class Blueprint:
     def with_dropout(self, rate: float | None) -> "Blueprint":
         return self if rate is None else self.changed(**dict.fromkeys(self.family.dropout_keys, rate))
 
-    def check_length(self, length: int) -> None:
+    def row_length(self, asked: int | None) -> int:
+        """`--seq_length` or its default, if this model can take it."""
+        length = asked or min(128, self.max_length)
         if length > self.max_length:
             raise UserError(f"--seq_length={length} is past this model's {self.max_length} positions. Lower it.")
+        return length
 
 
 def _check_room(config: Config, tokenizer: Tokenizer, flag: str) -> None:

@@ -11,6 +11,7 @@ from maskwright.models.blueprint import Blueprint
 from maskwright.models.model import Model
 from maskwright.text.tokenizer_loading import load_tokenizer, tokenizer_of
 from maskwright.training.folder import model_source
+from maskwright.training.schedule import DEFAULT_WARMUP
 from maskwright.training.settings import TrainingSettings
 
 S = TypeVar("S", bound=TrainingSettings)
@@ -29,9 +30,9 @@ def plan(settings: S) -> tuple[S, Blueprint]:
     else:
         assert settings.model and tokenizer
         blueprint = Blueprint.new(settings.model, tokenizer)
-    settings = settings.with_defaults(seq_length=min(128, blueprint.max_length), warmup_fraction=0.1)
-    assert settings.seq_length
-    blueprint.check_length(settings.seq_length)
+    settings = settings.with_defaults(
+        seq_length=blueprint.row_length(settings.seq_length), warmup_fraction=DEFAULT_WARMUP
+    )
     return settings, blueprint.with_dropout(settings.dropout)
 
 
