@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from maskwright.models.blueprint import Blueprint
 from maskwright.models.model import Model
-from maskwright.training.devices import Devices
+from maskwright.training.devices import Devices, mirrored
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
 from pretrain.mlm import MaskedLanguageModelling
@@ -50,7 +50,7 @@ class GivenMasks(MaskedLanguageModelling):
 
 
 def stepper(files, family="bert", replicas=1, xla=False, kind=MaskedLanguageModelling, dtype=tf.float32, **flags):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]) if replicas == 2 else tf.distribute.get_strategy()
+    strategy = mirrored("/device:CPU:0", "/device:CPU:1") if replicas == 2 else tf.distribute.get_strategy()
     with strategy.scope():
         model = tiny(files, family, dtype=dtype)
     settings = TrainingSettings(output_dir="unused", tokenizer="unused", **flags)

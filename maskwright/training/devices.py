@@ -1,6 +1,7 @@
 """Choosing the devices, the precision and the compiler for this machine."""
 
 import dataclasses
+import functools
 import glob
 import os
 import pathlib
@@ -33,12 +34,18 @@ def choose(settings: TrainingSettings) -> Devices:
             f"Make it a multiple of {len(devices) * settings.accumulation_steps}."
         )
     names = [device.name for device in devices]
-    strategy = tf.distribute.MirroredStrategy(names) if len(names) > 1 else tf.distribute.get_strategy()
+    strategy = mirrored(*names) if len(names) > 1 else tf.distribute.get_strategy()
     precision = _fastest_precision() if settings.precision == "auto" else settings.precision
     # On a CPU, oneDNN's half-precision products beat XLA's.
     xla = (bool(gpus) or precision == "float32") if settings.xla is None else settings.xla
     say(f"Devices: {', '.join(name.removeprefix('/device:') for name in names)}; {precision}{', XLA' * xla}")
     return Devices(strategy, tf.as_dtype(precision), xla)
+
+
+@functools.cache
+def mirrored(*names: str) -> tf.distribute.Strategy:
+    """One for the whole process: a second would reuse the keys of the first one's all-reduces, for other shapes."""
+    return tf.distribute.MirroredStrategy(list(names))
 
 
 def _working_gpus() -> list[tf.config.LogicalDevice]:
