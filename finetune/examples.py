@@ -1,123 +1,90 @@
-"""Labelled examples, read and checked before any training."""
+"""The rows of one labelled table."""
 
 import dataclasses
-import hashlib
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
-from finetune.settings import FinetuneSettings
-from finetune.splits import stratified
+import numpy as np
+
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.text.tables import Table
+from maskwright.text.tables import Row, Table
 
-MOST_CLASSES = 10_000
+Text = str | tuple[str, str]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Example:
-    text: str
-    label: str
+    text: Text
+    cells: list[str]  # of the label columns
+    group: str
     line: int
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (self.text,) if isinstance(self.text, str) else self.text
+
+    @property
+    def key(self) -> str:
+        """What duplicates share."""
+        return "\t".join(" ".join(part.casefold().split()) for part in self.parts)
+
 
 @dataclasses.dataclass(frozen=True)
-class Data:
-    splits: dict[str, list[Example]]  # train, dev and perhaps test
-    labels: list[str]
-    header: bool | None
+class Examples:
+    path: str
+    label_columns: list[str]
+    rows: list[Example]
+    targets: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))  # once the labels are parsed
 
-    def fingerprint(self, *splits: str) -> str:
-        digest = hashlib.sha256()
-        for split in splits:
-            digest.update(repr([(example.text, example.label) for example in self.splits[split]]).encode())
-        return digest.hexdigest()[:16]
+    @classmethod
+    def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
+        selection = table.select(columns, header)
+        rows = [
+            Example(text_of(row), row.chosen["label_column"], " ".join(row.chosen.get("group_column", ())), row.line)
+            for row in selection
+        ]
+        if not rows:
+            raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
+        return cls(table.path, [selection.names[index] for index in selection.at["label_column"]], rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def texts(self) -> list[Text]:
+        return [row.text for row in self.rows]
+
+    def take(self, indices: Sequence[int]) -> "Examples":
+        targets = self.targets[list(indices)] if len(self.targets) else self.targets
+        return dataclasses.replace(self, rows=[self.rows[index] for index in indices], targets=targets)
+
+    def where(self, rows: Iterable[Example]) -> str:
+        """Such as `dev.csv, lines 2, 7`."""
+        lines = [row.line for row in rows]
+        more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
+        return f"{self.path}, line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"
 
 
-def load(settings: FinetuneSettings) -> Data:
-    paths = {"train": settings.train_file, "dev": settings.dev_file, "test": settings.test_file}
-    tables = {split: Table(path, f"{split}_file", settings.show_text) for split, path in paths.items() if path}
-    header = _has_header(tables["train"], settings)
-    splits = _one_spelling(
-        {split: _read(table, settings, header) for split, table in tables.items()}, settings.show_text
+def text_of(row: Row) -> Text:
+    first = row.text("text_column")
+    return (first, row.text("text_pair_column")) if "text_pair_column" in row.chosen else first
+
+
+def guess_header(table: Table, columns: Mapping[str, str]) -> bool | None:
+    """Columns given by index leave it open. A first label that is no number and never comes again is a name."""
+    if table.is_json or not all(re.fullmatch(r"[\d,: ]+", value) for value in columns.values()):
+        return None
+    labels = (
+        set(re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", ",".join(row.chosen["label_column"]).casefold()))
+        for row in table.select(columns, header=False)
     )
-    labels = sorted({example.label for example in splits["train"]}, key=_natural)
-    if not 2 <= len(labels) <= MOST_CLASSES:
-        raise UserError(
-            f"--label_column={settings.label_column} has {len(labels):,} distinct value(s) in {settings.train_file}. "
-            f"A classifier needs from 2 to {MOST_CLASSES:,}: check the column."
-        )
-    for split, examples in splits.items():
-        _check_known(tables[split].path, examples, set(labels), settings.show_text)
-    if "dev" not in splits:
-        splits["train"], splits["dev"] = _split(splits["train"], settings)
-    return Data(splits, labels, header)
-
-
-def _has_header(table: Table, settings: FinetuneSettings) -> bool | None:
-    """Columns given by index leave it open. A first label that never comes again is taken for a column's name."""
-    if settings.header is not None or table.is_json or not all(map(str.isdecimal, settings.columns.values())):
-        return settings.header
-    labels = [label.casefold() for _, (_, label) in table.rows(settings.columns, header=False)]
-    header = len(labels) > 1 and labels[0] not in labels[1:]
-    if header:
-        say(f"The first row of {table.path} is taken for a header. If it is an example, give --header=false.")
-    return header
-
-
-def _read(table: Table, settings: FinetuneSettings, header: bool | None) -> list[Example]:
-    examples = [Example(text, label, line) for line, (text, label) in table.rows(settings.columns, header)]
-    if not examples:
-        raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
-    for field in ("text", "label"):
-        if empty := [example for example in examples if not getattr(example, field)]:
-            raise UserError(f"{table.path}, {_lines(empty)}: there is no {field}. Fill it in, or remove the row.")
-    return examples
-
-
-def _one_spelling(splits: dict[str, list[Example]], show_text: bool) -> dict[str, list[Example]]:
-    """`Spam.` and `spam` are one class, as are `1` and `1.0`. It is spelled as training mostly spells it."""
-
-    def key(label: str) -> str:
-        return re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", " ".join(unicodedata.normalize("NFKC", label).split()).casefold())
-
-    usual: dict[str, str] = {}
-    for examples in splits.values():
-        for label, _ in Counter(example.label for example in examples).most_common():
-            if usual.setdefault(key(label), label) != label:
-                named = f"The label {label!r} is read as {usual[key(label)]!r}."
-                say(named if show_text else "Two spellings of one label are read as one class.")
-    return {
-        split: [dataclasses.replace(example, label=usual[key(example.label)]) for example in examples]
-        for split, examples in splits.items()
-    }
-
-
-def _check_known(path: str, examples: list[Example], labels: set[str], show_text: bool) -> None:
-    if unknown := [example for example in examples if example.label not in labels]:
-        first = [example for example in unknown if example.label == unknown[0].label]
-        named = f" {unknown[0].label[:50]!r}" if show_text else ""
-        raise UserError(
-            f"{path}, {_lines(first)}: the label{named} never occurs in training. Correct it, or add examples of it."
-        )
-
-
-def _split(examples: list[Example], settings: FinetuneSettings) -> tuple[list[Example], list[Example]]:
-    held = stratified([e.label for e in examples], [e.text for e in examples], settings.dev_fraction, settings.seed)
-    if not held:
-        raise UserError(f"{settings.train_file} is too small to split. Add examples, or give a --dev_file.")
-    say(f"There is no --dev_file, so {len(held):,} of the {len(examples):,} examples are held out.")
-    return [e for at, e in enumerate(examples) if at not in held], [e for at, e in enumerate(examples) if at in held]
-
-
-def _lines(examples: Iterable[Example]) -> str:
-    lines = [example.line for example in examples]
-    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
-    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"
-
-
-def _natural(label: str) -> tuple[int, str]:
-    """So that class 10 comes after class 9."""
-    return (len(label), label) if label.isdecimal() else (1 << 30, label)
+    first = next(labels)
+    if (
+        not first
+        or any(re.fullmatch(r"[-+−\d. e]*\d", label) for label in first)
+        or any(first & later for later in labels)
+    ):
+        return False
+    say(f"The first row of {table.path} is taken for a header. If it is an example, give --header=false.")
+    return True

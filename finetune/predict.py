@@ -3,53 +3,113 @@
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from maskwright import command, runtime
+from finetune.examples import text_of
+from finetune.spreadsheet import csv_bytes
+from maskwright import command, runtime, storage
+from maskwright.console import progress_bar
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Settings, flag
-from maskwright.text.tables import Table
+from maskwright.text.tables import Row, Selection, Table
 from maskwright.training.folder import model_source
+
+_ROWS_AT_ONCE = 1024  # sorted by length together
+Answered = tuple[Row, dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictSettings(Settings):
-    model: str = flag(REQUIRED, "A fine-tuning run's folder, its model/ or one of its checkpoints.")
-    input: str | None = flag(None, "A CSV, TSV or JSON Lines file, or a .txt with one text a line.", group="texts")
+    model: str = flag(REQUIRED, "A fine-tuning run's folder, its model/, one of its checkpoints or a hub name.")
+    input: str | None = flag(None, "A table, or a .txt with one text a line.", group="texts")
     text: str | None = flag(None, "One text.", group="texts", literal=True)
-    text_column: str | None = flag(None, "A header name or an index from 0. Default: as in training.")
-    header: bool | None = flag(None, "Whether a CSV or TSV file starts with column names. Default: as in training.")
+    text_pair: str | None = flag(None, "The second text, for a model of pairs.", literal=True)
+    text_column: str | None = flag(None, "Header names or indices from 0. Default: as in training.")
+    text_pair_column: str | None = flag(None, "The second text of a pair. Default: as in training.")
+    header: bool | None = flag(None, "Whether a table starts with column names. Default: as in training.")
+    output: str | None = flag(None, "A new file: .csv for the input's columns and the predictions, or else JSON Lines.")
+    top_n: int | None = flag(None, "Show only this many scores, the highest first.", at_least=1)
+    threshold: float | None = flag(
+        None, "For multilabel: the least score of a label that applies. Default: as tuned.", above=0, below=1
+    )
     batch_size: int = flag(32, "Texts that the model takes at once.", at_least=1)
+
+    @property
+    def as_csv(self) -> bool:
+        return (self.output or "").lower().endswith(".csv")
 
 
 def predict(settings: PredictSettings) -> None:
+    if settings.output and storage.exists(settings.output):
+        raise UserError(f"--output={settings.output} exists already. Remove it, or choose another name.")
     source = model_source("model", settings.model)
-    texts = _texts(settings, source.json("config.json").get("maskwright", {}))
-    first = list(itertools.islice(texts, 1))  # a wrong column shows before the model loads
+    selection = _select(settings, source.json("config.json").get("maskwright", {}))
     runtime.start_tensorflow()
     from finetune.predictor import Predictor
 
-    for prediction in Predictor(source, settings.batch_size)(itertools.chain(first, texts)):
-        print(json.dumps(prediction))
+    predictor = Predictor.load(source, settings.batch_size, threshold=settings.threshold)
+
+    def answered() -> Iterator[Answered]:
+        rows = iter(selection)
+        while some := list(itertools.islice(rows, _ROWS_AT_ONCE)):
+            outputs = predictor.outputs(predictor.encoding([text_of(row) for row in some]))
+            yield from zip(some, predictor.task.predictions(outputs, settings.top_n), strict=True)
+
+    if not settings.output:
+        sys.stdout.writelines(_json_lines(answered()))
+        return
+    with storage.creating(settings.output) as file, progress_bar(iterable=answered(), unit=" rows") as counted:
+        lines = (
+            _csv_lines(selection.names, counted, settings.top_n)
+            if settings.as_csv
+            else map(str.encode, _json_lines(counted))
+        )
+        for line in lines:
+            file.write(line)
 
 
-def _texts(settings: PredictSettings, trained: dict[str, Any]) -> Iterator[str]:
+def _select(settings: PredictSettings, trained: dict[str, Any]) -> Selection:
+    pair_column = settings.text_pair_column or trained.get("text_pair_column")
     if settings.text:
-        return iter([settings.text.encode(errors="replace").decode()])
-    if not settings.input:
-        raise UserError("Give --input with a file of texts, or --text with one.")
+        if pair_column and not settings.text_pair:
+            raise UserError("This model takes pairs of texts. Give the second as --text_pair.")
+        texts = [text.encode(errors="replace").decode() for text in (settings.text, settings.text_pair) if text]
+        at = {flag: [index] for index, flag in enumerate(("text_column", "text_pair_column")[: len(texts)])}
+        return Selection("--text", ["text", "text_pair"][: len(texts)], at, iter([(1, texts)]))
+    if not settings.input or settings.text_pair:
+        raise UserError("Give --input with a file of texts, or --text with one. --text_pair goes with --text.")
     table = Table(settings.input, "input")
-    if settings.input.lower().endswith(".txt") and not table.is_json and not settings.text_column:
-        rows = table.lines()
-    else:
-        column = settings.text_column or trained.get("text_column", "text")
-        header = settings.header
-        if header is None and column.isdecimal():
-            # Training on named columns means that its files had a header.
-            header = trained.get("header") is not False
-        rows = table.rows({"text_column": column}, header)
-    return (text for _, (text,) in rows)
+    if settings.input.lower().endswith(".txt") and not (table.is_json or settings.text_column or pair_column):
+        return table.lines()
+    columns = {"text_column": settings.text_column or trained.get("text_column", "text")}
+    columns |= {"text_pair_column": pair_column} if pair_column else {}
+    header = settings.header
+    if header is None and trained.get("header") is not False:  # its training files had one
+        header = True
+    return table.select(columns, header, every_key=settings.as_csv)
+
+
+def _json_lines(answered: Iterable[Answered]) -> Iterator[str]:
+    return (json.dumps(prediction, ensure_ascii=False) + "\n" for _, prediction in answered)
+
+
+def _csv_lines(names: list[str], answered: Iterable[Answered], top_n: int | None) -> Iterator[bytes]:
+    header = None
+    for row, prediction in answered:
+        scores = prediction.pop("scores", {})
+        added = {f"predicted_{name}": value for name, value in prediction.items()}
+        for rank, (label, score) in enumerate(scores.items(), 1):
+            added |= {f"label_{rank}": label, f"score_{rank}": score} if top_n else {f"score_{label}": score}
+        if header is None:
+            header = list(names)
+            for name in added:
+                header.append(next(new for count in itertools.count() if (new := name + "_" * count) not in header))
+            yield csv_bytes([header])
+        yield csv_bytes([[*row.fields, *added.values()]])
+    if header is None:
+        yield csv_bytes([names])
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import os
 import re
 import textwrap
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from absl import flags
@@ -38,6 +38,7 @@ class Rule:
     below: float | None = None
     literal: bool = False  # a text, in which a leading ~/ is not the home folder
     group: str | None = None  # flags of one group are alternatives
+    otherwise: Callable[[], str | None] = lambda: None  # where a required flag may come from instead
 
     def unmet(self, value: Any) -> str | None:
         """What the value should have been, or None if it is fine."""
@@ -101,17 +102,19 @@ def rules(settings: type[Settings]) -> dict[str, Rule]:
     return {field.name: field.metadata["rule"] for field in dataclasses.fields(settings)}
 
 
-def parse(settings: type[S], arguments: Sequence[str]) -> S:
+def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] | None = None) -> S:
     """Read a command line. A later flag overrides an earlier one, and replaces a flagfile's alternative to it."""
     declared = rules(settings)
-    values: dict[str, Any] = {}
+    values = earlier or {}
     for part in _parts(arguments, ()):
         given = _parse_part(settings, part)
         groups = {declared[name].group for name in given} - {None}
         values = {name: value for name, value in values.items() if declared[name].group not in groups} | given
     for field in dataclasses.fields(settings):
         if field.default is REQUIRED and field.name not in values:
-            raise UserError(f"--{field.name} is required. {declared[field.name].help}")
+            if not (found := declared[field.name].otherwise()):
+                raise UserError(f"--{field.name} is required. {declared[field.name].help}")
+            values[field.name] = found
     for name, value in values.items():
         if isinstance(value, str) and not declared[name].literal:  # shells leave the ~ of --name=~/path alone
             values[name] = re.sub(r"(?:^|(?<=,))~(?=/)", lambda _: os.path.expanduser("~"), value)

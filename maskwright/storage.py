@@ -1,5 +1,6 @@
 """All file access. A path with a scheme goes through `tf.io.gfile`; callers count on neither rename nor append."""
 
+import contextlib
 import glob
 import json
 import os
@@ -91,20 +92,29 @@ def make_folder(folder: str) -> None:
         os.makedirs(folder or ".", exist_ok=True)
 
 
-def write(path: str, data: bytes) -> None:
-    """Write a file that appears whole or not at all."""
+@contextlib.contextmanager
+def creating(path: str) -> Iterator[IO[bytes]]:
+    """Open a file that appears whole or not at all."""
     folder, name = posixpath.split(path)
     make_folder(folder)
-    if is_remote(path):  # an object appears when its upload is complete
-        with _gfile().GFile(path, "wb") as file:
-            file.write(data)
-        return
-    partial = join(folder, f".{name}.partial")
-    with open(partial, "wb") as file:
+    remote = is_remote(path)  # an object appears when its upload is complete
+    partial = path if remote else join(folder, f".{name}.partial")
+    try:
+        with _gfile().GFile(path, "wb") if remote else open(partial, "wb") as file:
+            yield file
+            if not remote:
+                file.flush()
+                os.fsync(file.fileno())
+    except BaseException:
+        remove(partial)
+        raise
+    if not remote:
+        os.replace(partial, path)
+
+
+def write(path: str, data: bytes) -> None:
+    with creating(path) as file:
         file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(partial, path)
 
 
 def write_all(folder: str, files: Mapping[str, bytes]) -> None:

@@ -9,14 +9,12 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hub import Source
 from maskwright.models.blueprint import Blueprint
-from maskwright.models.model import Model
+from maskwright.models.model import EMBEDDINGS, Model
 from maskwright.text.permutation import hashed
 from maskwright.training import start
 from maskwright.training.folder import model_source
 from pretrain.rtd import GENERATOR
 from pretrain.settings import PretrainSettings
-
-_EMBEDDINGS = ("words.", "positions.", "types.", "embedding_norm.")
 
 
 def saved_beside(source: Source) -> Source | None:
@@ -56,7 +54,7 @@ def plan(settings: PretrainSettings, discriminator: Blueprint) -> Blueprint:
 def build(blueprint: Blueprint, discriminator: Model, seed: int) -> Model:
     """On the discriminator's embeddings, unless it was trained on others."""
     seed = hashed(seed, GENERATOR)
-    shared = {name: variable for name, variable in discriminator.variables.items() if name.startswith(_EMBEDDINGS)}
+    shared = {name: variable for name, variable in discriminator.variables.items() if name.startswith(EMBEDDINGS)}
     if blueprint.source:
         alone = start.build(blueprint, "masked_lm", discriminator.dtype, seed)
         if not discriminator.blueprint.source:

@@ -13,6 +13,7 @@ from maskwright.models.blueprint import Blueprint
 from maskwright.text.corpus import Corpus
 from maskwright.training import devices, folder, saving, start
 from maskwright.training.feed import prefetched
+from maskwright.training.layout import Layout
 from maskwright.training.loop import Job, Loop
 from pretrain import evaluation, generator
 from pretrain.holdout import Holdout
@@ -41,12 +42,15 @@ def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | N
         evaluation_text=eval_corpus.fingerprint() if eval_corpus else None,
         generator=weights.fingerprint(other_half.source) if other_half and other_half.source else None,
     )
-    resume = folder.resume_point(settings.output_dir, identity)
+    layout = Layout.under(settings.output_dir)
+    resume = folder.resume_point(layout, identity)
 
     tokenizer, length, size = blueprint.tokenizer, settings.seq_length, settings.batch_size
     assert length
     holdout = Holdout(corpus, enabled=eval_corpus is None)
-    Sample.draw(holdout, 200_000).check(tokenizer, settings.show_text)
+    sample = Sample.draw(holdout, 200_000)
+    sample.check(tokenizer, settings.show_text)
+    blueprint = blueprint.pretrained_up_to(min(length, sample.longest(tokenizer)))
     steps = settings.train_steps
     if settings.epochs:
         steps = math.ceil(settings.epochs * Sample.draw(holdout, 4_000_000).rows_per_epoch(tokenizer, length) / size)
@@ -65,11 +69,10 @@ def pretrain(settings: PretrainSettings, corpus: Corpus, eval_corpus: Corpus | N
     def batches(position: Any) -> Any:
         return prefetched(Lanes(holdout, tokenizer, length, settings.seed).batches(size, position), _spec(size, length))
 
-    job = Job(
-        settings, identity, hardware, objective(settings.mask_rate, settings.seed), batches, evaluator, steps, started
-    )
-    state = Loop(job, resume).run()
-    return saving.publish(job.objective.models, settings, state.step, state.evaluation)
+    training = objective(settings.mask_rate, settings.seed)
+    state = Loop(Job(settings, layout, identity, hardware, training, batches, evaluator, steps, started), resume).run()
+    saving.publish(layout.model, training.models, settings, state.step, state.evaluation)
+    return layout.model
 
 
 def _objective(

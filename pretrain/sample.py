@@ -36,6 +36,10 @@ class Sample:
         groups = (self.documents[at : at + 64] for at in range(0, len(self.documents), 64))
         return sum(1 for _ in pack_once(groups, tokenizer, length)) / self.share
 
+    def longest(self, tokenizer: Tokenizer) -> int:
+        """The tokens of the longest document, with the two special ones."""
+        return int(np.diff(tokenizer.split(self.documents).ends, prepend=0).max()) + 2
+
     def check(self, tokenizer: Tokenizer, show_text: bool) -> None:
         """Stop a run that could learn nothing."""
         ids = tokenizer.split(self.documents).ids

@@ -1,6 +1,7 @@
 """The entry points as tests call them: in this process, on tiny models."""
 
 import contextlib
+import io
 import itertools
 import json
 import signal
@@ -12,6 +13,7 @@ from safetensors.numpy import load
 
 import finetune.run as finetune_command
 import pretrain.run as pretrain_command
+from finetune.predict import PredictSettings, predict
 from finetune.settings import FinetuneSettings
 from maskwright import flags, storage
 from maskwright.training.step import Step
@@ -37,11 +39,21 @@ def pretrain(files, output_dir, **changes):
     pretrain_command.run(flags.parse(PretrainSettings, pretrain_arguments(files, output_dir, **changes)))
 
 
+def finetune_arguments(files, output_dir, **changes):
+    tables = {} if "glue_task" in changes else {"train_file": files / "train.csv", "dev_file": files / "dev.csv"}
+    return arguments(**{**tables, "output_dir": output_dir, **_QUICK, **_start(files, changes)} | changes)
+
+
 def finetune(files, output_dir, **changes):
-    tables = {"train_file": files / "train.csv", "dev_file": files / "dev.csv"}
-    usual = {**tables, "output_dir": output_dir, **_QUICK, **_start(files, changes)}
-    finetune_command.run(flags.parse(FinetuneSettings, arguments(**usual | changes)))
-    return json.loads((output_dir / "metrics.json").read_text())
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        finetune_command.run(flags.parse(FinetuneSettings, finetune_arguments(files, output_dir, **changes)))
+    return json.loads(printed.getvalue())
+
+
+def predictions(model, **given):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        predict(flags.parse(PredictSettings, arguments(model=model, **given)))
+    return [json.loads(line) for line in printed.getvalue().splitlines()]
 
 
 def in_a_process(module, *given, **options):

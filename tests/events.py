@@ -10,8 +10,8 @@ from tensorboard.util.tensor_util import make_ndarray
 def events(output_dir):
     """Each tag's (step, value) pairs, in the order of steps."""
     values = defaultdict(list)
-    for record in tf.data.TFRecordDataset([str(path) for path in (output_dir / "tensorboard").iterdir()]):
+    for record in tf.data.TFRecordDataset([str(path) for path in (output_dir / "tensorboard").rglob("events.*")]):
         event = Event.FromString(record.numpy())
         for value in event.summary.value:
-            values[value.tag].append((event.step, make_ndarray(value.tensor).item()))
+            values[value.tag].append((event.step, make_ndarray(value.tensor).tolist()))
     return {tag: sorted(pairs, key=lambda pair: pair[0]) for tag, pairs in values.items()}

@@ -78,8 +78,10 @@ def save_bert_tokenizer(entries, lower_case, folder):
 
 
 def classify(folder, texts):
-    pipeline = transformers.pipeline("text-classification", folder, top_k=None, device="cpu")
-    return [{entry["label"]: entry["score"] for entry in row} for row in pipeline(texts, truncation=True)]
+    """In padded batches, on whichever side the saved tokenizer asks for."""
+    pipeline = transformers.pipeline("text-classification", folder, top_k=None, device="cpu", batch_size=4)
+    given = [text if isinstance(text, str) else {"text": text[0], "text_pair": text[1]} for text in texts]
+    return [{entry["label"]: entry["score"] for entry in row} for row in pipeline(given, truncation=True)]
 
 
 def detection(folder, inputs, labels, corrupted, original, real, weight):

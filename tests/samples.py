@@ -23,6 +23,8 @@ CONFIGS = {
     "roberta": {"model_type": "roberta", **_SHAPE, "type_vocab_size": 1, "max_position_embeddings": 514},
     "xlm-roberta": {"model_type": "xlm-roberta", **_SHAPE, "type_vocab_size": 1},
     "distilbert": {"model_type": "distilbert", "n_layers": 2, "dim": 16, "n_heads": 2, "hidden_dim": 24},
+    "squeezebert": {"model_type": "squeezebert", **_SHAPE, "embedding_size": 16, "q_groups": 2},
+    "xlnet": {"model_type": "xlnet", "n_layer": 2, "d_model": 16, "n_head": 2, "d_inner": 24},
 }
 
 
@@ -41,6 +43,15 @@ def sentences(count, seed=0, nouns=ANIMALS + TOOLS):
 def labelled(count, seed=0):
     animals, tools = sentences(count // 2, seed, ANIMALS), sentences(count - count // 2, seed, TOOLS)
     return [(text, "animal") for text in animals] + [(text, "tool") for text in tools]
+
+
+def tagged(count, seed=0):
+    """Each text with the kinds of noun in it."""
+    kinds = {"animal": ANIMALS, "tool": TOOLS}
+    return [
+        (text, ",".join(kind for kind, nouns in kinds.items() if set(nouns) & set(text[:-1].split())))
+        for text in sentences(count, seed)
+    ]
 
 
 def write_table(path, rows, header=("text", "label")):

@@ -32,15 +32,18 @@ FIXED: Config = {"position_embedding_type": "absolute", "is_decoder": False, "ti
 
 class Layer:
     def __init__(self, scope: Scope, config: Config) -> None:
-        hidden, inner, deviation = config["hidden_size"], config["intermediate_size"], config["initializer_range"]
+        hidden, inner = config["hidden_size"], config["intermediate_size"]
         self.config = config
-        self.qkv = Dense(scope / "qkv", hidden, 3 * hidden, deviation)
-        self.attention_output = Dense(scope / "attention_output", hidden, hidden, deviation)
+        self.qkv = self.projection(scope, "qkv", hidden, 3 * hidden)
+        self.attention_output = self.projection(scope, "attention_output", hidden, hidden)
         self.attention_norm = LayerNorm(scope / "attention_norm", hidden, config["layer_norm_eps"])
-        self.expand = Dense(scope / "expand", hidden, inner, deviation)
+        self.expand = self.projection(scope, "expand", hidden, inner)
         self.activation = ACTIVATIONS[config["hidden_act"]]
-        self.contract = Dense(scope / "contract", inner, hidden, deviation)
+        self.contract = self.projection(scope, "contract", inner, hidden)
         self.output_norm = LayerNorm(scope / "output_norm", hidden, config["layer_norm_eps"])
+
+    def projection(self, scope: Scope, name: str, inputs: int, outputs: int) -> Function:
+        return Dense(scope / name, inputs, outputs, self.config["initializer_range"])
 
     def __call__(
         self, x: tf.Tensor, tokens: Tokens, visible: tf.Tensor, dropout: Dropout, at: tf.Tensor | None
@@ -55,6 +58,8 @@ class Layer:
 
 
 class Encoder:
+    layer_type = Layer
+
     def __init__(self, scope: Scope, config: Config, width: int | None = None, position_offset: int = 0) -> None:
         """`width` is that of the embeddings, where it differs from the layers'."""
         hidden, deviation = config["hidden_size"], config["initializer_range"]
@@ -67,7 +72,9 @@ class Encoder:
         self.types = Embedding(scope / "types", types, width, deviation) if types else None
         self.norm = LayerNorm(scope / "embedding_norm", width, config["layer_norm_eps"])
         self.widen: Function = tf.identity if width == hidden else Dense(scope / "widen", width, hidden, deviation)
-        self.layers = [Layer(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])]
+        self.layers = [
+            self.layer_type(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])
+        ]
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
         x = self.words(tokens.ids) + self.positions(tokens.positions + self.position_offset)

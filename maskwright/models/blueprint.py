@@ -17,6 +17,7 @@ from maskwright.text.tokenizer import Tokenizer
 from maskwright.text.tokenizer_loading import has_tokenizer, tokenizer_of
 
 _LABEL_KEYS = ("id2label", "label2id", "problem_type", "maskwright")
+_PRETRAINED_LENGTH = "maskwright_pretrained_length"
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
@@ -44,6 +45,7 @@ class Blueprint:
         ids = {"pad": tokenizer.pad_id, "cls": tokenizer.cls_id, "sep": tokenizer.sep_id}
         ids |= {"bos": tokenizer.cls_id, "eos": tokenizer.sep_id}
         config = {"vocab_size": tokenizer.size, **given, **{f"{role}_token_id": id_ for role, id_ in ids.items()}}
+        config.pop(_PRETRAINED_LENGTH, None)  # of the model whose config this was
         config = complete(config, f"--model={model}")
         _check_room(config, tokenizer, f"--model={model}")
         return cls(config, tokenizer)
@@ -92,7 +94,7 @@ class Blueprint:
 
     @property
     def max_length(self) -> int:
-        return self.config["max_position_embeddings"] - self.family.position_offset(self.config)
+        return self.shape["max_position_embeddings"] - self.family.position_offset(self.config)
 
     @property
     def text_length(self) -> int:
@@ -101,7 +103,17 @@ class Blueprint:
 
     @property
     def has_token_types(self) -> bool:
-        return "type_vocab_size" in self.family.defaults and self.config["type_vocab_size"] > 1
+        return (
+            "type_vocab_size" in self.family.in_common_terms(self.family.defaults) and self.shape["type_vocab_size"] > 1
+        )
+
+    @property
+    def pretrained_length(self) -> int:
+        """The longest input that pretraining showed it. A model from elsewhere is taken at its word."""
+        return self.config.get(_PRETRAINED_LENGTH, self.max_length) if self.source else 0
+
+    def pretrained_up_to(self, length: int) -> "Blueprint":
+        return self.changed(**{_PRETRAINED_LENGTH: max(length, self.pretrained_length)})
 
     def changed(self, **config: Any) -> "Blueprint":
         return dataclasses.replace(self, config=self.config | config)

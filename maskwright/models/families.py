@@ -10,6 +10,8 @@ from maskwright.models.family import Config
 from maskwright.models.layers import ACTIVATIONS
 from maskwright.models.modernbert import MODERNBERT
 from maskwright.models.roberta import ROBERTA, XLM_ROBERTA
+from maskwright.models.squeezebert import SQUEEZEBERT
+from maskwright.models.xlnet import XLNET
 
 FAMILIES = {
     "bert": BERT,
@@ -18,6 +20,8 @@ FAMILIES = {
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,
     "distilbert": DISTILBERT,
+    "squeezebert": SQUEEZEBERT,
+    "xlnet": XLNET,
 }
 # These describe the files that a config came with, and would be false of ours.
 _STALE_KEYS = (
@@ -49,7 +53,7 @@ def complete(given: Config, flag: str) -> Config:
     shape = family.in_common_terms(config)
     if shape["hidden_size"] % shape["num_attention_heads"]:
         raise UserError(f"{flag}: hidden_size must be a multiple of num_attention_heads in its config.")
-    return config
+    return config | family.overrides
 
 
 def _guess_type(config: Config) -> str:
@@ -57,7 +61,13 @@ def _guess_type(config: Config) -> str:
     if architectures := config.get("architectures"):
         stem = str(architectures[0]).partition("For")[0].removesuffix("Model").lower()
         return {name.replace("-", ""): name for name in FAMILIES}.get(stem, stem)
-    marks = {"dim": "distilbert", "num_hidden_groups": "albert", "embedding_size": "electra"}
+    marks = {
+        "dim": "distilbert",
+        "d_inner": "xlnet",
+        "q_groups": "squeezebert",
+        "num_hidden_groups": "albert",
+        "embedding_size": "electra",
+    }
     if marked := [name for key, name in marks.items() if key in config]:
         return marked[0]
     if config.get("type_vocab_size") == 1 and config.get("max_position_embeddings") == 514:

@@ -24,7 +24,10 @@ class Family:
     names: Mapping[str, str | tuple[str, ...]]
     decoder: str  # the output layer, where some files keep the tied embeddings and the output bias
     dropout_keys: tuple[str, ...]
+    head_dropout_key: str = "classifier_dropout"
+    padding_side: str = "right"  # in Transformers; we always pad on the right
     fixed: Config = dataclasses.field(default_factory=dict)  # options that only work at this value
+    overrides: Config = dataclasses.field(default_factory=dict)  # options that we always save at this value
     carried: tuple[str, ...] = ()  # weights that are handed on by pretraining, which has no use for them
     pretraining_rate: float = 1e-4  # at a width of 768
     finetuning_rates: tuple[float, float] = (4e-4, 3e-5)  # at widths of 128 and 768

@@ -62,4 +62,4 @@ class Classifier:
             summary = tf.cast(tf.reduce_sum(rows * real, 1) / tf.maximum(tf.reduce_sum(real, 1), 1), states.dtype)
         else:
             summary = self.encoder(tokens, dropout, at=tf.range(tokens.batch) * tokens.length)
-        return tf.cast(self.output(dropout(self.pooler(summary, dropout), self.rate)), tf.float32)
+        return self.output(tf.cast(dropout(self.pooler(summary, dropout), self.rate), tf.float32))

@@ -15,6 +15,15 @@ from maskwright.models.blueprint import Blueprint
 from maskwright.models.scope import Scope
 from maskwright.models.weights import Tensors
 
+EMBEDDINGS = ("words.", "positions.", "types.", "embedding_norm.")  # how their variables' names begin
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    variable: tf.Variable
+    depth: int  # 0 in the head, 1 in the top layer, and most in the embeddings
+    decays: bool  # biases and norms don't
+
 
 @dataclasses.dataclass(frozen=True)
 class Loaded:
@@ -37,6 +46,8 @@ class Model:
         self.blueprint = blueprint
         self.family = blueprint.family
         self.head_name = head
+        if head not in self.family.heads:
+            raise UserError(f"A {blueprint.config['model_type']} model can only be fine-tuned. Use `finetune.run`.")
         self.head = self.family.heads[head]
         self.dtype = dtype
         scope = Scope(dtype, seed, variables=dict(shared or {}))
@@ -46,6 +57,20 @@ class Model:
             neighbours.start({k: v for k, v in self.variables.items() if k not in (shared or {})}, blueprint.shape)
         self.size = sum(variable.shape.num_elements() for variable in self.variables.values())
         self.carried: Tensors = {}
+        # A classifier's outputs are learned in this unit and stored without it. A power of two keeps that exact.
+        self.output_unit = 1.0
+
+    def parameters(self) -> list[Parameter]:
+        layers = self.blueprint.shape["num_hidden_layers"]
+
+        def depth(name: str) -> int:
+            if name.startswith("layers."):
+                return layers - int(name.split(".")[1])
+            return layers + 1 if name.startswith((*EMBEDDINGS, "widen.")) else 0
+
+        return [
+            Parameter(v, depth(name), v.shape.rank > 1 and "bias" not in name) for name, v in self.variables.items()
+        ]
 
     def stored_names(self, name: str) -> list[str]:
         """Transformers' names for one of our variables."""
@@ -59,7 +84,9 @@ class Model:
         tensors: Tensors = {}
         for name, variable in self.variables.items():
             names = self.stored_names(name)
-            tensors.update(zip(names, np.split(value_of(variable).numpy(), len(names)), strict=True))
+            values = value_of(variable).numpy()
+            values *= self._unit(name)
+            tensors.update(zip(names, np.split(values, len(names)), strict=True))
         return tensors
 
     def assign(self, tensors: Tensors, value_of: Callable[[tf.Variable], tf.Variable] = lambda v: v) -> list[str]:
@@ -77,7 +104,7 @@ class Model:
                         f"The weight {stored} has shape {tensors[stored].shape}, but config.json implies {expected}. "
                         "Use the config that was saved with these weights."
                     )
-            value_of(variable).assign(np.concatenate([tensors[stored] for stored in names]))
+            value_of(variable).assign(np.concatenate([tensors[stored] for stored in names]) / self._unit(name))
         return missing
 
     def load(self, tensors: Tensors) -> Loaded:
@@ -99,10 +126,13 @@ class Model:
         blueprint = self.blueprint
         config = {"architectures": [self.head.architecture], **blueprint.config, "dtype": "float32"}
         return {
-            **blueprint.tokenizer.files(blueprint.text_length, blueprint.has_token_types),
+            **blueprint.tokenizer.files(blueprint.text_length, blueprint.has_token_types, self.family.padding_side),
             "model.safetensors": safetensors.numpy.save(self.export() | self.carried, {"format": "pt"}),
             "config.json": storage.json_bytes(config),
         }
+
+    def _unit(self, name: str) -> float:
+        return self.output_unit if name.startswith("classifier.") else 1.0
 
 
 def _layers(names: Iterable[str]) -> list[str]:

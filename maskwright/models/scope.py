@@ -1,6 +1,7 @@
 """Where layers make their variables."""
 
 import dataclasses
+import math
 
 import numpy as np
 import tensorflow as tf
@@ -26,10 +27,10 @@ class Scope:
     def constant(self, name: str, size: int, value: float) -> tf.Variable:
         return self._add(name, np.full(size, value, np.float32))
 
-    def normal(self, name: str, shape: tuple[int, int], deviation: float) -> tf.Variable:
+    def normal(self, name: str, shape: tuple[int, ...], deviation: float) -> tf.Variable:
         """Cut at two deviations, as in BERT. The values depend on the seed and the name, not on the order of making."""
         generator = np.random.default_rng(hashed(self.seed, self.path, name))
-        values = generator.standard_normal(shape[0] * shape[1], np.float32)
+        values = generator.standard_normal(math.prod(shape), np.float32)
         outside = np.flatnonzero(np.abs(values) > 2)
         while outside.size:
             values[outside] = generator.standard_normal(outside.size, np.float32)

@@ -16,7 +16,11 @@ _DELIMITERS = "\t,;|"
 _EXCEL_HINT = re.compile(r"sep=(.)\s*")
 
 
-def json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+class Nested(str):
+    """A list or an object, as JSON text."""
+
+
+def json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, str]]]:
     """Each object with its line number. Numbers stay as they were spelled, so that `1.10` can be a label."""
     with open_text(path, encoding) as file:
         for number, line in enumerate(file, 1):
@@ -28,13 +32,21 @@ def json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]
                 record = None
             if not isinstance(record, dict):
                 raise UserError(f"{path}, line {number}: this is not a JSON object. JSON Lines has one on each line.")
-            yield number, record
+            yield number, {name: _as_text(value) for name, value in record.items()}
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return Nested(_as_text(json.dumps(value, ensure_ascii=False)))
+    text = "" if value is None else str(value).lower() if isinstance(value, bool) else value
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # JSON allows half an emoji
 
 
 class Delimited:
     """A CSV or TSV file. Iterating gives each row that is not empty, with the line that it starts on."""
 
-    def __init__(self, path: str, encoding: str) -> None:
+    def __init__(self, path: str, encoding: str, bare_tabs: bool = False) -> None:
+        """With `bare_tabs` it is known to be TSV in which a quote is just a character."""
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_FIELD))
         self.path = path
         self.encoding = encoding
@@ -42,8 +54,8 @@ class Delimited:
             head = list(itertools.islice(file, 200))
         hint = _EXCEL_HINT.fullmatch(head[0]) if head else None
         self.skip = 1 if hint else 0
-        self.delimiter = hint[1] if hint else _likeliest_delimiter(path, head)
-        self.quoted = self.delimiter != "\t" or self._tabs_are_quoted()
+        self.delimiter = "\t" if bare_tabs else hint[1] if hint else _likeliest_delimiter(path, head)
+        self.quoted = not bare_tabs and (self.delimiter != "\t" or self._tabs_are_quoted())
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         return self._rows(self.quoted)

@@ -76,14 +76,8 @@ class Tokenizer:
         offsets = np.fromiter(flatten(flatten(encoding.offsets) for encoding in encodings), int).reshape(-1, 2)
         return Pieces(ids, word_starts(documents, lengths, offsets), np.cumsum(lengths))
 
-    def encode(
-        self, texts: Sequence[str | tuple[str, str]], max_length: int | None = None
-    ) -> list[tokenizers.Encoding]:
-        """Tokenize texts or pairs as Transformers does with the saved tokenizer: wrapped, and cut to length."""
-        if max_length:
-            self.backend.enable_truncation(max_length)
-        else:
-            self.backend.no_truncation()
+    def encode(self, texts: Sequence[str | tuple[str, str]]) -> list[tokenizers.Encoding]:
+        """Tokenize texts or pairs as Transformers does with the saved tokenizer, special tokens included."""
         return self.backend.encode_batch(list(texts))
 
     def piece(self, id_: int) -> str:
@@ -95,12 +89,15 @@ class Tokenizer:
         content = json.dumps([sorted(self.vocabulary.items()), normalizer], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
-    def files(self, max_length: int | None = None, token_types: bool = True) -> dict[str, bytes]:
+    def files(
+        self, max_length: int | None = None, token_types: bool = True, padding_side: str = "right"
+    ) -> dict[str, bytes]:
         """A Transformers tokenizer folder, for a model with this longest input and with or without token types."""
         config = {
             "tokenizer_class": GENERIC_CLASS,
             "model_input_names": ["input_ids", *["token_type_ids"] * token_types, "attention_mask"],
             **{f"{role}_token": token for role, token in self.specials.items()},
+            "padding_side": padding_side,
             **({"model_max_length": max_length} if max_length else {}),
         }
         files = {"tokenizer.json": self.definition.encode(), "tokenizer_config.json": storage.json_bytes(config)}

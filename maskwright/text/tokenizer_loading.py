@@ -68,7 +68,9 @@ def tokenizer_of(source: Source, cased: bool | None = None, strip_accents: bool 
 
 
 def has_tokenizer(source: Source) -> bool:
-    return any(map(source.find, ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")))
+    return any(
+        map(source.find, ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model"))
+    )
 
 
 def _specials(source: Source, backend: tokenizers.Tokenizer, config: dict[str, Any]) -> dict[str, str]:

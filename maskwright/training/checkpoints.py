@@ -23,8 +23,8 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, output_dir: str) -> None:
-        self.root = storage.join(output_dir, "checkpoints")
+    def __init__(self, root: str) -> None:
+        self.root = root
 
     def folder(self, step: int) -> str:
         return storage.join(self.root, f"step-{step:09d}")

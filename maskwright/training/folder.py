@@ -7,21 +7,23 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hub import Source
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
+from maskwright.training.layout import Layout
 
-FLAGS, MODEL = "run.flags", "model"
-_OURS = {MODEL, "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json"}
+_OURS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission"}
 
 
-def resume_point(output_dir: str, identity: dict[str, Any]) -> Checkpoint | None:
+def resume_point(layout: Layout, identity: dict[str, Any]) -> Checkpoint | None:
     """The checkpoint to go on from, or None for a new run. Refuses a folder where anything would be lost."""
-    remedy = "Choose a new --output_dir"
+    output_dir, remedy = layout.root, "Choose a new --output_dir"
     if storage.exists(output_dir) and not storage.is_folder(output_dir):
         raise UserError(f"--output_dir={output_dir} is a file. {remedy}.")
-    checkpoint = Checkpoints(output_dir).newest()
+    checkpoint = Checkpoints(layout.checkpoints).newest()
     if checkpoint is None:
         # A run that died before its first checkpoint left nothing of value.
-        names = set(storage.children(output_dir))
-        if taken := names & ({MODEL} if FLAGS in names else _OURS | {"config.json"}):
+        names = {
+            name for name in storage.children(output_dir) if any(storage.files_under(storage.join(output_dir, name)))
+        }
+        if taken := names & ({"model"} if storage.exists(layout.flags) else _OURS | {"config.json"}):
             raise UserError(f"--output_dir={output_dir} already holds {min(taken)}, and no run to resume. {remedy}.")
         return None
     stored = checkpoint.identity
@@ -32,7 +34,7 @@ def resume_point(output_dir: str, identity: dict[str, Any]) -> Checkpoint | None
         differences = "; ".join(_difference(name, stored[name], identity[name]) for name in changed)
         raise UserError(
             f"--output_dir={output_dir} holds a different run: {differences}. "
-            f"{remedy}, or resume that run with --flagfile={storage.join(output_dir, FLAGS)}."
+            f"{remedy}, or resume that run with --flagfile={layout.flags}."
         )
     return checkpoint
 
@@ -44,9 +46,10 @@ def model_source(flag: str, value: str) -> Source:
         return source
     if source.on_hub:
         raise UserError(f"{source.flag} is neither a folder nor a Transformers model on the Hub. Check the spelling.")
-    if storage.exists(storage.join(source.location, MODEL, "config.json")):
-        return Source(source.flag, storage.join(source.location, MODEL))
-    if checkpoint := Checkpoints(source.location).newest():
+    layout = Layout.under(source.location)
+    if storage.exists(storage.join(layout.model, "config.json")):
+        return Source(source.flag, layout.model)
+    if checkpoint := Checkpoints(layout.checkpoints).newest():
         say(f"That run has not finished, so its newest checkpoint is used: {checkpoint.folder}")
         return Source(source.flag, checkpoint.folder)
     raise UserError(f"{source.flag} has no config.json. Give a run's folder, its model/ or one of its checkpoints.")

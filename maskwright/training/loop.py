@@ -11,11 +11,11 @@ import numpy as np
 
 from maskwright import storage
 from maskwright.console import say
-from maskwright.errors import Interrupted, UserError
+from maskwright.errors import Diverged, Interrupted
 from maskwright.training import saving
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
 from maskwright.training.devices import Devices
-from maskwright.training.folder import FLAGS
+from maskwright.training.layout import Layout
 from maskwright.training.objective import Batch, Objective, Totals, add
 from maskwright.training.reporting import Reporter
 from maskwright.training.schedule import Schedule
@@ -39,6 +39,7 @@ class Job:
     """What a stage hands to the loop."""
 
     settings: TrainingSettings
+    layout: Layout
     identity: dict[str, Any]
     devices: Devices
     objective: Objective
@@ -46,6 +47,8 @@ class Job:
     evaluate: Callable[[], Evaluation] | None
     steps: int | None  # None when the run goes by the clock
     started: float  # time.monotonic() after the imports
+    patience: int = 0  # stop after this many evaluations without a new best; 0 for never
+    watch: Callable[[State], None] = lambda state: None  # called when an evaluation has been logged
 
 
 class Loop:
@@ -54,7 +57,7 @@ class Loop:
         self.settings = job.settings
         self.schedule = Schedule.fitted(job.settings, job.steps)
         self.step = Step(job.objective, job.settings, job.devices)
-        self.checkpoints = Checkpoints(job.settings.output_dir)
+        self.checkpoints = Checkpoints(job.layout.checkpoints)
         self.state = resume.state if resume else State()
         if resume:
             saving.restore(resume.folder, job.objective.models, self.step.optimizer)
@@ -65,15 +68,17 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        return self.schedule.progress(self.state) >= 1
+        scores, patience = self.state.scores, self.job.patience
+        out_of_patience = 0 < patience < len(scores) and max(scores[-patience:]) <= max(scores[:-patience])
+        return out_of_patience or self.schedule.progress(self.state) >= 1
 
     def run(self) -> State:
         settings, state = self.settings, self.state
         if self.finished:
             return state
-        storage.write(storage.join(settings.output_dir, FLAGS), settings.as_flagfile().encode())
+        storage.write(self.job.layout.flags, settings.as_flagfile().encode())
         with (
-            contextlib.closing(Reporter(settings.output_dir, state, self.schedule)) as reporter,
+            contextlib.closing(Reporter(self.job.layout, self.job.identity, state, self.schedule)) as reporter,
             contextlib.closing(self.job.batches(state.position)) as batches,
             stop_requests() as stop,
         ):
@@ -90,6 +95,8 @@ class Loop:
                     self._log(reporter, rate, evaluation)
                 if save:
                     self._save(reporter)
+                if evaluation:
+                    self.job.watch(state)
                 if self.finished:
                     break
                 if stopping:
@@ -125,6 +132,7 @@ class Loop:
         state = self.state
         if not all(map(math.isfinite, evaluation.metrics.values())):
             raise self._not_finite("The held-out loss")
+        state.scores.append(evaluation.score)
         if state.best_score is None or evaluation.score > state.best_score:
             state.best_step, state.best_score = state.step, evaluation.score
         return state.best_step == state.step
@@ -150,8 +158,8 @@ class Loop:
         self.checkpoints.save(self.state, self.job.identity, files)
         self.checkpoints.prune(self.state, self.settings.keep_last)
 
-    def _not_finite(self, what: str) -> UserError:
-        return UserError(
+    def _not_finite(self, what: str) -> Diverged:
+        return Diverged(
             f"{what} is not finite at step {self.state.step}. The last good checkpoint is untouched. "
             "Resume with --precision=float32, or start again with a lower --learning_rate."
         )

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from maskwright.models.dropout import Dropout
-from maskwright.models.model import Model
+from maskwright.models.model import Model, Parameter
 
 Batch = dict[str, tf.Tensor]  # every tensor has one entry per row
 Sums = dict[str, tf.Tensor]  # float32 values that add up over rows, devices and steps
@@ -19,9 +19,9 @@ class Objective(abc.ABC):
     models: dict[str, Model]  # by the subfolder that each is saved in; "" is the main one
 
     @property
-    def variables(self) -> list[tf.Variable]:
+    def parameters(self) -> list[Parameter]:
         """Each once, even if models share it."""
-        return list({id(v): v for model in self.models.values() for v in model.variables.values()}.values())
+        return list({id(p.variable): p for model in self.models.values() for p in model.parameters()}.values())
 
     def prepare(self, batch: Batch) -> Batch:
         """Work that needs no gradient, such as masking."""

@@ -1,30 +1,39 @@
 """Where a run's figures go: metrics.jsonl, TensorBoard and the progress bar."""
 
 import json
+import posixpath
 import textwrap
 from collections.abc import Mapping
+from typing import Any
 
 import tensorflow as tf
 
 from maskwright import storage
 from maskwright.console import progress_bar, say
+from maskwright.text.permutation import hashed
+from maskwright.training.layout import Layout
 from maskwright.training.schedule import Schedule
 from maskwright.training.state import State
 
-METRICS, TENSORBOARD = "metrics.jsonl", "tensorboard"
+
+def as_verbatim(text: str) -> str:
+    """TensorBoard reads text as Markdown, where only an indented block is shown as it is."""
+    return textwrap.indent("\n".join(text.splitlines()), "    ", lambda line: True)
 
 
 class Reporter:
-    def __init__(self, output_dir: str, state: State, schedule: Schedule) -> None:
-        self.output_dir = output_dir
+    def __init__(self, layout: Layout, identity: dict[str, Any], state: State, schedule: Schedule) -> None:
+        self.layout = layout
         self.schedule = schedule
+        # A folder outside the run's own may hold other runs' events.
+        self._suffix = ".v2" if layout == Layout.under(layout.root) else f".{hashed(identity):016x}"
         # What was logged after the checkpoint is about to happen again.
-        for name in self._logs():
+        for name, path in self._logs().items():
             if name in state.log_sizes:
-                storage.truncate(storage.join(output_dir, name), state.log_sizes[name])
+                storage.truncate(path, state.log_sizes[name])
             else:
-                storage.remove(storage.join(output_dir, name))
-        self.writer = tf.summary.create_file_writer(storage.join(output_dir, TENSORBOARD))
+                storage.remove(path)
+        self.writer = tf.summary.create_file_writer(layout.tensorboard, filename_suffix=self._suffix)
         self.bar = progress_bar(
             total=1.0,
             initial=schedule.progress(state),
@@ -53,7 +62,7 @@ class Reporter:
 
     def log(self, step: int, train: Mapping[str, float], evaluation: Mapping[str, float]) -> None:
         line = {"step": step, **train, **{f"eval_{name}": value for name, value in evaluation.items()}}
-        storage.append(storage.join(self.output_dir, METRICS), (json.dumps(line) + "\n").encode())
+        storage.append(self.layout.log, (json.dumps(line) + "\n").encode())
         with self.writer.as_default(step):
             for group, values in (("train", train), ("eval", evaluation)):
                 for name, value in values.items():
@@ -63,20 +72,22 @@ class Reporter:
             say(f"step {step:,}, held out: " + ", ".join(f"{name} {value:.4f}" for name, value in evaluation.items()))
 
     def text(self, name: str, step: int, text: str) -> None:
-        """TensorBoard reads text as Markdown, where only an indented block is shown as it is."""
-        tf_text = textwrap.indent("\n".join(text.splitlines()), "    ", lambda line: True)
         with self.writer.as_default(step):
-            tf.summary.text(name, tf_text)
+            tf.summary.text(name, as_verbatim(text))
 
     def log_sizes(self) -> dict[str, int]:
         self.writer.flush()
-        return {name: storage.size(storage.join(self.output_dir, name)) for name in self._logs()}
+        return {name: storage.size(path) for name, path in self._logs().items()}
 
     def close(self) -> None:
         self.bar.close()
         self.writer.close()
 
-    def _logs(self) -> list[str]:
-        events = [name for name in storage.children(storage.join(self.output_dir, TENSORBOARD)) if "tfevents" in name]
-        names = [METRICS, *(storage.join(TENSORBOARD, name) for name in events)]
-        return [name for name in names if storage.exists(storage.join(self.output_dir, name))]
+    def _logs(self) -> dict[str, str]:
+        """This run's log files, by name."""
+        folder = self.layout.tensorboard
+        paths = [
+            self.layout.log,
+            *(storage.join(folder, n) for n in storage.children(folder) if n.endswith(self._suffix)),
+        ]
+        return {posixpath.basename(path): path for path in paths if storage.exists(path)}

@@ -8,7 +8,6 @@ from maskwright import storage
 from maskwright.models.model import Model
 from maskwright.models.weights import read_safetensors
 from maskwright.training.card import files_with_card
-from maskwright.training.folder import MODEL
 from maskwright.training.optimizer import AdamW
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.state import State
@@ -39,12 +38,10 @@ def restore(folder: str, models: Models, optimizer: AdamW | None = None) -> None
                 model.assign(own, optimizer.slot(slot))
 
 
-def publish(models: Models, settings: TrainingSettings, step: int, results: Mapping[str, float]) -> str:
-    """Write a finished run's `model/` and return its path. A whole one may have been edited, so it stays."""
-    folder = storage.join(settings.output_dir, MODEL)
+def publish(folder: str, models: Models, settings: TrainingSettings, step: int, results: Mapping[str, float]) -> None:
+    """Write a finished run's result. A whole one may have been edited, so it stays."""
     if not storage.exists(storage.join(folder, "config.json")):
         for subfolder in sorted(models, reverse=True):  # the main model's config.json comes last of all
             storage.write_all(
                 storage.join(folder, subfolder), files_with_card(models[subfolder], settings, step, results)
             )
-    return folder

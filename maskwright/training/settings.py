@@ -47,6 +47,12 @@ class TrainingSettings(Settings):
     hold_fraction: float = flag(0.0, "The share of the run spent at the peak rate.", at_least=0, at_most=1)
     decay_power: float = flag(1.0, "The power of the polynomial decay; 1 is linear.", above=0)
     floor_fraction: float = flag(0.0, "The final rate as a share of the peak.", at_least=0, at_most=1)
+    layer_decay: float = flag(
+        1.0,
+        "The top layer learns at this share of the head's rate, the next at its square, and so on.",
+        above=0,
+        at_most=1,
+    )
     weight_decay: float = flag(0.01, "AdamW's decay. Biases and norms get none.", at_least=0)
     adam_beta1: float = flag(0.9, "Decay of the gradients' running mean.", at_least=0, below=1)
     adam_beta2: float = flag(0.999, "Decay of the squared gradients' running mean.", at_least=0, below=1)

@@ -15,7 +15,7 @@ from maskwright.training.schedule import DEFAULT_WARMUP
 from maskwright.training.settings import TrainingSettings
 
 S = TypeVar("S", bound=TrainingSettings)
-Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # fits stored weights to a changed model
+Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # fits a changed model and the stored weights, if any
 
 
 def plan(settings: S) -> tuple[S, Blueprint]:
@@ -40,9 +40,10 @@ def build(blueprint: Blueprint, head: str, dtype: tf.DType, seed: int, adapt: Ad
     """Build a model with its starting weights, and say where they came from."""
     model = Model(blueprint, head, dtype, seed)
     say(f"Model: {model.head.architecture}, {model.size:,} parameters{'' if blueprint.source else ', random weights'}")
+    tensors = blueprint.weights() if blueprint.source else {}
+    tensors = adapt(model, tensors) if adapt else tensors
     if blueprint.source:
-        tensors = blueprint.weights()
-        loaded = model.load(adapt(model, tensors) if adapt else tensors)
+        loaded = model.load(tensors)
         say(f"  loaded from {blueprint.source.location}: {'all but the new weights' if loaded.new else 'every weight'}")
         grown = blueprint.tokenizer.size - blueprint.trained_with.size if blueprint.trained_with else 0
         parts = {

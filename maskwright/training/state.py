@@ -14,6 +14,7 @@ class State:
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0
     evaluation: dict[str, float] = dataclasses.field(default_factory=dict)  # of this step, if it had one
+    scores: list[float] = dataclasses.field(default_factory=list)  # of every evaluation; higher is better
     best_step: int | None = None
     best_score: float | None = None
     snapshots: list[int] = dataclasses.field(default_factory=list)  # the steps that --keep_every has kept

@@ -21,7 +21,7 @@ class Step:
         self.settings = settings
         self.strategy = devices.strategy
         with self.strategy.scope():
-            self.optimizer = AdamW(objective.variables, settings)
+            self.optimizer = AdamW(objective.parameters, settings, self.strategy.num_replicas_in_sync == 1)
         # XLA compiles only what one replica does alone: it cannot hold the all-reduce between CPU replicas.
         self._prepare = tf.function(self._prepared, jit_compile=devices.xla, autograph=False)
         self._differentiate = tf.function(self._gradients, jit_compile=devices.xla, autograph=False)
@@ -51,7 +51,7 @@ class Step:
         factor = tf.minimum(1.0, self.settings.clip_norm / (norm + 1e-6)) if self.settings.clip_norm else 1.0
 
         def apply() -> None:
-            self.optimizer.apply([gradient * (factor / loss_scale) for gradient in gradients], rate, update)
+            self.optimizer.apply(gradients, factor / loss_scale, rate, update)
 
         tf.cond(tf.math.is_finite(norm), apply, lambda: None)
         return sums | counts | {"loss": loss, "gradient_norm": norm}

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from finetune.settings import FinetuneSettings
 from maskwright import flags
 from maskwright.errors import UserError
 from pretrain.settings import PretrainSettings
@@ -50,7 +51,10 @@ def test_a_bad_flag_is_named(given, message):
 
 @pytest.mark.parametrize("recipe", sorted((ROOT / "configs").glob("*.flags")), ids=lambda path: path.stem)
 def test_each_recipe_needs_only_paths(recipe):
-    settings = parse(f"--flagfile={recipe}")
+    if "finetune.run" in recipe.read_text():
+        settings = flags.parse(FinetuneSettings, [f"--flagfile={recipe}", "--train_file=x", "--output_dir=y"])
+    else:
+        settings = parse(f"--flagfile={recipe}")
     assert settings.train_steps or settings.train_minutes or settings.epochs
 
 
@@ -64,6 +68,7 @@ def test_each_recipe_needs_only_paths(recipe):
         "pretrain.fill_mask",
         "finetune.run",
         "finetune.predict",
+        "finetune.search",
     ],
 )
 def test_help_answers_without_the_slow_imports(module):

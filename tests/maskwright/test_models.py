@@ -13,7 +13,7 @@ from maskwright.models.dropout import Dropout
 from maskwright.models.families import FAMILIES
 from maskwright.models.model import Loaded, Model
 from tests import samples
-from tests.models import padded, tiny
+from tests.models import PRETRAINABLE, padded, tiny
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 AUTO = {"masked_lm": "AutoModelForMaskedLM", "classifier": "AutoModelForSequenceClassification"}
@@ -29,7 +29,10 @@ def assert_agrees_with_pytorch(model, head, folder, judge):
     inputs = {"input_ids": ids, "attention_mask": real}
     if model.blueprint.has_token_types:
         inputs["token_type_ids"] = real * (np.arange(ids.shape[1], dtype=np.int32) > 4)
-    expected, problems = judge("logits", AUTO[head], str(folder), inputs)
+    theirs = inputs
+    if model.family.padding_side == "left":
+        theirs = {name: np.array(list(map(np.roll, rows, (real == 0).sum(1)))) for name, rows in inputs.items()}
+    expected, problems = judge("logits", AUTO[head], str(folder), theirs)
     actual = run(model, ids, real, inputs.get("token_type_ids"))
     compared = real == 1 if actual.ndim == 3 else slice(None)
     assert not problems
@@ -37,8 +40,9 @@ def assert_agrees_with_pytorch(model, head, folder, judge):
     np.testing.assert_allclose(actual[compared], expected[compared], rtol=0, atol=1e-4)
 
 
-@each_family
-@pytest.mark.parametrize("head", AUTO)
+@pytest.mark.parametrize(
+    ("family", "head"), [(f, head) for f in FAMILIES for head in AUTO if head in FAMILIES[f].heads]
+)
 def test_an_export_loads_whole_in_pytorch_with_the_same_logits(family, head, files, judge, tmp_path):
     model = tiny(files, family, head)
     storage.write_all(str(tmp_path), model.files())
@@ -63,11 +67,12 @@ def test_config_options_mean_what_they_do_in_pytorch(family, config, files, judg
 @each_family
 def test_a_model_that_pytorch_saved_loads_here(family, files, judge, tmp_path):
     config = {**samples.CONFIGS[family], "vocab_size": len(samples.ENTRIES), "pad_token_id": 0}
-    judge("save_random", AUTO["masked_lm"], config, str(tmp_path))
+    head = "masked_lm" if family in PRETRAINABLE else "classifier"
+    judge("save_random", AUTO[head], config, str(tmp_path))
     source = Source("--init_from", str(tmp_path))
-    model = Model(Blueprint.saved(source, samples.tokenizer()), "masked_lm")
+    model = Model(Blueprint.saved(source, samples.tokenizer()).changed(id2label={"0": "a", "1": "b"}), head)
     assert model.load(model.blueprint.weights()) == Loaded(new=[], unused=[])
-    assert_agrees_with_pytorch(model, "masked_lm", tmp_path, judge)
+    assert_agrees_with_pytorch(model, head, tmp_path, judge)
 
 
 @each_family
@@ -78,7 +83,7 @@ def test_defaults_are_those_of_transformers(family, judge):
     assert {key: FAMILIES[family].defaults[key] for key in shared} == {key: theirs[key] for key in shared}
 
 
-@each_family
+@pytest.mark.parametrize("family", PRETRAINABLE)
 def test_m1_a_segment_is_the_same_alone_padded_or_packed(family, files):
     model = tiny(files, family)
     segment = [2, 7, 11, 9, 20, 6, 8, 3]

@@ -3,15 +3,15 @@ import pytest
 import tensorflow as tf
 
 from maskwright import storage
-from maskwright.models.families import FAMILIES
-from tests.models import GivenMasks, assert_close, labelled_at, packed, padded, stepper
+from maskwright.training import optimizer
+from tests.models import PRETRAINABLE, GivenMasks, assert_close, labelled_at, packed, padded, stepper
 
 
 def train(step, batch, updates=3):
     return [step(batch, update, 1e-2) for update in range(1, updates + 1)]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PRETRAINABLE)
 def test_loss_gradients_and_updates_agree_with_pytorch(family, files, judge, tmp_path):
     model, step = stepper(files, family, kind=GivenMasks, weight_decay=0.5, adam_epsilon=1e-4, clip_norm=0.5)
     storage.write_all(str(tmp_path), model.files())
@@ -75,3 +75,12 @@ def test_half_precision_follows_float32(family, dtype, files):
     actual = stepper(files, family, dtype=dtype)[1](packed(), 1, 1e-3, loss_scale=128.0)
     assert actual["masked_loss"] == pytest.approx(expected["masked_loss"], rel=0.02)
     assert actual["gradient_norm"] == pytest.approx(expected["gradient_norm"], rel=0.05)
+
+
+def test_the_compiled_update_of_large_tables_equals_the_plain_one(files, monkeypatch):
+    plain, step = stepper(files, adam_epsilon=1e-4, weight_decay=0.5)
+    train(step, packed())
+    monkeypatch.setattr(optimizer, "_WORTH_COMPILING", 1000)
+    compiled, step = stepper(files, adam_epsilon=1e-4, weight_decay=0.5)
+    train(step, packed())
+    assert_close(compiled.export(), plain.export(), 1e-5)

@@ -15,7 +15,7 @@ EXPECTED = [["café, au lait", "007"], ["NA", "b"]]
 
 def read(path, content, columns=COLUMNS):
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [row for _, row in Table(str(path), "train_file").rows(columns)]
+    return [[row.text(flag) for flag in columns] for row in Table(str(path), "train_file").select(columns)]
 
 
 @pytest.mark.parametrize(

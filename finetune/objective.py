@@ -1,0 +1,58 @@
+"""A task's loss, as the training step takes it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from finetune.predictor import outputs_of
+from finetune.tasks import Task
+from maskwright.errors import UserError
+from maskwright.models.dropout import Dropout
+from maskwright.models.model import Model
+from maskwright.training.objective import Batch, Objective, Sums, count
+
+
+class Supervised(Objective):
+    def __init__(self, model: Model, task: Task, weights: np.ndarray) -> None:
+        self.models = {"": model}
+        self.task = task
+        self.weights = weights.astype(np.float32)
+
+    def counts(self, batch: Batch) -> Sums:
+        return {"tokens": count(batch["segment_ids"] > 0), "examples": count(_real_rows(batch))}
+
+    def sums(self, batch: Batch, dropout: Dropout) -> Sums:
+        model = self.models[""]
+        losses = self.task.losses(outputs_of(model, batch, dropout), batch["targets"], self.weights)
+        return {"summed_loss": tf.reduce_sum(tf.where(_real_rows(batch), losses, 0.0)) / model.output_unit**2}
+
+    def means(self, totals: Mapping[str, Any]) -> Sums:
+        return {"loss": totals["summed_loss"] / tf.maximum(totals["examples"], 1.0)}
+
+
+def loss_weights(flag: str | None, task: Task, targets: np.ndarray) -> np.ndarray:
+    """What `--class_weights` says. A label that it leaves out weighs 1."""
+    weights = np.ones(len(task.labels))
+    if not flag:
+        return weights
+    if flag == "balanced":
+        return task.loss_weights(targets, None)
+    for part in flag.split(","):
+        label, _, number = part.rpartition(":")
+        try:
+            weight = weights[task.labels.index(label.strip())] = float(number)
+        except ValueError:
+            weight = 0
+        if not 0 < weight < math.inf:
+            raise UserError(
+                f"--class_weights: {part!r} is not one of the labels, a colon and a number above 0. "
+                "Write it as in spam:5,ham:1, or give `balanced`."
+            )
+    return task.loss_weights(targets, weights)
+
+
+def _real_rows(batch: Batch) -> tf.Tensor:
+    return tf.reduce_any(batch["segment_ids"] > 0, axis=1)

@@ -1,0 +1,73 @@
+"""The report's pictures, as PNG."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+_MOST_LABELS = 40  # the commonest are drawn; the report's table has all
+
+
+def confusion(true: np.ndarray, predicted: np.ndarray, labels: list[str]) -> bytes:
+    """Counts, shaded by their share of the true class, so that a rare class shows as clearly as a common one."""
+    totals = np.bincount(true, minlength=len(labels))
+    shown = np.sort(np.argsort(-totals, kind="stable")[:_MOST_LABELS])
+    counts = np.array([np.bincount(predicted[true == label], minlength=len(labels))[shown] for label in shown])
+    shares = counts / np.maximum(totals[shown], 1)[:, None]
+    names, side, png = [_short(labels[label]) for label in shown], 3.5 + 0.35 * len(shown), io.BytesIO()
+    with _axes(png, side, side) as axes:
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        for row, column in zip(*np.nonzero(counts), strict=True):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=9)
+        axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(len(shown)), names)
+        axes.set(xlabel="Predicted", ylabel="True", title=_title("Confusion", len(labels)))
+    return png.getvalue()
+
+
+def auc_bars(table: list[dict[str, Any]]) -> bytes:
+    shown = sorted(sorted(table, key=lambda row: -row["examples"])[:_MOST_LABELS], key=lambda row: row["auc"] or 0)
+    png = io.BytesIO()
+    with _axes(png, 7, 1.5 + 0.25 * len(shown)) as axes:
+        bars = axes.barh(range(len(shown)), [row["auc"] or 0 for row in shown])
+        axes.bar_label(bars, ["undefined" if row["auc"] is None else f"{row['auc']:.3f}" for row in shown], padding=3)
+        axes.axvline(0.5, color="grey", linestyle=":")
+        axes.set_yticks(range(len(shown)), [_short(row["label"]) for row in shown])
+        axes.set(xlim=(0, 1.1), xlabel="AUC (0.5 is chance)", title=_title("AUC by label", len(table)))
+        axes.margins(y=0.01)
+    return png.getvalue()
+
+
+def scatter(true: np.ndarray, predicted: np.ndarray) -> bytes:
+    png = io.BytesIO()
+    with _axes(png, 5, 5) as axes:
+        axes.plot(true, predicted, ".", alpha=0.3)
+        axes.plot(*[(true.min(), true.max())] * 2, color="grey", linestyle=":")
+        axes.set(xlabel="True", ylabel="Predicted")
+    return png.getvalue()
+
+
+@contextlib.contextmanager
+def _axes(png: io.BytesIO, width: float, height: float) -> Iterator[Any]:
+    import matplotlib  # predicting does without
+    from matplotlib.figure import Figure
+
+    # Labels are the user's text: a $ in one starts no formula, and a glyph that the font lacks is no fault.
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        figure = Figure((width, height), layout="constrained")
+        yield figure.subplots()
+        figure.savefig(png, format="png", dpi=110)
+
+
+def _short(label: str) -> str:
+    label = " ".join(label.split())
+    return label if len(label) <= 24 else label[:23] + "…"
+
+
+def _title(name: str, labels: int) -> str:
+    return name + f": the {_MOST_LABELS} commonest of {labels:,} labels" * (labels > _MOST_LABELS)

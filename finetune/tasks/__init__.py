@@ -1,0 +1,16 @@
+"""The kinds of prediction. Each is one file, and one line here."""
+
+from typing import Any
+
+from finetune.data import trained_for
+from finetune.tasks.classification import Classification
+from finetune.tasks.multilabel import Multilabel
+from finetune.tasks.regression import Regression
+from finetune.tasks.task import Task
+
+TASKS: dict[str, type[Task]] = {"classification": Classification, "multilabel": Multilabel, "regression": Regression}
+
+
+def task_of(config: dict[str, Any]) -> Task:
+    name, labels = trained_for(config)
+    return TASKS[name](labels, config.get("maskwright", {}).get("threshold"))
