@@ -5,7 +5,7 @@ CUDA := $(if $(wildcard /dev/nvidia[0-9]*),[cuda])
 VOCAB_SIZE ?= 8192
 
 # Passed through the environment, so that the shell never reads a path as code.
-export CORPUS VOCAB_DIR VOCAB_SIZE
+export CORPUS VOCAB_DIR VOCAB_SIZE FLAGS
 
 .PHONY: install demo vocab test lint format
 
@@ -16,9 +16,9 @@ demo: install
 
 vocab: install
 	@test -n "$$CORPUS" -a -n "$$VOCAB_DIR" || { \
-		echo "usage: make vocab CORPUS='text/*.txt' VOCAB_DIR=runs/vocab [VOCAB_SIZE=8192] [CASED=true]" >&2; exit 2; }
-	@$(BIN)/python -m vocab.build --corpus="$$CORPUS" --output_dir="$$VOCAB_DIR" --vocab_size="$$VOCAB_SIZE" \
-		--cased=$(or $(CASED),false)
+		echo "usage: make vocab CORPUS='text/*.txt' VOCAB_DIR=runs/vocab [VOCAB_SIZE=8192] [CASED=true] [FLAGS=...]" >&2; exit 2; }
+	@set -f; $(BIN)/python -m vocab.build --corpus="$$CORPUS" --output_dir="$$VOCAB_DIR" --vocab_size="$$VOCAB_SIZE" \
+		--cased=$(or $(CASED),false) $$FLAGS
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q

@@ -86,12 +86,12 @@ def _read(
     settings: FinetuneSettings, benchmark: glue.GlueTask | None, trained: dict[str, Any]
 ) -> tuple[Splits, dict[str, Any]]:
     tables = {
-        name: Table(path, "data_dir", settings.show_text, bare_tabs=True)
+        name: Table(path, "data_dir", settings, bare_tabs=True)
         for name, path in (benchmark.files(settings.data_dir or "") if benchmark else {}).items()
     }
     for name in ("train", "dev", "test"):
         if path := getattr(settings, f"{name}_file"):
-            tables[name] = Table(path, f"{name}_file", settings.show_text, bare_tabs=bool(benchmark))
+            tables[name] = Table(path, f"{name}_file", settings, bare_tabs=bool(benchmark))
     flags = ("text_column", "text_pair_column", "label_column", "group_column")
     columns = {"text_column": "text", "label_column": "label"}
     columns |= benchmark.columns if benchmark else {flag: trained[flag] for flag in flags[:3] if flag in trained}

@@ -73,7 +73,7 @@ def text_of(row: Row) -> Text:
 
 def guess_header(table: Table, columns: Mapping[str, str]) -> bool | None:
     """Columns given by index leave it open. A first label that is no number and never comes again is a name."""
-    if table.is_json or not all(re.fullmatch(r"[\d,: ]+", value) for value in columns.values()):
+    if table.always_named or not all(re.fullmatch(r"[\d,: ]+", value) for value in columns.values()):
         return None
     labels = (
         set(re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", ",".join(row.chosen["label_column"]).casefold()))

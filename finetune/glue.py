@@ -6,6 +6,7 @@ import re
 from finetune.examples import Examples
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.text.settings import Reading
 from maskwright.text.tables import Table
 
 
@@ -44,7 +45,7 @@ class GlueTask:
         paths = {name: storage.join(folder, file) for name, file in (self.tests or {self.name: "test.tsv"}).items()}
         columns = _text_columns(self.test_texts or self.texts) | {"label_column": "index"}
         return {
-            name: Examples.read(Table(path, "data_dir", bare_tabs=True), columns, header=True)
+            name: Examples.read(Table(path, "data_dir", Reading(), bare_tabs=True), columns, header=True)
             for name, path in paths.items()
             if storage.exists(path)
         }

@@ -10,10 +10,10 @@ from finetune import label_lists, numbers
 from finetune.examples import Examples
 from finetune.label_lists import Lists
 from finetune.settings import FinetuneSettings
-from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.text import encodings
+from maskwright.text.settings import Reading
+from maskwright.text.tables import Table
 
 MOST_CLASSES = 10_000
 MOST_CELLS = 1 << 30  # rows times labels, in multilabel; 4 GB
@@ -48,10 +48,7 @@ def infer_task(examples: Examples, settings: FinetuneSettings, named: bool) -> s
 
 
 def read_names(path: str) -> list[str]:
-    if not storage.exists(path) or storage.is_folder(path):
-        raise UserError(f"--label_names={path}: there is no such file. Check the path.")
-    with encodings.open_text(path, encodings.detect(path)) as file:
-        names = [line.strip() for line in file]
+    names = [row.text("text_column") for row in Table(path, "label_names", Reading()).lines()]
     while names and not names[-1]:
         names.pop()
     seen = {""}

@@ -12,7 +12,8 @@ from finetune.spreadsheet import csv_bytes
 from maskwright import command, runtime, storage
 from maskwright.console import progress_bar
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, Settings, flag
+from maskwright.flags import REQUIRED, flag
+from maskwright.text.settings import Reading
 from maskwright.text.tables import Row, Selection, Table
 from maskwright.training.folder import model_source
 
@@ -21,14 +22,13 @@ Answered = tuple[Row, dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PredictSettings(Settings):
+class PredictSettings(Reading):
     model: str = flag(REQUIRED, "A fine-tuning run's folder, its model/, one of its checkpoints or a hub name.")
     input: str | None = flag(None, "A table, or a .txt with one text a line.", group="texts")
     text: str | None = flag(None, "One text.", group="texts", literal=True)
     text_pair: str | None = flag(None, "The second text, for a model of pairs.", literal=True)
     text_column: str | None = flag(None, "Header names or indices from 0. Default: as in training.")
     text_pair_column: str | None = flag(None, "The second text of a pair. Default: as in training.")
-    header: bool | None = flag(None, "Whether a table starts with column names. Default: as in training.")
     output: str | None = flag(None, "A new file: .csv for the input's columns and the predictions, or else JSON Lines.")
     top_n: int | None = flag(None, "Show only this many scores, the highest first.", at_least=1)
     threshold: float | None = flag(
@@ -80,15 +80,15 @@ def _select(settings: PredictSettings, trained: dict[str, Any]) -> Selection:
         return Selection("--text", ["text", "text_pair"][: len(texts)], at, iter([(1, texts)]))
     if not settings.input or settings.text_pair:
         raise UserError("Give --input with a file of texts, or --text with one. --text_pair goes with --text.")
-    table = Table(settings.input, "input")
-    if settings.input.lower().endswith(".txt") and not (table.is_json or settings.text_column or pair_column):
+    table = Table(settings.input, "input", settings)
+    if table.suffix == ".txt" and table.kind == "text" and not (settings.text_column or pair_column):
         return table.lines()
     columns = {"text_column": settings.text_column or trained.get("text_column", "text")}
     columns |= {"text_pair_column": pair_column} if pair_column else {}
     header = settings.header
     if header is None and trained.get("header") is not False:  # its training files had one
         header = True
-    return table.select(columns, header, every_key=settings.as_csv)
+    return table.select(columns, header, every_field=settings.as_csv)
 
 
 def _json_lines(answered: Iterable[Answered]) -> Iterator[str]:

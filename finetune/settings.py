@@ -42,7 +42,6 @@ class FinetuneSettings(TrainingSettings):
         None, "The label's column, or several 0/1 columns such as joy,fear or 2:9. Default: label.", free=True
     )
     group_column: str | None = flag(None, "Rows that agree here, such as one patient's, are split together.", free=True)
-    header: bool | None = flag(None, "Whether a table starts with column names. Default: as the file shows.", free=True)
     label_names: str | None = flag(None, "A file with a label a line. Tables may then use indices from 0.", free=True)
     label_delimiter: str | None = flag(
         None, "What separates a row's labels, or `space`. Default: whichever of ; | , occurs.", free=True

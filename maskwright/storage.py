@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import io
 import json
 import os
 import posixpath
@@ -36,6 +37,10 @@ def size(path: str) -> int:
     return _gfile().stat(path).length if is_remote(path) else os.path.getsize(path)
 
 
+def modified(path: str) -> int:
+    return _gfile().stat(path).mtime_nsec if is_remote(path) else os.stat(path).st_mtime_ns
+
+
 def children(folder: str) -> list[str]:
     """The sorted names in a folder; none if there is no such folder."""
     if not is_folder(folder):
@@ -62,7 +67,35 @@ def files_under(path: str) -> Iterator[str]:
 
 
 def open_bytes(path: str) -> IO[bytes]:
-    return _gfile().GFile(path, "rb") if is_remote(path) else open(path, "rb")
+    return io.BufferedReader(_RemoteFile(path)) if is_remote(path) else open(path, "rb")
+
+
+class _RemoteFile(io.RawIOBase):
+    """A GFile is not enough of a file for the standard library's decoders and archives."""
+
+    def __init__(self, path: str) -> None:
+        if not exists(path):
+            raise FileNotFoundError(f"{path} does not exist")
+        self._file, self._size, self._at = _gfile().GFile(path, "rb"), size(path), 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self._size - self._at) or 1) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(min(self._at, self._size))
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
 
 
 def read(path: str, start: int = 0, length: int = -1) -> bytes:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import textwrap
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -37,18 +37,17 @@ class Rows:
 
 
 class Evaluator:
-    def __init__(self, objective: MaskedLanguageModelling, rows: Iterable[Row], batch_size: int, xla: bool) -> None:
+    def __init__(self, objective: MaskedLanguageModelling, batch_size: int, xla: bool) -> None:
         """`objective` masks with `RATE` and `SEED`."""
         self.objective = objective
         self.model = objective.masked_lm
-        self.rows = rows
         self.batch_size = batch_size
         self._measure = tf.function(self._totals, jit_compile=xla, autograph=False)
 
-    def __call__(self) -> Evaluation:
+    def __call__(self, held_out: Iterable[Row]) -> Evaluation:
         totals: Totals = {}
         examples: list[str] = []
-        rows = iter(self.rows)
+        rows = iter(held_out)
         for first in itertools.count(0, self.batch_size):
             if not (some := list(itertools.islice(rows, self.batch_size))):
                 break
@@ -59,6 +58,20 @@ class Evaluator:
         legend = "Masked pieces are shown as [truth -> guess], or [truth] if the guess was right."
         return Evaluation(metrics, -metrics["loss"], "\n\n".join([legend, *examples]))
 
+    def mixed(self, sources: Mapping[str, tuple[Rows, float]], given: Rows | None) -> Evaluation:
+        """Each source's loss, beside the figures of the `given` rows or else the sources' mean by their shares."""
+        each = {name: self(rows) for name, (rows, _) in sources.items()}
+        main = self(given) if given else next(iter(each.values()))
+        metrics = dict(main.metrics)
+        if not given:
+            shares = [share for _, share in sources.values()]
+            metrics = {
+                name: float(np.average([one.metrics[name] for one in each.values()], weights=shares))
+                for name in metrics
+            }
+        losses = {f"loss_{name}": one.metrics["loss"] for name, one in each.items()}
+        return Evaluation(metrics | losses, -metrics["loss"], main.examples)
+
     def _totals(self, batch: Batch) -> tuple[Sums, Batch]:
         batch = self.objective.prepare(batch)
         guesses = tf.argmax(masked_logits(self.model, batch, Dropout()), axis=-1)  # the compiler shares the pass
@@ -66,11 +79,15 @@ class Evaluator:
         return totals, batch | {"guesses": tf.reshape(guesses, batch["labels"].shape)}
 
     def _show(self, batch: Batch, row: int) -> str:
-        tokenizer = self.model.blueprint.tokenizer
-        values = {name: np.asarray(tensor)[row] for name, tensor in batch.items()}
-        pieces = [tokenizer.piece(id_) for id_ in values["ids"][values["segment_ids"] > 0]]
-        for position, label, guess in zip(values["positions"], values["labels"], values["guesses"], strict=True):
-            if label != IGNORED:
-                pieces[position] = f"[{pieces[position]}{'' if guess == label else ' -> ' + tokenizer.piece(guess)}]"
-        text = "".join(piece[2:] if piece.startswith("##") else " " + piece for piece in pieces)
-        return textwrap.fill(text.lstrip(), 110)
+        return show_row(self.model.blueprint.tokenizer, batch, row, np.asarray(batch["guesses"])[row])
+
+
+def show_row(tokenizer: Tokenizer, batch: Batch, row: int, others: np.ndarray) -> str:
+    """Each chosen piece is in brackets, with the one of `others` `[slots]` after an arrow if that differs."""
+    values = {name: np.asarray(tensor)[row] for name, tensor in batch.items()}
+    pieces = [tokenizer.piece(id_) for id_ in values["ids"][values["segment_ids"] > 0]]
+    for position, label, other in zip(values["positions"], values["labels"], others, strict=True):
+        if label != IGNORED:
+            pieces[position] = f"[{pieces[position]}{'' if other == label else ' -> ' + tokenizer.piece(other)}]"
+    text = "".join(piece[2:] if piece.startswith("##") else " " + piece for piece in pieces)
+    return textwrap.fill(text.lstrip(), 110)

@@ -1,12 +1,13 @@
-"""The order of the training data: row `r` is a function of the corpus, the seed and `r`.
+"""The order of the training data: row `r` is a function of the sources, the seed and `r`.
 
 Each epoch's blocks are permuted and dealt to the lanes in turn, and row `r` comes from lane `r mod LANES`. So a batch
-mixes far-apart text without a shuffle buffer, and resuming is a seek.
+mixes far-apart text without a shuffle buffer, and resuming is a seek. Each source of a mixture has lanes of its own.
 """
 
+import bisect
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,35 +18,46 @@ from pretrain.holdout import Holdout
 from pretrain.packing import Packer, stack
 
 LANES = 96  # divisible by the usual numbers of workers
+_GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio, whose multiples spread most evenly
 
 
 class Lanes:
-    def __init__(self, holdout: Holdout, tokenizer: Tokenizer, length: int, seed: int) -> None:
-        self.holdout = holdout
-        self.corpus = holdout.corpus
+    def __init__(
+        self, sources: Sequence[Holdout], shares: Sequence[float], tokenizer: Tokenizer, length: int, seed: int
+    ) -> None:
+        self.sources = sources
+        self.bounds = list(itertools.accumulate(shares))[:-1]
         self.tokenizer = tokenizer
         self.length = length
         self.seed = seed
 
-    def documents(self, dealt: int) -> list[str]:
-        """The shuffled training documents of the `dealt`th block, counted through all epochs."""
-        epoch, index = divmod(dealt, self.corpus.blocks)
-        documents = self.holdout.training(self.corpus.read(permuted(index, self.corpus.blocks, self.seed, epoch)))
+    def source_of(self, row: int) -> int:
+        """Every stretch of rows has each source's share, to within a row or two."""
+        return bisect.bisect_right(self.bounds, row * _GOLDEN % 2**64 / 2**64)
+
+    def documents(self, source: int, dealt: int) -> list[str]:
+        """The shuffled training documents of a source's `dealt`th block, counted through all epochs."""
+        holdout = self.sources[source]
+        epoch, index = divmod(dealt, blocks := holdout.corpus.blocks)
+        documents = holdout.training(holdout.corpus.read(permuted(index, blocks, self.seed, epoch)))
         return [documents[at] for at in sorted(range(len(documents)), key=lambda at: hashed(self.seed, dealt, at))]
 
     def batches(self, size: int, position: Any = None) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
         """Batches without end, each with the position after it."""
-        position = position or {"row": 0, "cursors": [[0, 0]] * LANES}
-        count = len(position["cursors"])
+        position = position or {"row": 0, "cursors": [[[0, 0]] * LANES] * len(self.sources)}
+        count = len(position["cursors"][0])
 
-        def block(lane: int, turn: int) -> Pieces:
-            return self.tokenizer.split(self.documents(lane + turn * count))
+        def block(source: int, lane: int, turn: int) -> Pieces:
+            return self.tokenizer.split(self.documents(source, lane + turn * count))
 
         packers = [
-            Packer(functools.partial(block, lane), self.tokenizer, self.length, *cursor)
-            for lane, cursor in enumerate(position["cursors"])
+            [
+                Packer(functools.partial(block, source, lane), self.tokenizer, self.length, *at)
+                for lane, at in enumerate(own)
+            ]
+            for source, own in enumerate(position["cursors"])
         ]
         for first in itertools.count(position["row"], size):
-            rows = [next(packers[row % count]) for row in range(first, first + size)]
-            cursors = [[packer.turn, packer.offset] for packer in packers]
+            rows = [next(packers[self.source_of(row)][row % count]) for row in range(first, first + size)]
+            cursors = [[[packer.turn, packer.offset] for packer in own] for own in packers]
             yield stack(rows, first, size), {"row": first + size, "cursors": cursors}

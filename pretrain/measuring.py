@@ -21,7 +21,7 @@ def measure(source: Source, corpus: Corpus, length: int | None, most_rows: int, 
 
     def run(objective: MaskedLanguageModelling) -> dict[str, float]:
         with progress_bar(iterable=rows, total=most_rows or None, desc="Evaluating", unit=" rows") as counted:
-            return Evaluator(objective, counted, batch_size, xla=False)().metrics
+            return Evaluator(objective, batch_size, xla=False)(counted).metrics
 
     if not rows.any_word():
         raise UserError(f"{corpus.flag} has no word that this model's tokenizer knows. Check the corpus and the model.")

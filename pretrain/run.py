@@ -1,17 +1,16 @@
 """Pretrain an encoder on raw text. The same command resumes."""
 
 from maskwright import command, runtime
-from maskwright.text.corpus import Corpus
 from pretrain.settings import PretrainSettings
+from pretrain.texts import Texts
 
 
 def run(settings: PretrainSettings) -> None:
-    corpus = Corpus(settings.corpus)
-    eval_corpus = Corpus(settings.eval_corpus, "eval_corpus") if settings.eval_corpus else None
+    texts = Texts.open(settings)
     runtime.start_tensorflow()
     from pretrain.job import pretrain
 
-    print(f"The model is in {pretrain(settings, corpus, eval_corpus)}")
+    print(f"The model is in {pretrain(settings, texts)}")
 
 
 if __name__ == "__main__":

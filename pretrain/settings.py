@@ -3,13 +3,13 @@
 import dataclasses
 
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, flag
+from maskwright.flags import flag
+from maskwright.text.settings import MixtureSettings
 from maskwright.training.settings import TrainingSettings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PretrainSettings(TrainingSettings):
-    corpus: str = flag(REQUIRED, "Text files, folders or globs, split by commas. One document a line.", free=True)
+class PretrainSettings(TrainingSettings, MixtureSettings):
     eval_corpus: str | None = flag(
         None, "Text to evaluate on. Default: a small slice of --corpus, kept out of training.", free=True
     )

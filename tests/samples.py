@@ -1,9 +1,16 @@
 """Tiny made-up data. Nothing here imports TensorFlow, since the judge's process loads it too."""
 
+import bz2
 import csv
+import gzip
 import importlib
 import json
+import lzma
 import random
+
+import openpyxl
+import pyarrow
+from pyarrow import parquet
 
 from maskwright.text import wordpiece
 
@@ -15,6 +22,12 @@ ENTRIES = [
     *["cat", "dog", "horse", "saw", "drill", "hammer", "the", "a", "old", "small", "is", "near", "un", "test"],
     *["##s", "##seen", "##test", "##ed", ".", ",", "[", "]", "sep", "mask"],
 ]
+COMPRESSORS = {
+    "gz": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zst": lambda data: pyarrow.compress(data, "zstd", asbytes=True),
+}
 _SHAPE = {"num_hidden_layers": 2, "hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
 CONFIGS = {
     "bert": {"model_type": "bert", **_SHAPE},
@@ -57,6 +70,35 @@ def tagged(count, seed=0):
 def write_table(path, rows, header=("text", "label")):
     with open(path, "w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([header, *rows] if header else rows)
+    return path
+
+
+def write_corpus(path, texts):
+    """In the format that its name says."""
+    kind, *packed = (suffix[1:] for suffix in path.suffixes)
+    if kind == "parquet":
+        parquet.write_table(pyarrow.table({"id": list(range(len(texts))), "prose": texts}), path, row_group_size=50)
+    elif kind == "xlsx":
+        write_workbook(path, {"Sheet": [("id", "prose"), *enumerate(texts)]})
+    elif kind == "csv":
+        write_table(path, enumerate(texts), ("id", "prose"))
+    else:
+        objects = [{"id": at, "prose": text} for at, text in enumerate(texts)]
+        rows = {"txt": texts, "jsonl": map(json.dumps, objects), "json": [json.dumps(objects, indent=1)]}
+        rows["tsv"] = (f"{at}\t{text}" for at, text in enumerate(texts))
+        path.write_text("\n".join(rows[kind]) + "\n", encoding="utf-8")
+    if packed:
+        path.write_bytes(COMPRESSORS[packed[0]](path.read_bytes()))
+    return path
+
+
+def write_workbook(path, sheets):
+    book = openpyxl.Workbook(write_only=True)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
     return path
 
 

@@ -4,35 +4,48 @@ import dataclasses
 
 from maskwright import command
 from maskwright.console import say
-from maskwright.flags import REQUIRED, Settings, flag
+from maskwright.errors import UserError
+from maskwright.flags import flag
 from maskwright.text import wordpiece
-from maskwright.text.corpus import Corpus
-from vocab.counting import count_words
+from maskwright.text.mixture import open_mixture
+from maskwright.text.tokenizer import Tokenizer
+from vocab.counting import count_mixture
+from vocab.fit import Fit
 from vocab.saving import save
+from vocab.settings import LearningSettings
 from vocab.wordpiece import learn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class VocabSettings(Settings):
-    corpus: str = flag(REQUIRED, "Text files, folders or globs, split by commas. One document a line.")
-    output_dir: str = flag(REQUIRED, "The folder to write the tokenizer to.")
+class VocabSettings(LearningSettings):
     vocab_size: int = flag(8192, "The most entries. 8,192 suits a laptop, 30,000 a base-size model.", at_least=16)
     cased: bool = flag(False, "Keep capital letters.")
     strip_accents: bool = flag(False, "Remove accents and other marks. This harms most languages but English.")
 
 
 def build(settings: VocabSettings) -> None:
-    corpus = Corpus(settings.corpus)
-    pipeline = wordpiece.learned(list(wordpiece.SPECIALS.values()), settings.cased, settings.strip_accents)
-    words = count_words(corpus, pipeline)
-    entries = learn(words, settings.vocab_size)
-    save(wordpiece.learned(entries, settings.cased, settings.strip_accents), settings.output_dir)
-    if len(entries) < settings.vocab_size:
-        say(f"The corpus has only enough text for {len(entries):,} of the {settings.vocab_size:,} entries.")
-    covered = {entry[-1] for entry in entries}
-    if left_out := {character for word in words for character in word} - covered:
+    def assembled(entries: list[str]) -> Tokenizer:
+        return wordpiece.keeping(wordpiece.learned(entries, settings.cased, settings.strip_accents), settings.kept)
+
+    if len(settings.kept) > settings.vocab_size // 2:
+        raise UserError("--keep_tokens would fill over half of the vocabulary. Raise --vocab_size.")
+    words = count_mixture(open_mixture(settings), assembled(list(wordpiece.SPECIALS.values())))
+    tokenizer = assembled(learn(words, settings.vocab_size - len(settings.kept)))
+    save(tokenizer, settings.output_dir)
+    if tokenizer.size < settings.vocab_size:
+        say(f"The corpus has only enough text for {tokenizer.size:,} of the {settings.vocab_size:,} entries.")
+    characters = set("".join(words))
+    if left_out := characters - {entry[-1] for entry in tokenizer.vocabulary}:
         say(f"warning: {len(left_out):,} rare characters did not fit and will be [UNK]. Raise --vocab_size.")
-    print(f"Wrote {len(entries):,} entries, learned from {words.total():,} words, to {settings.output_dir}")
+    fit = Fit.of(tokenizer, words)
+    print(f"Wrote {tokenizer.size:,} entries, learned from {words.total():,} words, to {settings.output_dir}")
+    print(
+        f"Coverage: {1 - fit.unknown:.3%} of words, and {len(characters - left_out):,} of {len(characters):,} "
+        f"characters; {fit.whole:.1%} of words are one piece"
+    )
+    print(f"Pieces per word: {fit.pieces_per_word:.3f}")
+    if settings.show_text and fit.longest:
+        print("Longest splits of common words:", *(" ".join(split) for split in fit.longest), sep="\n  ")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What a flag such as `--text_column=title,3:5` says: names, indices from 0, and ranges that include both ends."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from maskwright.errors import UserError
 
@@ -9,6 +9,13 @@ from maskwright.errors import UserError
 def fold(name: str) -> str:
     """Names match whatever their case and spacing."""
     return " ".join(name.replace("_", " ").split()).casefold()
+
+
+def value_of(record: Mapping[str, str], key: str) -> str | None:
+    """Under this key, or else under another spelling of it."""
+    if key in record:
+        return record[key]
+    return next((value for name, value in record.items() if fold(name) == fold(key)), None)
 
 
 def names_in(values: Iterable[str]) -> set[str]:

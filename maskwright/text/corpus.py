@@ -1,38 +1,64 @@
 """A corpus: files, folders and globs seen as one numbered sequence of blocks of documents."""
 
 import bisect
+import functools
 import hashlib
 import itertools
 import os
 from collections.abc import Iterator
 
 from maskwright import storage
+from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.text import cache, formats
 from maskwright.text.lines import LineFile
 from maskwright.text.permutation import permuted
+from maskwright.text.remarks import Damage
+from maskwright.text.settings import CorpusSettings
 
 # Blocks are the unit of shuffling, so a small corpus gets small ones.
 SMALLEST_BLOCK, LARGEST_BLOCK, WANTED_BLOCKS = 256, 16384, 4096
+MOST_DAMAGE = 0.01  # of the lines; more means that the files are being misread
+_SAMPLE = 1 << 21  # bytes that are looked at for their encoding, and again for damage
 
 
 class Corpus:
-    def __init__(self, patterns: str, flag: str = "corpus", block_size: int | None = None) -> None:
+    def __init__(
+        self, patterns: str, flag: str = "corpus", settings: CorpusSettings | None = None, block_size: int | None = None
+    ) -> None:
         self.flag = f"--{flag}={patterns}"
-        sizes = {path: storage.size(path) for path in _find_files(patterns, flag)}
-        self.size = sum(sizes.values())
+        settings = settings or CorpusSettings(corpus=patterns)
+        self.damage = Damage()
+        paths = [path for path in _find_files(patterns, flag) if storage.size(path)]
+        sample = max(_SAMPLE // (len(paths) or 1), 1 << 16)
+        openers = {path: formats.in_place(path, settings, self.damage, sample) for path in paths}
+        direct = {path: opener for path, opener in openers.items() if opener}
+        if others := [path for path in paths if path not in direct]:
+            text, lines = cache.converted(others, settings, self.damage)
+            self._refuse_many(self.damage.count, lines + self.damage.count, few=10 * bool(direct))
+            direct[text] = functools.partial(LineFile, text)
+        self.size = sum(map(storage.size, direct))
         block_size = block_size or min(max(self.size // WANTED_BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK)
-        self.files = [LineFile(path, size, block_size) for path, size in sizes.items() if size]
+        self.files = [opener(block_size) for opener in direct.values()]
         self._starts = list(itertools.accumulate((file.blocks for file in self.files), initial=0))
         self.blocks = self._starts[-1]
-        for file in self.files:
-            file.check()
-        if not any(self.read(block) for block in range(self.blocks)):
-            raise UserError(f"{self.flag} holds no text. Give files with one document on each line.")
+        self._damaged_blocks: set[int] = set()
+        self._lines: float | None = None  # an estimate, once a sample has been read
+        self._told = 0
+        self._look_over(min(self.blocks, max(64, _SAMPLE // block_size)))
 
     def read(self, block: int) -> list[str]:
         """The documents of a block, stripped and never blank."""
         index = bisect.bisect_right(self._starts, block) - 1
-        return self.files[index].read(block - self._starts[index])
+        found = (file := self.files[index]).read(block - self._starts[index])
+        if found.damaged and block not in self._damaged_blocks:
+            self._damaged_blocks.add(block)
+            for offset, problem in found.damaged:
+                self.damage.damaged(file.where(offset) if self.damage.wants_places else "", problem)
+            if self._lines:
+                self._refuse_many(self.damage.count, self._lines)
+                self._tell_of_damage()
+        return found.documents
 
     def scattered(self) -> Iterator[list[str]]:
         """Every block once, in a fixed random order, so that the first few are a fair sample."""
@@ -45,11 +71,47 @@ class Corpus:
             digest.update("\n".join(documents).encode())
         return digest.hexdigest()[:16]
 
+    def sum_up(self) -> None:
+        """For the end of a command."""
+        if self.damage.count:
+            say(f"warning: {self.damage.count:,} damaged line(s) of {self.flag} were skipped.")
+
+    def _look_over(self, blocks: int) -> None:
+        """Widespread damage stops a command now, and not in the middle of its work."""
+        known = self.damage.count
+        documents = sum(map(len, itertools.islice(self.scattered(), blocks)))
+        met = self.damage.count - known
+        # One bad stretch can fill a sampled block, and says little of the rest.
+        if blocks == self.blocks or len(self._damaged_blocks) > 3 or not documents:
+            self._refuse_many(met, met + documents)
+        if not documents and not any(self.scattered()):
+            raise UserError(f"{self.flag} holds no text. Give files with one document on each line or row.")
+        self._lines = known + max(met + documents, 1) * self.blocks / blocks
+        for note in self.damage.notes:
+            say(note)
+        self._tell_of_damage()
+
+    def _refuse_many(self, damaged: int, lines: float, few: int = 0) -> None:
+        if damaged > max(MOST_DAMAGE * lines, few):
+            raise UserError(
+                f"{self.flag}: {damaged / lines:.1%} of the lines are damaged, and at most {MOST_DAMAGE:.0%} may be. "
+                f"One is {self.damage.places[0]}."
+            )
+
+    def _tell_of_damage(self) -> None:
+        for place in self.damage.places[self._told :]:
+            say(f"warning: skipping {place}.")
+        self._told = len(self.damage.places)
+
+
+def split_patterns(patterns: str) -> list[str]:
+    return [patterns] if storage.exists(patterns) else [part.strip() for part in patterns.strip(", ").split(",")]
+
 
 def _find_files(patterns: str, flag: str) -> list[str]:
     paths: set[str] = set()
-    for pattern in [patterns] if storage.exists(patterns) else patterns.strip(", ").split(","):
-        found = [path for match in storage.matches(pattern.strip()) for path in storage.files_under(match)]
+    for pattern in split_patterns(patterns):
+        found = [path for match in storage.matches(pattern) for path in storage.files_under(match)]
         if not found:
             raise UserError(f"--{flag}: no file matches {pattern!r}. Give files, folders or globs, split by commas.")
         for path in found:

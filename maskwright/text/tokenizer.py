@@ -14,6 +14,7 @@ from maskwright import storage
 from maskwright.text.words import word_starts
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"  # the model-specific classes rebuild the normalizer their own way
+_MOST_AT_ONCE = 1 << 18  # characters; the library takes hundreds of bytes for each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +44,12 @@ class Tokenizer:
     def is_wordpiece(self) -> bool:
         return isinstance(self.backend.model, tokenizers.models.WordPiece)
 
+    @property
+    def kept(self) -> list[str]:
+        """The special tokens that have no role, such as a mark for a removed name."""
+        added = self.backend.get_added_tokens_decoder().values()
+        return sorted({token.content for token in added if token.special} - set(self.specials.values()))
+
     @functools.cached_property
     def ordinary(self) -> np.ndarray:
         """`[size]`: whether an id may be masked, or put in as a random word."""
@@ -54,8 +61,10 @@ class Tokenizer:
 
     @functools.cached_property
     def plain(self) -> tokenizers.Tokenizer:
-        """The pipeline for a corpus, in which a literal "[SEP]" is just text."""
+        """The pipeline for a corpus, in which a literal "[SEP]" is just text, and the user's own tokens stay whole."""
         definition = json.loads(self.definition)
+        for token in definition["added_tokens"]:
+            token["special"] = token["content"] in self.specials.values()
         if isinstance(self.backend.model, tokenizers.models.Unigram):
             # Its special tokens are also ordinary pieces. No document holds a line end, so these match nothing.
             for token in set(self.specials.values()) - {self.specials["unk"]}:
@@ -69,6 +78,10 @@ class Tokenizer:
         """Tokenize documents for pretraining."""
         if not documents:
             return Pieces(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0, int))
+        if len(documents) > 1 and sum(map(len, documents)) > _MOST_AT_ONCE:
+            first, second = self.split(documents[: len(documents) // 2]), self.split(documents[len(documents) // 2 :])
+            joined = (np.append(first.ids, second.ids), np.append(first.word_starts, second.word_starts))
+            return Pieces(*joined, np.append(first.ends, second.ends + len(first.ids)))
         encodings = self.plain.encode_batch(documents, add_special_tokens=False)
         flatten = itertools.chain.from_iterable
         lengths = np.array([len(encoding) for encoding in encodings])
@@ -86,7 +99,7 @@ class Tokenizer:
     def fingerprint(self) -> str:
         """The entries and the normalizer. The rest of the definition is spelled differently by library versions."""
         normalizer = json.loads(self.definition)["normalizer"]
-        content = json.dumps([sorted(self.vocabulary.items()), normalizer], sort_keys=True)
+        content = json.dumps([sorted(self.vocabulary.items()), normalizer, *self.kept], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
 
     def files(

@@ -57,6 +57,13 @@ def extended(tokenizer: Tokenizer, entries: list[str]) -> Tokenizer:
     return Tokenizer(tokenizers.Tokenizer.from_str(json.dumps(definition)), tokenizer.specials)
 
 
+def keeping(tokenizer: Tokenizer, tokens: list[str]) -> Tokenizer:
+    """The same, with these as special tokens: each is one piece wherever it stands, and is never masked."""
+    backend = extended(tokenizer, [token for token in tokens if token not in tokenizer.vocabulary]).backend
+    backend.add_special_tokens(tokens)
+    return Tokenizer(backend, tokenizer.specials)
+
+
 def segment(word: str, entries: Container[str]) -> list[str]:
     """WordPiece's longest-first split. The word may be a `##` piece, and an unknown character is a piece by itself."""
     pieces: list[str] = []

@@ -3,11 +3,12 @@
 import dataclasses
 
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, Settings, flag
+from maskwright.flags import REQUIRED, flag
+from maskwright.text.settings import Reading
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingSettings(Settings):
+class TrainingSettings(Reading):
     """None means that the default follows the model or the stage; `run.flags` shows what it became."""
 
     output_dir: str = flag(REQUIRED, "The run's folder. The same command resumes from it.", free=True)
@@ -80,7 +81,6 @@ class TrainingSettings(Settings):
     save_every: int = flag(1000, "Steps between checkpoints; 0 for the best and the end only.", at_least=0, free=True)
     keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)
     keep_every: int = flag(0, "Keep a checkpoint for good every this many steps.", at_least=0, free=True)
-    show_text: bool = flag(True, "false keeps your text out of every log and report.", free=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -47,21 +47,6 @@ def test_a_corpus_is_known_by_its_content_and_not_its_path(files, tmp_path):
     assert Corpus(str(copy)).fingerprint() != Corpus(str(files / "corpus.txt")).fingerprint()
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "holds no text"),
-        (b" \n\r\n\t\n", "holds no text"),
-        (b"\x1f\x8b\x08\0\0", "not plain text"),
-        (b"one\ntwo\ncaf\xe9 au lait\n", "line 3: this is not UTF-8"),
-    ],
-)
-def test_a_file_without_usable_text_is_named(content, message, tmp_path):
-    (tmp_path / "text.txt").write_bytes(content)
-    with pytest.raises(UserError, match=message):
-        documents(Corpus(str(tmp_path)))
-
-
 def test_a_stray_nul_does_not_make_a_file_binary(tmp_path):
     (tmp_path / "text.txt").write_text("as a fixed-width export leaves it\0\nand the next line")
     assert len(documents(Corpus(str(tmp_path)))) == 2

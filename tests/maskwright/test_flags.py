@@ -64,6 +64,7 @@ def test_each_recipe_needs_only_paths(recipe):
         "vocab.build",
         "vocab.extend",
         "pretrain.run",
+        "pretrain.preflight",
         "pretrain.evaluate",
         "pretrain.fill_mask",
         "finetune.run",

@@ -7,15 +7,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright.errors import UserError
+from maskwright.text.settings import Reading
 from maskwright.text.tables import Table
+from tests import samples
 
 COLUMNS = {"text_column": "text", "label_column": "label"}
 EXPECTED = [["café, au lait", "007"], ["NA", "b"]]
 
 
-def read(path, content, columns=COLUMNS):
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [[row.text(flag) for flag in columns] for row in Table(str(path), "train_file").select(columns)]
+def read(path, content=None, columns=COLUMNS, **flags):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [
+        [row.text(flag) for flag in columns] for row in Table(str(path), "train_file", Reading(**flags)).select(columns)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -62,3 +67,18 @@ def test_any_text_survives_csv_and_json_lines(tmp_path_factory, texts):
 def test_a_fault_is_located(name, content, message, tmp_path):
     with pytest.raises(UserError, match=message):
         read(tmp_path / name, content)
+
+
+def test_a_workbook_reads_like_a_csv_from_the_sheet_that_has_the_columns(tmp_path):
+    rows = [["My data"], [], [None, "Text ", "LABEL"], [None, "café, au lait", "007"], [], [None, "NA", "b"]]
+    other = [["text", "label"], ["two\nlines", 3.0], [7, 3.5], ["null", "#N/A"]]
+    path = samples.write_workbook(tmp_path / "book.xlsx", {"About": [["Notes"]], "Data": rows, "More": other})
+    assert read(path) == EXPECTED
+    assert read(path, sheet="More") == [["two\nlines", "3"], ["7", "3.5"], ["null", ""]]
+    with pytest.raises(UserError, match=r"no such sheet\. Choose from 'About', 'Data', 'More'"):
+        read(path, sheet="Less")
+
+
+def test_a_field_past_the_limit_is_refused(tmp_path):
+    with pytest.raises(UserError, match="line 2: field larger than field limit"):
+        read(tmp_path / "t.csv", "text,label\n" + "x" * 17_000_000 + ",a\n")

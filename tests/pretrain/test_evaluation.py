@@ -1,3 +1,4 @@
+import functools
 import weakref
 
 import numpy as np
@@ -13,7 +14,7 @@ from tests.models import tiny
 
 def evaluator(files, rows, batch_size):
     objective = MaskedLanguageModelling(tiny(files, "bert", hidden_dropout_prob=0.5), evaluation.RATE, evaluation.SEED)
-    return evaluation.Evaluator(objective, rows, batch_size, xla=False)
+    return functools.partial(evaluation.Evaluator(objective, batch_size, xla=False), rows)
 
 
 def rows():

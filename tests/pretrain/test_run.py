@@ -105,7 +105,7 @@ def test_a_tokenizer_that_is_not_the_models_is_refused(files, pretrained, tmp_pa
         pretrain(files, tmp_path / "out", init_from=pretrained, tokenizer=tmp_path / "vocab.txt")
 
 
-def test_a_vocabulary_that_does_not_know_the_corpus_is_refused(files, tmp_path):
+def test_v5_a_vocabulary_that_does_not_know_the_corpus_is_refused(files, tmp_path):
     (tmp_path / "text.txt").write_text("Привет мир the cat\n", encoding="utf-8")
     with pytest.raises(UserError, match=r"50\.0% .* unknown .*'Привет'"):
         pretrain(files, tmp_path / "out", corpus=tmp_path / "text.txt")
@@ -116,3 +116,17 @@ def test_corpus_and_output_may_be_remote(files):
     pretrain(files, "ram://remote/out", corpus="ram://remote/corpus.txt", train_steps=4, save_every=1, log_every=1)
     assert [line["step"] for line in logged("ram://remote/out")] == [1, 2, 3, 4]
     assert json.loads(tf.io.gfile.GFile("ram://remote/out/model/config.json").read())["model_type"] == "modernbert"
+
+
+def test_each_source_of_a_mixture_has_its_own_held_out_loss(files, tmp_path):
+    other = samples.write_corpus(
+        tmp_path / "other.jsonl.gz", [f"the cat {'is near ' * (n % 9)}{'.' * (n // 9)}" for n in range(90)]
+    )
+    mixture = {"corpus": f"{files / 'corpus.txt'},{other}", "train_steps": 3}
+    pretrain(files, tmp_path / "out", **mixture, corpus_weights="80,20")
+    last = logged(tmp_path / "out")[-1]
+    first, second = last["eval_loss_source_1"], last["eval_loss_source_2"]
+    assert first != second and last["eval_loss"] == pytest.approx(0.8 * first + 0.2 * second)
+    for weights_, message in (("50,50", "--corpus_weights was 80,20"), ("1", "for each of the 2 part")):
+        with pytest.raises(UserError, match=message):
+            pretrain(files, tmp_path / "out", **mixture, corpus_weights=weights_)

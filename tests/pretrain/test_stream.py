@@ -19,7 +19,7 @@ TOKENIZER = samples.tokenizer()
 
 
 def lanes(path, seed=0, length=24, **options):
-    return Lanes(Holdout(Corpus(str(path), **options)), TOKENIZER, length, seed)
+    return Lanes([Holdout(Corpus(str(path), **options))], [1.0], TOKENIZER, length, seed)
 
 
 def first_rows(batches, count):
@@ -69,9 +69,9 @@ def test_a_word_longer_than_a_row_is_cut():
 @given(st.integers(16, 3000), st.integers(0, 5))
 def test_each_epoch_deals_every_training_document_once_and_no_held_out_one(files, block_size, seed):
     stream = lanes(files / "corpus.txt", seed, block_size=block_size)
-    held = Counter(itertools.chain(*stream.holdout.blocks()))
-    blocks = stream.corpus.blocks
-    epochs = [[d for at in range(start, start + blocks) for d in stream.documents(at)] for start in (0, blocks)]
+    held = Counter(itertools.chain(*stream.sources[0].blocks()))
+    blocks = stream.sources[0].corpus.blocks
+    epochs = [[d for at in range(start, start + blocks) for d in stream.documents(0, at)] for start in (0, blocks)]
     assert held and not held.keys() & set(epochs[0])
     assert Counter(epochs[0]) == Counter(epochs[1]) == Counter(samples.sentences(600)) - held
     assert epochs[0] != epochs[1]
@@ -95,8 +95,8 @@ def test_any_position_resumes_exactly(lines, tmp_path):
 def test_s1_what_is_read_before_the_first_batch_does_not_grow_with_the_corpus(tmp_path, bytes_read):
     def start(path):
         stream = lanes(path, block_size=16384)
-        stream.corpus.fingerprint()
-        Sample.draw(stream.holdout, 200_000)
+        stream.sources[0].corpus.fingerprint()
+        Sample.draw(stream.sources[0], TOKENIZER, 200_000)
         next(stream.batches(32))
 
     text = ("\n".join(samples.sentences(2000)) + "\n").encode()
@@ -122,10 +122,58 @@ def test_s2_what_resuming_reads_does_not_grow_with_the_step(tmp_path, bytes_read
 def test_an_epoch_is_estimated_well_from_a_sample(files):
     holdout = Holdout(Corpus(str(files / "corpus.txt")))
     rows = sum(1 for _ in pack_once(map(holdout.training, holdout.corpus.scattered()), TOKENIZER, 24))
-    assert Sample.draw(holdout, 10**9).rows_per_epoch(TOKENIZER, 24) == pytest.approx(rows, rel=0.02)
-    assert Sample.draw(holdout, 10_000).rows_per_epoch(TOKENIZER, 24) == pytest.approx(rows, rel=0.1)
+    assert Sample.draw(holdout, TOKENIZER, 10**9).rows_per_epoch(24) == pytest.approx(rows, rel=0.02)
+    assert Sample.draw(holdout, TOKENIZER, 10_000).rows_per_epoch(24) == pytest.approx(rows, rel=0.1)
 
 
 def test_rows_are_nearly_full(files):
     batch, _ = next(lanes(files / "corpus.txt", length=128).batches(64))
     assert np.mean(batch["segment_ids"] > 0) > 0.95
+
+
+@given(
+    st.lists(st.text(st.sampled_from("ab é語😀\t\u2028"), max_size=30), max_size=25),
+    st.integers(1, 200),
+    st.sampled_from([1, 2, 3, 8, 96]),
+    st.sampled_from(["txt", "jsonl", "csv"]),
+)
+def test_whatever_the_text_block_size_and_workers_each_document_is_read_once_an_epoch(
+    tmp_path_factory, texts, block_size, workers, kind
+):
+    path, texts = tmp_path_factory.mktemp("corpus") / f"text.{kind}", [*texts, "last"]
+    if kind == "csv":
+        samples.write_table(path, enumerate(texts), ("id", "text"))
+    else:
+        lines = texts if kind == "txt" else [json.dumps({"text": text}, ensure_ascii=False) for text in texts]
+        path.write_text("\n".join(lines), encoding="utf-8")
+    source = Holdout(Corpus(str(path), block_size=block_size), enabled=False)
+    blocks = source.corpus.blocks
+    epochs = [Counter(), Counter()]
+    for worker in range(workers):
+        own = Lanes([source], [1.0], TOKENIZER, 24, 0)
+        for lane in range(worker, LANES, workers):
+            for dealt in range(lane, 2 * blocks, LANES):
+                epochs[dealt // blocks].update(own.documents(0, dealt))
+    assert epochs == [Counter(text.strip() for text in texts if text.strip())] * 2
+
+
+@pytest.mark.parametrize("name", ["sorted.txt", "sorted.txt.gz", "sorted.jsonl", "sorted.csv"])
+def test_one_sorted_file_is_mixed_in_every_batch_and_resumes(name, tmp_path):
+    texts = samples.sentences(2000, nouns=["cat"]) + samples.sentences(2000, nouns=["saw"])
+    path = samples.write_corpus(tmp_path / name, texts)
+    batches = list(itertools.islice(lanes(path).batches(32), 12))
+    for batch, _ in batches:
+        assert 0.2 < (batch["ids"] == TOKENIZER.vocabulary["cat"]).any(axis=1).mean() < 0.8
+    assert first_rows(lanes(path).batches(32, batches[7][1]), 100) == first_rows(batches[8:], 100)
+
+
+def test_a_mixture_gives_each_source_its_share_of_every_batch_and_resumes(tmp_path):
+    sizes = {"cat": 50, "saw": 3000}
+    paths = [
+        samples.write_corpus(tmp_path / f"{noun}.txt", samples.sentences(size, nouns=[noun]))
+        for noun, size in sizes.items()
+    ]
+    stream = Lanes([Holdout(Corpus(str(path))) for path in paths], [0.8, 0.2], TOKENIZER, 24, 0)
+    batches = list(itertools.islice(stream.batches(50), 10))
+    assert all(abs((batch["ids"] == TOKENIZER.vocabulary["cat"]).any(axis=1).sum() - 40) <= 2 for batch, _ in batches)
+    assert first_rows(stream.batches(7, json.loads(json.dumps(batches[4][1]))), 200) == first_rows(batches[5:], 200)

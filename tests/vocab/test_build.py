@@ -46,7 +46,7 @@ def test_the_size_is_a_limit_and_the_order_of_words_has_no_effect(counts, size):
     assert entries == learn(Counter(dict(reversed(counts.items()))), size)
 
 
-def test_counting_forgets_rare_words_and_keeps_common_ones(tmp_path):
+def test_v2_counting_forgets_rare_words_and_keeps_common_ones(tmp_path):
     (tmp_path / "text.txt").write_text("".join(f"Common rare{number}\n" for number in range(2000)))
     words = count_words(Corpus(str(tmp_path)), samples.tokenizer(), most_words=100)
     assert len(words) <= 100

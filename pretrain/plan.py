@@ -1,0 +1,101 @@
+"""Everything about a run that is settled before its first step."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Generator
+from typing import Any
+
+import tensorflow as tf
+
+from maskwright.errors import UserError
+from maskwright.models import weights
+from maskwright.models.blueprint import Blueprint
+from maskwright.training import start
+from maskwright.training.feed import prefetched
+from maskwright.training.objective import Batch
+from pretrain import generator
+from pretrain.checks import Survey
+from pretrain.lanes import Lanes
+from pretrain.mlm import MaskedLanguageModelling
+from pretrain.rtd import ReplacedTokenDetection
+from pretrain.sample import Repeats, Sample
+from pretrain.settings import PretrainSettings
+from pretrain.texts import Texts
+
+_CONTINUING_RATE = 5e-5  # at a width of 768
+_QUICK_SAMPLE, _EPOCH_SAMPLE = 200_000, 4_000_000  # characters
+_HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    settings: PretrainSettings  # with every default filled in
+    texts: Texts
+    blueprint: Blueprint
+    other_half: Blueprint | None  # the generator, for rtd
+    length: int
+    steps: int | None  # None when the run goes by the clock
+
+    @classmethod
+    def of(cls, settings: PretrainSettings, texts: Texts) -> "Plan":
+        rtd = settings.objective == "rtd"
+        settings, blueprint = start.plan(settings.with_defaults(model="electra-small") if rtd else settings)
+        settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=_default_rate(blueprint))
+        blueprint, tokenizer, length = blueprint.without_labels(), blueprint.tokenizer, settings.seq_length
+        assert length
+        other_half = generator.plan(settings, blueprint) if rtd else None
+        longest = 0
+        for source in texts.sources:
+            if not len((sample := Sample.draw(source, tokenizer, _QUICK_SAMPLE)).pieces.ids):
+                raise UserError(f"{source.corpus.flag} holds only invisible characters. Give files with text in them.")
+            longest = max(longest, int(sample.lengths.max()))
+        steps = settings.train_steps
+        if settings.epochs:  # of the first source
+            rows = Sample.draw(texts.sources[0], tokenizer, _EPOCH_SAMPLE).rows_per_epoch(length) / texts.shares[0]
+            steps = math.ceil(settings.epochs * rows / settings.batch_size)
+        return cls(settings, texts, blueprint.pretrained_up_to(min(length, longest)), other_half, length, steps)
+
+    def identity(self) -> dict[str, Any]:
+        trained = self.other_half and self.other_half.source
+        generator = weights.fingerprint(trained) if trained else None
+        return start.identity(
+            "pretraining", self.settings, self.blueprint, **self.texts.fingerprints(), generator=generator
+        )
+
+    def surveys(self, characters: int = _QUICK_SAMPLE) -> list[Survey]:
+        found = []
+        for source, share in zip(self.texts.sources, self.texts.shares, strict=True):
+            sample = Sample.draw(source, self.blueprint.tokenizer, characters)
+            repeats = Repeats.count(source, self.texts.evaluation, characters * _HASHED_PER_TOKENIZED)
+            rows = self.steps and self.steps * self.settings.batch_size * share
+            found.append(
+                Survey(source.corpus.flag, sample, repeats, rows and rows / sample.rows_per_epoch(self.length))
+            )
+        return found
+
+    def objective(self, dtype: tf.DType) -> Callable[[float, int], MaskedLanguageModelling]:
+        """Build the models. The result makes an objective on them for a masking rate and a seed."""
+        settings = self.settings
+        model = start.build(self.blueprint, "discriminator" if self.other_half else "masked_lm", dtype, settings.seed)
+        if not self.other_half:
+            return lambda rate, seed: MaskedLanguageModelling(model, rate, seed)
+        halves = (model, generator.build(self.other_half, model, settings.seed))
+        weight, temperature = settings.discriminator_weight, settings.generator_temperature
+        return lambda rate, seed: ReplacedTokenDetection(*halves, rate, seed, weight, temperature)
+
+    def batches(self, position: Any) -> Generator[tuple[Batch, Any], None, None]:
+        size, length = self.settings.batch_size, self.length
+        lanes = Lanes(self.texts.sources, self.texts.shares, self.blueprint.tokenizer, length, self.settings.seed)
+        spec = {
+            "row": tf.TensorSpec([size], tf.int64),
+            "ids": tf.TensorSpec([size, length], tf.int32),
+            "segment_ids": tf.TensorSpec([size, length], tf.int32),
+            "word_starts": tf.TensorSpec([size, length], tf.bool),
+        }
+        return prefetched(lanes.batches(size, position), spec)
+
+
+def _default_rate(blueprint: Blueprint) -> float:
+    """Wider models want a lower rate, and so do trained ones, which would forget what they know."""
+    at_width_768 = _CONTINUING_RATE if blueprint.source else blueprint.family.pretraining_rate
+    return float(f"{at_width_768 * 768 / max(blueprint.shape['hidden_size'], 128):.1e}")

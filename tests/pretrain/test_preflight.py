@@ -1,0 +1,48 @@
+import re
+
+import pytest
+
+from maskwright import flags
+from pretrain.preflight import PreflightSettings, preflight
+from tests import samples
+from tests.commands import logged, pretrain, pretrain_arguments
+
+
+def test_it_foretells_the_run_and_writes_nothing(files, tmp_path, capsys):
+    given = {"eval_corpus": samples.write_corpus(tmp_path / "other.txt", ["a cat, a dog, a saw"]), "epochs": 0.2}
+    preflight(flags.parse(PreflightSettings, pretrain_arguments(files, tmp_path / "out", **given)))
+    report = capsys.readouterr().out
+    assert not (tmp_path / "out").exists()
+
+    def figure(name):
+        return float(re.search(rf"{re.escape(name)}: +([\d,.]*\d)", report)[1].replace(",", ""))
+
+    texts = samples.sentences(600)
+    pieces = samples.tokenizer().split(texts)
+    assert figure("Tokens") == len(pieces.ids)
+    assert figure("[UNK] rate") == figure("Evaluation overlap") == 0
+    assert figure("Pieces per word") == pytest.approx(
+        len(pieces.ids) / sum(len(t.split()) + 1 for t in texts), abs=0.01
+    )
+    assert figure("Duplicate lines") == pytest.approx(100 - len(set(texts)) / 6, abs=0.1)
+    assert figure("Epochs") == pytest.approx(0.2, abs=0.02)
+    assert "-> [MASK]]" in report and "up to     32" in report and report.endswith("Nothing looks wrong.\n")
+    assert figure("Memory") > 0 and re.search(r"Time: +0:0", report)
+    pretrain(files, tmp_path / "out", **given)
+    assert figure("Steps") == logged(tmp_path / "out")[-1]["step"]
+    assert f"{figure('Parameters'):,.0f} parameters" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["preflight", "run"])
+def test_both_commands_warn_of_garbled_repeated_and_leaked_text(command, files, tmp_path, capsys):
+    texts = [*samples.sentences(100), *["the old cat, a small café, a dog".encode().decode("cp1252")] * 50]
+    given = {"corpus": samples.write_corpus(tmp_path / "text.txt", texts), "eval_corpus": files / "corpus.txt"}
+    given |= {"train_steps": 1, "show_text": False}
+    if command == "run":
+        pretrain(files, tmp_path / "out", **given)
+    else:
+        preflight(flags.parse(PreflightSettings, pretrain_arguments(files, None, **given)))
+    said = "".join(capsys.readouterr())
+    assert re.search("33% of the documents of .* look garbled", said)
+    assert "are duplicates" in said and "of the documents of --eval_corpus overlap" in said
+    assert "caf" not in said and "hammer" not in said
