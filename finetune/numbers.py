@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 _THOUSANDS = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?") for mark, other in (",.", ".,")}
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NARROW = {ord("−"): "-"} | {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}  # and full-width forms
 _LARGEST = 1e18  # its square must fit in float32
 
 
@@ -37,4 +38,4 @@ def readings(text: str, marks: set[str]) -> list[float]:
 
 
 def _tidy(text: str) -> str:
-    return re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", text.strip().replace("−", "-"))
+    return re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", text.strip().translate(_NARROW))

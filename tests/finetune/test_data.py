@@ -79,7 +79,7 @@ def test_skipped_rows_and_overlap_are_reported(tmp_path, capsys):
 
 
 def test_f5_scores_are_numbers_in_regression_and_never_classes_in_silence(tmp_path, capsys):
-    loaded = load(tmp_path, with_labels("3.5", "3,5", "−2", "1e-1"), task="regression")
+    loaded = load(tmp_path, with_labels("3.5", "3,5", "−２．０", "1e-1"), task="regression")
     assert loaded.splits["train"].targets[:, 0] == pytest.approx([3.5, 3.5, -2, 0.1])
     load(tmp_path, with_labels(*"12345"))
     assert "If they are scores, give --task=regression" in capsys.readouterr().err
