@@ -21,7 +21,7 @@ vocab: install
 		--cased=$(or $(CASED),false) $$FLAGS
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

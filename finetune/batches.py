@@ -24,17 +24,25 @@ def best_widths(lengths: np.ndarray, limit: int, compiled: bool) -> list[int]:
 
 
 def training_batches(
-    encoded: Encoded, targets: np.ndarray, size: int, widths: Sequence[int], pad_id: int, seed: int, position: Any
+    encoded: Encoded,
+    targets: np.ndarray,
+    size: int,
+    widths: Sequence[int],
+    pad_id: int,
+    seed: int,
+    position: Any,
+    worker: int = 0,
+    workers: int = 1,
 ) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
-    """Every example once an epoch, without end. The position is the number of batches given so far."""
+    """A worker's rows of each batch, with every example once an epoch. The position is the batches given so far."""
     lengths = encoded.lengths
     per_epoch = -(-len(lengths) // size)
     first_epoch, skip = divmod(position or 0, per_epoch)
     for epoch in itertools.count(first_epoch):
         for index, rows in enumerate(_epoch(lengths, size, hashed(seed, epoch))[skip:], skip):
-            padding = [(0, size - len(rows))] + [(0, 0)] * (targets.ndim - 1)
-            width = next(width for width in widths if width >= lengths[rows].max())
-            batch = encoded.batch(rows, size, width, pad_id) | {"targets": np.pad(targets[rows], padding)}
+            width, own = next(width for width in widths if width >= lengths[rows].max()), rows[worker::workers]
+            padding = [(0, size // workers - len(own))] + [(0, 0)] * (targets.ndim - 1)
+            batch = encoded.batch(own, size // workers, width, pad_id) | {"targets": np.pad(targets[own], padding)}
             yield batch, epoch * per_epoch + index + 1
         skip = 0
 

@@ -18,13 +18,22 @@ from maskwright.hub import Source
 from maskwright.models.model import Model
 from maskwright.training import saving
 from maskwright.training.checkpoints import Checkpoints
+from maskwright.training.claim import claimed
 from maskwright.training.layout import Layout
 from maskwright.training.state import State
+from maskwright.training.team import Team
 
 
-def finetune(settings: FinetuneSettings, data: Data) -> dict[str, Any]:
-    """Train, or go on training, and return what metrics.json holds."""
+def finetune(settings: FinetuneSettings, data: Data) -> dict[str, Any] | None:
+    """Train, or go on training, and return what metrics.json holds. Workers other than the chief return None."""
     settings, experiment = Experiment.plan(settings, data)
+    with claimed(settings.output_dir, experiment.team.is_chief):
+        results = _every_seed(settings, experiment)
+    experiment.team.gather()
+    return results
+
+
+def _every_seed(settings: FinetuneSettings, experiment: Experiment) -> dict[str, Any] | None:
     layout, export, metric = cloud.layout(settings.output_dir), cloud.model_dir(), settings.metric
     assert metric
     if export and storage.exists(storage.join(export, "config.json")) and not Checkpoints(layout.checkpoints).steps():
@@ -36,6 +45,8 @@ def finetune(settings: FinetuneSettings, data: Data) -> dict[str, Any]:
         part = layout / f"seeds/{seed}"
         again = dataclasses.replace(settings, seed=seed, seeds=1, output_dir=part.root)
         scores.append(_train(experiment, again, part)[1].scores())
+    if not experiment.team.is_chief:
+        return None
 
     assert state.best_step
     more = {"step": state.best_step} | ({"seeds": over_seeds(scores)} if len(scores) > 1 else {})
@@ -55,16 +66,22 @@ def evaluate(settings: FinetuneSettings, data: Data, source: Source, layout: Lay
         name: predictor.encoding.cached(split.texts, settings.cache_dir) for name, split in data.held_out.items()
     }
     settings = settings.with_defaults(metric=predictor.task.default_metric)
-    return _conclude(settings, layout, predictor, _assess(predictor, data, encoded), {})
+    with claimed(layout.root):
+        return _conclude(settings, layout, predictor, _assess(predictor, data, encoded, Team()), {})
 
 
 def _train(
     experiment: Experiment, settings: FinetuneSettings, layout: Layout, export: str | None = None
 ) -> tuple[Predictor, Assessment, State]:
     """One seed. Its best weights are read back and scored in float32, as whoever loads them will run them."""
-    metric, data = settings.metric, experiment.data
+    metric, data, team = settings.metric, experiment.data, experiment.team
     assert metric
-    state = experiment.train(settings, layout, lambda state: cloud.report(metric, state.evaluation[metric], state.step))
+
+    def watch(state: State) -> None:
+        if team.is_chief:
+            cloud.report(metric, state.evaluation[metric], state.step)
+
+    state = experiment.train(settings, layout, watch)
     gc.collect()  # the optimizer's memory
     assert state.best_step
     if not (best := Checkpoints(layout.checkpoints).open(state.best_step)):
@@ -73,19 +90,23 @@ def _train(
         )
     model = Model(experiment.blueprint(settings), "classifier")
     saving.restore(best.folder, {"": model})
-    predictor = Predictor(model, settings.batch_size // settings.accumulation_steps)
-    assessment = _assess(predictor, data, {name: experiment.encoded(name, predictor.encoding) for name in data.splits})
+    predictor = Predictor(model, settings.batch_size // (settings.accumulation_steps * team.size))
+    assessment = _assess(
+        predictor, data, {name: experiment.encoded(name, predictor.encoding) for name in data.splits}, team
+    )
     predictor.task = predictor.task.tuned(assessment.outputs["dev"], data.splits["dev"].targets, metric)
     assessment = dataclasses.replace(assessment, task=predictor.task)
     model.blueprint = remembering(model.blueprint, threshold=predictor.task.threshold)
     flat = {f"{split} {name}": value for split, scores in assessment.scores().items() for name, value in scores.items()}
-    for folder in filter(None, (layout.model, export)):
+    if export and state.extension and team.is_chief:
+        storage.remove(storage.join(export, "config.json"))  # of the shorter run
+    for folder in filter(None, (layout.model, export)) if team.is_chief else ():
         saving.publish(folder, {"": model}, settings, state.best_step, flat)
     return predictor, assessment, state
 
 
-def _assess(predictor: Predictor, data: Data, encoded: dict[str, Encoded]) -> Assessment:
-    outputs = {name: predictor.outputs(encoded[name]) for name in data.held_out}
+def _assess(predictor: Predictor, data: Data, encoded: dict[str, Encoded], team: Team) -> Assessment:
+    outputs = {name: predictor.outputs(encoded[name], team) for name in data.held_out}
     return Assessment(data, predictor.task, outputs, {name: int(one.truncated.sum()) for name, one in encoded.items()})
 
 

@@ -15,6 +15,7 @@ from maskwright.models.blueprint import Blueprint
 from maskwright.models.dropout import Dropout
 from maskwright.models.model import Model
 from maskwright.training.objective import Batch
+from maskwright.training.team import Team
 
 INPUTS = ("ids", "segment_ids", "type_ids")
 
@@ -47,13 +48,20 @@ class Predictor:
             raise UserError(f"{source.flag} is not a classifier. Make one from it with `python -m finetune.run`.")
         return cls(model, batch_size)
 
-    def outputs(self, encoded: Encoded) -> np.ndarray:
-        """`[texts, labels]`, in the texts' order."""
-        lengths, pad_id = encoded.lengths, self.encoding.tokenizer.pad_id
+    def outputs(self, encoded: Encoded, team: Team | None = None) -> np.ndarray:
+        """`[texts, labels]`, in the texts' order. A team shares the batches out."""
+        team, lengths, pad_id = team or Team(), encoded.lengths, self.encoding.tokenizer.pad_id
         order = np.argsort(lengths, kind="stable")
         batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
-        outputs = [self._run(encoded.batch(rows, len(rows), lengths[rows[-1]], pad_id)).numpy() for rows in batches]
-        return np.concatenate(outputs)[np.argsort(order)]
+        own = [
+            self._run(encoded.batch(rows, len(rows), lengths[rows[-1]], pad_id)).numpy().tolist()
+            for rows in batches[team.index :: team.size]
+        ]
+        outputs = np.zeros((len(order), len(self.task.labels)), np.float32)
+        for worker, share in enumerate(team.gather(own)):
+            for rows, values in zip(batches[worker :: team.size], share, strict=True):
+                outputs[rows] = values
+        return outputs
 
 
 def outputs_of(model: Model, batch: Batch, dropout: Dropout) -> tf.Tensor:

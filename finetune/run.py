@@ -12,10 +12,11 @@ from maskwright.training.folder import model_source
 
 
 def run(settings: FinetuneSettings) -> None:
-    print(json.dumps(_evaluate(settings) if settings.evaluate_only else _train(settings)))
+    if results := _evaluate(settings) if settings.evaluate_only else _train(settings):
+        print(json.dumps(results))
 
 
-def _train(settings: FinetuneSettings) -> dict[str, Any]:
+def _train(settings: FinetuneSettings) -> dict[str, Any] | None:
     settings, examples = data.load(settings)
     runtime.start_tensorflow()
     from finetune import job

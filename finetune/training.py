@@ -26,6 +26,7 @@ from maskwright.training.feed import prefetched
 from maskwright.training.layout import Layout
 from maskwright.training.loop import Evaluation, Job, Loop
 from maskwright.training.state import State
+from maskwright.training.team import Team, join
 
 
 @dataclasses.dataclass
@@ -35,18 +36,20 @@ class Experiment:
     data: Data
     original: Blueprint
     cache_dir: str | None
+    team: Team
     _encoded: dict[tuple[str, int, str], Encoded] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def plan(cls, settings: FinetuneSettings, data: Data) -> tuple[FinetuneSettings, "Experiment"]:
         """Also fills in the flags that follow from the model and the task."""
+        team = join(settings)
         settings, original = start.plan(settings)
         settings = settings.with_defaults(
             epochs=4.0, learning_rate=_default_rate(original), truncation="head", metric=TASKS[data.task].default_metric
         )
         # Token ids give the text away.
         usual_cache = storage.join(settings.output_dir, "tokenized") if settings.show_text else None
-        return settings, cls(data, original, settings.cache_dir or usual_cache)
+        return settings, cls(data, original, (settings.cache_dir or usual_cache) if team.is_chief else None, team)
 
     def encoded(self, split: str, encoding: Encoding) -> Encoded:
         key = (split, encoding.length, encoding.truncation)
@@ -76,26 +79,26 @@ class Experiment:
         assert metric
         weights = loss_weights(settings.class_weights, task, targets)
         resume = folder.resume_point(layout, identity)
-        hardware = devices.choose(settings)
+        hardware, team = devices.choose(settings), self.team
         train, dev = self.encoded("train", encoding), self.encoded("dev", encoding)
-        with hardware.strategy.scope():
+        with team.waiting(), hardware.strategy.scope():
             model = head.build(blueprint, self.original, targets, hardware.dtype, settings.seed)
-        predictor = Predictor(model, size // settings.accumulation_steps)
+        predictor = Predictor(model, size // (settings.accumulation_steps * hardware.strategy.num_replicas_in_sync))
 
         def evaluate() -> Evaluation:
-            outputs = predictor.outputs(dev)
+            outputs = predictor.outputs(dev, team)
             if not np.isfinite(outputs).all():
                 return Evaluation({"loss": math.nan}, math.nan)
             scores = task.tuned(outputs, dev_targets, metric).scores(outputs, dev_targets)
             return Evaluation(scores, metrics.merit(metric, scores[metric]))
 
-        widths = best_widths(train.lengths, encoding.length, hardware.xla)
-        spec = {name: tf.TensorSpec([size, None], tf.int32) for name in INPUTS}
-        spec["targets"] = tf.TensorSpec([size, *targets.shape[1:]], targets.dtype)
+        widths = best_widths(train.lengths, encoding.length, hardware.xla or settings.strategy == "tpu")
+        spec = {name: tf.TensorSpec([size // team.size, None], tf.int32) for name in INPUTS}
+        spec["targets"] = tf.TensorSpec([size // team.size, *targets.shape[1:]], targets.dtype)
 
         def batches(position: Any) -> Any:
-            pad_id = blueprint.tokenizer.pad_id
-            return prefetched(training_batches(train, targets, size, widths, pad_id, settings.seed, position), spec)
+            order = (settings.seed, position, team.index, team.size)
+            return prefetched(training_batches(train, targets, size, widths, blueprint.tokenizer.pad_id, *order), spec)
 
         steps = math.ceil(settings.epochs * per_epoch) if settings.epochs else settings.train_steps
         objective = Supervised(model, task, weights)

@@ -14,6 +14,7 @@ from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import Diverged, UserError
 from maskwright.text.permutation import hashed
+from maskwright.training.claim import claimed
 from maskwright.training.layout import Layout
 from maskwright.training.state import State
 
@@ -27,16 +28,23 @@ class Search:
     def __init__(self, settings: FinetuneSettings, data: Data, space_flag: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.settings, self.experiment = Experiment.plan(settings, data)
+        if self.experiment.team.size > 1:
+            raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")
         self.metric = self.settings.metric or ""
         self.layout = cloud.layout(settings.output_dir)
         self.path = storage.join(settings.output_dir, "trials.json")
         self.space_flag = space_flag or space.around(self.settings)
         self.space = space.parse(self.space_flag, self.settings)
         self.identity = self.experiment.identity(self.settings) | {"--space": self.space_flag}
-        self.trials: list[dict[str, Any]] = self._earlier_trials()
+        self.trials: list[dict[str, Any]] = []
 
     def run(self, count: int) -> dict[str, Any]:
         """Make trials until there are `count`, and write the best one's flags."""
+        with claimed(self.layout.root):
+            self.trials = self._earlier_trials()
+            return self._run(count)
+
+    def _run(self, count: int) -> dict[str, Any]:
         while len(self.trials) < count:
             part = self.layout / f"trials/{len(self.trials):03d}"
             self.trials.append(self._trial(part))

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 
-from maskwright import flags
+from maskwright import flags, runtime
 from maskwright.console import say
 from maskwright.errors import Interrupted, UserError
 
@@ -30,5 +30,7 @@ def main(settings: type[flags.S], work: Callable[[flags.S], object], about: str 
         sys.exit(130)
     except BrokenPipeError:  # such as `| head`; the redirect keeps Python's last flush quiet
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:
+    except Exception as error:
+        if not isinstance(error, (OSError, *runtime.file_errors())):
+            raise
         sys.exit(f"error: {error}. Check the path, its permissions and the free space, then run the command again.")

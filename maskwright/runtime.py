@@ -25,6 +25,14 @@ def start_tensorflow() -> None:
         tf.get_logger().setLevel("ERROR")
 
 
+def file_errors() -> tuple[type[Exception], ...]:
+    """What TensorFlow raises for a full disk, a damaged record, or a remote path that it cannot use."""
+    if not (tf := sys.modules.get("tensorflow")):
+        return ()
+    kinds = ("ResourceExhausted", "PermissionDenied", "NotFound", "Unimplemented", "Unauthenticated", "DataLoss")
+    return tuple(getattr(tf.errors, f"{kind}Error") for kind in kinds)
+
+
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
     """Drop what native code writes to standard error. No log level covers TensorFlow's start-up banners."""

@@ -1,6 +1,7 @@
 """All file access. A path with a scheme goes through `tf.io.gfile`; callers count on neither rename nor append."""
 
 import contextlib
+import fcntl
 import glob
 import io
 import json
@@ -143,6 +144,27 @@ def creating(path: str) -> Iterator[IO[bytes]]:
         raise
     if not remote:
         os.replace(partial, path)
+
+
+@contextlib.contextmanager
+def locked(folder: str, wait: bool) -> Iterator[bool]:
+    """Hold a lock that the system frees when its process dies. Gives False where the file system has no such locks.
+
+    Raises BlockingIOError if another process holds it and this one is not to `wait`.
+    """
+    if is_remote(folder):
+        yield False
+        return
+    make_folder(folder)
+    with open(join(folder, ".lock"), "ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            held = True
+        except BlockingIOError:
+            raise
+        except OSError:
+            held = False
+        yield held
 
 
 def write(path: str, data: bytes) -> None:

@@ -1,6 +1,7 @@
 """Held-out evaluation. Its masks are fixed, so results compare across steps, runs and batch sizes."""
 
 import dataclasses
+import functools
 import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,6 +13,7 @@ from maskwright.models.dropout import Dropout
 from maskwright.text.tokenizer import Tokenizer
 from maskwright.training.loop import Evaluation
 from maskwright.training.objective import Batch, Sums, Totals, add
+from maskwright.training.team import Team
 from pretrain.masking import IGNORED
 from pretrain.mlm import MaskedLanguageModelling, masked_logits
 from pretrain.packing import Row, pack_once, stack
@@ -37,11 +39,14 @@ class Rows:
 
 
 class Evaluator:
-    def __init__(self, objective: MaskedLanguageModelling, batch_size: int, xla: bool) -> None:
+    def __init__(
+        self, objective: MaskedLanguageModelling, batch_size: int, xla: bool, team: Team | None = None
+    ) -> None:
         """`objective` masks with `RATE` and `SEED`."""
         self.objective = objective
         self.model = objective.masked_lm
         self.batch_size = batch_size
+        self.team = team or Team()
         self._measure = tf.function(self._totals, jit_compile=xla, autograph=False)
 
     def __call__(self, held_out: Iterable[Row]) -> Evaluation:
@@ -51,10 +56,13 @@ class Evaluator:
         for first in itertools.count(0, self.batch_size):
             if not (some := list(itertools.islice(rows, self.batch_size))):
                 break
+            if first // self.batch_size % self.team.size != self.team.index:
+                continue
             sums, batch = self._measure(stack(some, first, self.batch_size))
             totals = add(totals, sums)
             examples += [self._show(batch, row) for row in range(min(len(some), _EXAMPLES - len(examples)))]
-        metrics = self.objective.report(totals)
+        shares = self.team.gather({name: total.tolist() for name, total in totals.items()})
+        metrics = self.objective.report(functools.reduce(lambda some, more: some | add(some, more), shares))
         legend = "Masked pieces are shown as [truth -> guess], or [truth] if the guess was right."
         return Evaluation(metrics, -metrics["loss"], "\n\n".join([legend, *examples]))
 

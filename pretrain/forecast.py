@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from maskwright.training import devices, disk
 from maskwright.training.step import Step
+from maskwright.training.team import Team, join
 from pretrain.checks import Survey
 from pretrain.evaluation import show_row
 from pretrain.mlm import MaskedLanguageModelling
@@ -28,6 +29,7 @@ _ROWS_SHOWN = 3
 
 def forecast(settings: PretrainSettings, texts: Texts) -> Iterator[str]:
     """Lines as they become known, so that what stops it comes after the figures that explain why."""
+    team = join(settings)
     plan = Plan.of(settings, texts)
     settings, surveys = plan.settings, plan.surveys(_SAMPLE)
     warnings: list[str] = []
@@ -36,10 +38,10 @@ def forecast(settings: PretrainSettings, texts: Texts) -> Iterator[str]:
         warnings += survey.remarks(settings.show_text)
 
     hardware = devices.choose(settings)
-    with hardware.strategy.scope():
+    with team.waiting(), hardware.strategy.scope():
         objective = plan.objective(hardware.dtype)(settings.mask_rate, settings.seed)
-    yield from _masked_batch(plan, objective)
-    first, each, tokens = _time_steps(plan, Step(objective, settings, hardware))
+    yield from _masked_batch(plan, team, objective)
+    first, each, tokens = _time_steps(plan, team, Step(objective, settings, hardware))
     steps = plan.steps or max(1, round((60 * (settings.train_minutes or 0) - first) / each))
     need = disk.Need.of(objective, settings, steps)
     epochs = [
@@ -78,8 +80,8 @@ def _text(survey: Survey, share: float) -> Iterator[str]:
     yield ""
 
 
-def _masked_batch(plan: Plan, objective: MaskedLanguageModelling) -> Iterator[str]:
-    with contextlib.closing(plan.batches(None)) as batches:
+def _masked_batch(plan: Plan, team: Team, objective: MaskedLanguageModelling) -> Iterator[str]:
+    with contextlib.closing(plan.batches(team)) as batches:
         batch = objective.prepare(next(batches)[0])
     counts = objective.counts(batch)
     filled, chosen = counts["tokens"] / tf.size(batch["ids"], tf.int32).numpy(), counts["masked"] / counts["tokens"]
@@ -91,15 +93,16 @@ def _masked_batch(plan: Plan, objective: MaskedLanguageModelling) -> Iterator[st
             yield textwrap.indent(show_row(plan.blueprint.tokenizer, batch, row, seen[row]), "  ") + "\n"
 
 
-def _time_steps(plan: Plan, step: Step) -> tuple[float, float, float]:
+def _time_steps(plan: Plan, team: Team, step: Step) -> tuple[float, float, float]:
     """The seconds of the first step and of a usual one, input included, and the real tokens in one."""
     seconds: list[float] = []
     tokens = []
-    with contextlib.closing(plan.batches(None)) as batches:
+    with contextlib.closing(plan.batches(team)) as batches:
         while len(seconds) < 3 or (len(seconds) <= _TIMED_STEPS and sum(seconds[1:]) < _TIMED_SECONDS):
             started = time.monotonic()
-            tokens.append(float(step(next(batches)[0], len(seconds) + 1, 0.0)["tokens"]))
-            seconds.append(time.monotonic() - started)
+            with team.waiting():
+                tokens.append(float(step(next(batches)[0], len(seconds) + 1, 0.0)["tokens"]))
+            seconds.append(team.gather(time.monotonic() - started)[0])
     return seconds[0], statistics.median(seconds[1:]), statistics.mean(tokens)
 
 

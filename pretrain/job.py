@@ -6,8 +6,10 @@ from collections.abc import Callable
 
 from maskwright.console import say
 from maskwright.training import devices, disk, folder, saving
+from maskwright.training.claim import claimed
 from maskwright.training.layout import Layout
 from maskwright.training.loop import Evaluation, Job, Loop
+from maskwright.training.team import Team, join
 from pretrain import evaluation
 from pretrain.mlm import MaskedLanguageModelling
 from pretrain.plan import Plan
@@ -18,15 +20,23 @@ from pretrain.texts import Texts
 def pretrain(settings: PretrainSettings, texts: Texts) -> str:
     """Train, or go on training, and return the folder of the model."""
     started = time.monotonic()
-    plan = Plan.of(settings, texts)
-    settings, identity, layout = plan.settings, plan.identity(), Layout.under(settings.output_dir)
+    team = join(settings)
+    plan, layout = Plan.of(settings, texts), Layout.under(settings.output_dir)
+    with claimed(layout.root, team.is_chief):
+        _train(plan, layout, team, started)
+    texts.sum_up()
+    return layout.model
+
+
+def _train(plan: Plan, layout: Layout, team: Team, started: float) -> None:
+    settings, identity = plan.settings, plan.identity()
     resume = folder.resume_point(layout, identity)
-    for survey in plan.surveys():
+    for survey in plan.surveys() if team.is_chief else ():
         for remark in survey.remarks(settings.show_text):
             say(remark)
 
     hardware = devices.choose(settings)
-    with hardware.strategy.scope():
+    with team.waiting(), hardware.strategy.scope():
         objective = plan.objective(hardware.dtype)
     training = objective(settings.mask_rate, settings.seed)
     if not resume and (shortage := disk.Need.of(training, settings, plan.steps).warning):
@@ -34,11 +44,12 @@ def pretrain(settings: PretrainSettings, texts: Texts) -> str:
     evaluate = _evaluation(plan, objective(evaluation.RATE, evaluation.SEED), hardware)
     if not evaluate:
         say("There is no held-out text to evaluate on. Give more text, or an --eval_corpus that the tokenizer knows.")
-    job = Job(settings, layout, identity, hardware, training, plan.batches, evaluate, plan.steps, started)
+    batches = functools.partial(plan.batches, team)
+    job = Job(settings, layout, identity, hardware, training, batches, evaluate, plan.steps, started)
     state = Loop(job, resume).run()
-    saving.publish(layout.model, training.models, settings, state.step, state.evaluation)
-    texts.sum_up()
-    return layout.model
+    if team.is_chief:
+        saving.publish(layout.model, training.models, settings, state.step, state.evaluation)
+    team.gather()
 
 
 def _evaluation(
@@ -49,7 +60,7 @@ def _evaluation(
         evaluation.Rows, tokenizer=plan.blueprint.tokenizer, length=plan.length, most=settings.eval_rows
     )
     at_once = settings.batch_size // (settings.accumulation_steps * hardware.strategy.num_replicas_in_sync)
-    evaluator = evaluation.Evaluator(objective, at_once, hardware.xla)
+    evaluator = evaluation.Evaluator(objective, at_once, hardware.xla, hardware.team)
     given = rows(texts.evaluation.scattered) if texts.evaluation else None
     if len(texts.sources) == 1:
         only = given or rows(texts.sources[0].blocks)

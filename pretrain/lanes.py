@@ -5,7 +5,6 @@ mixes far-apart text without a shuffle buffer, and resuming is a seek. Each sour
 """
 
 import bisect
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -42,22 +41,22 @@ class Lanes:
         documents = holdout.training(holdout.corpus.read(permuted(index, blocks, self.seed, epoch)))
         return [documents[at] for at in sorted(range(len(documents)), key=lambda at: hashed(self.seed, dealt, at))]
 
-    def batches(self, size: int, position: Any = None) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
-        """Batches without end, each with the position after it."""
+    def batches(
+        self, size: int, position: Any = None, worker: int = 0, workers: int = 1
+    ) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
+        """A worker's rows of each batch, without end, each with the position after it. It reads only its own lanes."""
         position = position or {"row": 0, "cursors": [[[0, 0]] * LANES] * len(self.sources)}
         count = len(position["cursors"][0])
 
-        def block(source: int, lane: int, turn: int) -> Pieces:
-            return self.tokenizer.split(self.documents(source, lane + turn * count))
+        def packer(source: int, lane: int, cursor: list[int]) -> Packer:
+            def block(turn: int) -> Pieces:
+                return self.tokenizer.split(self.documents(source, lane + turn * count))
 
-        packers = [
-            [
-                Packer(functools.partial(block, source, lane), self.tokenizer, self.length, *at)
-                for lane, at in enumerate(own)
-            ]
-            for source, own in enumerate(position["cursors"])
-        ]
+            return Packer(block, self.tokenizer, self.length, *cursor if lane % workers == worker else ())
+
+        packers = [[packer(source, *lane) for lane in enumerate(own)] for source, own in enumerate(position["cursors"])]
         for first in itertools.count(position["row"], size):
-            rows = [next(packers[self.source_of(row)][row % count]) for row in range(first, first + size)]
+            numbers = np.arange(first + worker, first + size, workers)
+            rows = [next(packers[self.source_of(row)][row % count]) for row in numbers.tolist()]
             cursors = [[[packer.turn, packer.offset] for packer in own] for own in packers]
-            yield stack(rows, first, size), {"row": first + size, "cursors": cursors}
+            yield stack(rows, first, len(rows)) | {"row": numbers}, {"row": first + size, "cursors": cursors}

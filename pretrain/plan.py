@@ -11,11 +11,12 @@ from maskwright.errors import UserError
 from maskwright.models import weights
 from maskwright.models.blueprint import Blueprint
 from maskwright.training import start
-from maskwright.training.feed import prefetched
+from maskwright.training.feed import prefetched, read_ahead
 from maskwright.training.objective import Batch
-from pretrain import generator
+from maskwright.training.team import Team
+from pretrain import generator, record_rows
 from pretrain.checks import Survey
-from pretrain.lanes import Lanes
+from pretrain.lanes import LANES, Lanes
 from pretrain.mlm import MaskedLanguageModelling
 from pretrain.rtd import ReplacedTokenDetection
 from pretrain.sample import Repeats, Sample
@@ -39,11 +40,15 @@ class Plan:
     @classmethod
     def of(cls, settings: PretrainSettings, texts: Texts) -> "Plan":
         rtd = settings.objective == "rtd"
+        if texts.records:
+            settings = settings.with_defaults(seq_length=texts.records[0].manifest["seq_length"])
         settings, blueprint = start.plan(settings.with_defaults(model="electra-small") if rtd else settings)
         settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=_default_rate(blueprint))
         blueprint, tokenizer, length = blueprint.without_labels(), blueprint.tokenizer, settings.seq_length
         assert length
         other_half = generator.plan(settings, blueprint) if rtd else None
+        for records in texts.records:
+            records.check(tokenizer, length)
         longest = 0
         for source in texts.sources:
             if not len((sample := Sample.draw(source, tokenizer, _QUICK_SAMPLE)).pieces.ids):
@@ -51,8 +56,12 @@ class Plan:
             longest = max(longest, int(sample.lengths.max()))
         steps = settings.train_steps
         if settings.epochs:  # of the first source
-            rows = Sample.draw(texts.sources[0], tokenizer, _EPOCH_SAMPLE).rows_per_epoch(length) / texts.shares[0]
-            steps = math.ceil(settings.epochs * rows / settings.batch_size)
+            rows: float
+            if texts.records:
+                rows = sum(texts.records[0].shards.values())
+            else:
+                rows = Sample.draw(texts.sources[0], tokenizer, _EPOCH_SAMPLE).rows_per_epoch(length)
+            steps = math.ceil(settings.epochs * rows / texts.shares[0] / settings.batch_size)
         return cls(settings, texts, blueprint.pretrained_up_to(min(length, longest)), other_half, length, steps)
 
     def identity(self) -> dict[str, Any]:
@@ -83,16 +92,22 @@ class Plan:
         weight, temperature = settings.discriminator_weight, settings.generator_temperature
         return lambda rate, seed: ReplacedTokenDetection(*halves, rate, seed, weight, temperature)
 
-    def batches(self, position: Any) -> Generator[tuple[Batch, Any], None, None]:
-        size, length = self.settings.batch_size, self.length
-        lanes = Lanes(self.texts.sources, self.texts.shares, self.blueprint.tokenizer, length, self.settings.seed)
-        spec = {
-            "row": tf.TensorSpec([size], tf.int64),
-            "ids": tf.TensorSpec([size, length], tf.int32),
-            "segment_ids": tf.TensorSpec([size, length], tf.int32),
-            "word_starts": tf.TensorSpec([size, length], tf.bool),
-        }
-        return prefetched(lanes.batches(size, position), spec)
+    def batches(self, team: Team, position: Any = None) -> Generator[tuple[Batch, Any], None, None]:
+        """This worker's rows of each batch."""
+        if LANES % team.size:
+            raise UserError(
+                f"The text is read in {LANES} lanes, which {team.size} workers cannot share. Use a divisor of that."
+            )
+        texts, size, seed, place = self.texts, self.settings.batch_size, self.settings.seed, (team.index, team.size)
+        if texts.records:
+            first = position["row"] if position else 0
+            dataset = read_ahead(record_rows.dataset(texts.records, texts.shares, size, seed, first, *place))
+            return ((batch, {"row": first + count * size}) for count, batch in enumerate(dataset, 1))
+        shape = [size // team.size, self.length]
+        spec = {name: tf.TensorSpec(shape, tf.int32) for name in ("ids", "segment_ids")}
+        spec |= {"row": tf.TensorSpec(shape[:1], tf.int64), "word_starts": tf.TensorSpec(shape, tf.bool)}
+        lanes = Lanes(texts.sources, texts.shares, self.blueprint.tokenizer, self.length, seed)
+        return prefetched(lanes.batches(size, position, *place), spec)
 
 
 def _default_rate(blueprint: Blueprint) -> float:

@@ -28,10 +28,10 @@ class Sample:
     def draw(cls, holdout: Holdout, tokenizer: Tokenizer, characters: int) -> "Sample":
         documents: list[str] = []
         blocks = 0
-        for block in _up_to(map(holdout.training, holdout.corpus.scattered()), characters):
+        for block in up_to(map(holdout.training, holdout.corpus.scattered()), characters):
             documents += block
             blocks += 1
-        return cls(documents, blocks / holdout.corpus.blocks, tokenizer)
+        return cls(documents, holdout.coverage * blocks / holdout.corpus.blocks, tokenizer)
 
     @functools.cached_property
     def pieces(self) -> Pieces:
@@ -88,20 +88,20 @@ class Repeats:
 
     @classmethod
     def count(cls, holdout: Holdout, evaluation: Corpus | None, characters: int) -> "Repeats":
-        blocks = [_hashes(block) for block in _up_to(map(holdout.training, holdout.corpus.scattered()), characters)]
+        blocks = [_hashes(block) for block in up_to(map(holdout.training, holdout.corpus.scattered()), characters)]
         distinct = np.unique(hashes := np.concatenate(blocks))
         overlap = None
         if evaluation:
-            theirs = np.concatenate([_hashes(block) for block in _up_to(evaluation.scattered(), characters // 4)])
+            theirs = np.concatenate([_hashes(block) for block in up_to(evaluation.scattered(), characters // 4)])
             overlap = float(np.isin(theirs, distinct).mean())
-        return cls(len(blocks) / holdout.corpus.blocks, 1 - len(distinct) / len(hashes), overlap)
+        return cls(holdout.coverage * len(blocks) / holdout.corpus.blocks, 1 - len(distinct) / len(hashes), overlap)
 
 
 def _hashes(documents: list[str]) -> np.ndarray:
     return np.fromiter(map(hash, documents), np.int64, len(documents))
 
 
-def _up_to(blocks: Iterable[list[str]], characters: int) -> Iterator[list[str]]:
+def up_to(blocks: Iterable[list[str]], characters: int) -> Iterator[list[str]]:
     for block in blocks:
         yield block
         if (characters := characters - sum(map(len, block))) <= 0:

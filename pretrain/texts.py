@@ -2,9 +2,12 @@
 
 import dataclasses
 
-from maskwright.text.corpus import Corpus
-from maskwright.text.mixture import open_mixture
+from maskwright.errors import UserError
+from maskwright.text.corpus import Corpus, split_patterns
+from maskwright.text.mixture import shares_of
 from pretrain.holdout import Holdout
+from pretrain.lanes import LANES
+from pretrain.records import Records, folder_of
 from pretrain.settings import PretrainSettings
 
 
@@ -16,15 +19,30 @@ class Texts:
 
     @classmethod
     def open(cls, settings: PretrainSettings) -> "Texts":
-        parts = open_mixture(settings)
+        patterns, shares = zip(*shares_of(settings), strict=True)
         evaluation = Corpus(settings.eval_corpus, "eval_corpus", settings) if settings.eval_corpus else None
+        folders = [folder_of(pattern) for pattern in split_patterns(settings.corpus)]
+        if any(folders) and not (all(folders) and len(folders) == len(shares) <= LANES):
+            raise UserError(
+                "--corpus mixes records with text, or has several folders of them and no --corpus_weights. "
+                "Prepare every part, and give each a weight."
+            )
         # Each source of a mixture has its own held-out loss, whatever else is evaluated.
-        sources = [Holdout(part.corpus, enabled=evaluation is None or len(parts) > 1) for part in parts]
-        return cls(sources, [part.share for part in parts], evaluation)
+        holds_out = evaluation is None or len(shares) > 1
+        sources = [
+            Records(folder) if folder else Holdout(Corpus(pattern, "corpus", settings), holds_out)
+            for pattern, folder in zip(patterns, folders, strict=False)
+        ]
+        return cls(sources, list(shares), evaluation)
+
+    @property
+    def records(self) -> list[Records]:
+        """All of the sources, or none."""
+        return [source for source in self.sources if isinstance(source, Records)]
 
     def fingerprints(self) -> dict[str, str | None]:
         return {
-            "corpus": "+".join(source.corpus.fingerprint() for source in self.sources),
+            "corpus": "+".join(source.fingerprint() for source in self.sources),
             "evaluation_text": self.evaluation.fingerprint() if self.evaluation else None,
         }
 

@@ -83,7 +83,7 @@ class Encoder:
         x = self.widen(dropout(self.norm(x), self.rate))
         visible = tokens.visible()
         for layer in self.layers:
-            x = layer(x, tokens, visible, dropout, at if layer is self.layers[-1] else None)
+            x = dropout.through(layer, x, tokens=tokens, visible=visible, at=at if layer is self.layers[-1] else None)
         return x
 
 

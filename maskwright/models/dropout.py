@@ -1,6 +1,7 @@
 """Dropout without state, so that a resumed run drops what an unbroken one would."""
 
-import itertools
+import copy
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -10,14 +11,30 @@ from maskwright import randomness
 class Dropout:
     """The dropout of one forward pass: each call gets its own mask. Without a seed it drops nothing."""
 
-    def __init__(self, seed: tf.Tensor | None = None) -> None:
+    def __init__(self, seed: tf.Tensor | None = None, recompute: bool = False) -> None:
         self.seed = seed
-        self._calls = itertools.count()
+        self.recompute = recompute
+        self._calls = 0
+
+    def through(self, layer: Callable[..., tf.Tensor], x: tf.Tensor, **others: object) -> tf.Tensor:
+        """Run a layer. With `recompute` its activations are not kept: it runs again, with the same masks."""
+        if not self.recompute:
+            return layer(x, dropout=self, **others)
+        start, passes = copy.copy(self), []
+
+        def again(x: tf.Tensor) -> tf.Tensor:
+            passes.append(copy.copy(start))
+            return layer(x, dropout=passes[-1], **others)
+
+        y = tf.recompute_grad(again)(x)
+        self._calls = passes[0]._calls
+        return y
 
     def __call__(self, x: tf.Tensor, rate: float) -> tf.Tensor:
         if self.seed is None or not rate:
             return x
-        seed = randomness.bits(self.seed, next(self._calls))
+        seed = randomness.bits(self.seed, self._calls)
+        self._calls += 1
 
         @tf.custom_gradient
         def drop(x: tf.Tensor) -> tuple[tf.Tensor, object]:

@@ -64,7 +64,8 @@ class Encoder:
         rotary = {kind: Rotary(tokens, head_width, theta, self.dtype) for kind, theta in self.thetas.items()}
         x = dropout(self.norm(self.words(tokens.ids)), self.config["embedding_dropout"])
         for layer, kind in zip(self.layers, self.kinds, strict=True):
-            x = layer(x, tokens, visible[kind], rotary[kind], dropout, at if layer is self.layers[-1] else None)
+            kept = at if layer is self.layers[-1] else None
+            x = dropout.through(layer, x, tokens=tokens, visible=visible[kind], rotary=rotary[kind], at=kept)
         return self.final_norm(x)
 
 

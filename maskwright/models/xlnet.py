@@ -91,7 +91,8 @@ class Classifier:
         last = tf.range(tokens.batch) * tokens.length + tf.maximum(lengths - 1, 0)
         x = dropout(tf.cast(self.words(tokens.ids), self.dtype), rate)
         for layer in self.layers:
-            x = layer(x, tokens, distances, dropout, last if layer is self.layers[-1] else None)
+            at = last if layer is self.layers[-1] else None
+            x = dropout.through(layer, x, tokens=tokens, distances=distances, at=at)
         summary = dropout(tf.tanh(self.pooler(dropout(x, rate))), self.config["summary_last_dropout"])
         return self.output(tf.cast(summary, tf.float32))
 

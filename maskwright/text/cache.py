@@ -20,11 +20,13 @@ def converted(paths: list[str], settings: CorpusSettings, remarks: Damage) -> tu
     if not storage.is_remote(folder):
         os.makedirs(folder, mode=0o700, exist_ok=True)  # it holds the user's text
     text, record = (storage.join(folder, _name(paths, settings) + suffix) for suffix in (".txt", ".json"))
-    made = storage.read_json(record) if storage.exists(record) and storage.exists(text) else None
-    if made is None or made["size"] != storage.size(text):
-        say(f"Converting {len(paths):,} file(s) to plain text, once, in {text}")
-        made = _convert(paths, settings, text)
-        storage.write(record, storage.json_bytes(made))
+    # Workers on one host, or with one home folder, all come here at once.
+    with storage.locked(folder, wait=True):
+        made = storage.read_json(record) if storage.exists(record) and storage.exists(text) else None
+        if made is None or made["size"] != storage.size(text):
+            say(f"Converting {len(paths):,} file(s) to plain text, once, in {text}")
+            made = _convert(paths, settings, text)
+            storage.write(record, storage.json_bytes(made))
     # What was said while converting holds for every run.
     for note in made["notes"]:
         remarks.note(note)

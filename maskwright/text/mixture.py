@@ -15,9 +15,13 @@ class Part:
 
 
 def open_mixture(settings: MixtureSettings) -> list[Part]:
+    return [Part(Corpus(patterns, "corpus", settings), share) for patterns, share in shares_of(settings)]
+
+
+def shares_of(settings: MixtureSettings) -> list[tuple[str, float]]:
     """Without weights, all of `--corpus` is one part."""
     if not settings.corpus_weights:
-        return [Part(Corpus(settings.corpus, "corpus", settings), 1.0)]
+        return [(settings.corpus, 1.0)]
     patterns = split_patterns(settings.corpus)
     try:
         weights = [float(weight.strip().removesuffix("%")) for weight in settings.corpus_weights.split(",")]
@@ -28,5 +32,4 @@ def open_mixture(settings: MixtureSettings) -> list[Part]:
             f"--corpus_weights={settings.corpus_weights}: give a number above 0 for each of the {len(patterns)} "
             "part(s) that commas separate in --corpus, as in 80,20."
         )
-    pairs = zip(patterns, weights, strict=True)
-    return [Part(Corpus(pattern, "corpus", settings), weight / sum(weights)) for pattern, weight in pairs]
+    return [(pattern, weight / sum(weights)) for pattern, weight in zip(patterns, weights, strict=True)]

@@ -40,6 +40,10 @@ class Tokenizer:
             self.vocabulary[specials[role]] for role in ("pad", "unk", "cls", "sep", "mask")
         )
 
+    def __reduce__(self) -> tuple[type, tuple[tokenizers.Tokenizer, dict[str, str]]]:
+        """For another process. A pickled `plain` would forget how it treats special tokens."""
+        return Tokenizer, (self.backend, self.specials)
+
     @property
     def is_wordpiece(self) -> bool:
         return isinstance(self.backend.model, tokenizers.models.WordPiece)

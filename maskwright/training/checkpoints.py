@@ -80,10 +80,16 @@ class Checkpoints:
             storage.write(storage.join(self.root, "best.txt"), f"{name}\n".encode())
 
     def prune(self, state: State, keep_last: int) -> None:
-        """Keep the newest few, the best and the snapshots."""
+        """Keep the newest few, the best as of each, since a resume may fall back to any, and the snapshots."""
         newest = [step for step in self.steps() if step <= state.step][-keep_last:]
-        for step in set(self._begun()) - {*newest, state.best_step, *state.snapshots}:
+        for step in set(self._begun()) - {*newest, *map(self._best_as_of, newest), *state.snapshots}:
             self._remove(step)
+
+    def _best_as_of(self, step: int) -> int | None:
+        try:
+            return storage.read_json(storage.join(self.folder(step), STATE))["state"]["best_step"]
+        except (UserError, LookupError, TypeError):
+            return None
 
     def _begun(self) -> list[int]:
         return sorted(int(name[5:]) for name in storage.children(self.root) if re.fullmatch(r"step-\d{9,}", name))

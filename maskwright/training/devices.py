@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import glob
+import importlib.util
 import os
 import pathlib
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.training.settings import TrainingSettings
+from maskwright.training.team import Team, join
 
 _USE_THE_CPU = "or set CUDA_VISIBLE_DEVICES=-1 to train on the CPU"
 
@@ -20,26 +22,54 @@ class Devices:
     strategy: tf.distribute.Strategy
     dtype: tf.DType
     xla: bool
+    team: Team = dataclasses.field(default_factory=Team)
+    steps_per_call: int = 1
 
 
 def choose(settings: TrainingSettings) -> Devices:
-    gpus = _working_gpus()
-    devices = gpus or tf.config.list_logical_devices("CPU")
-    if settings.strategy == "single" or (settings.strategy == "auto" and len(gpus) < 2):
-        devices = devices[:1]
-    if settings.batch_size % (len(devices) * settings.accumulation_steps):
+    team, on_tpu = join(settings), settings.strategy == "tpu"
+    gpus = [] if on_tpu else _working_gpus()
+    if on_tpu:
+        strategy = _tpu(settings.tpu)
+        names = list(strategy.extended.worker_devices)
+    elif team.strategy:
+        strategy, names = team.strategy, list(team.strategy.extended.worker_devices)
+    else:
+        names = [device.name for device in gpus or tf.config.list_logical_devices("CPU")]
+        names = names if settings.strategy == "mirrored" or (gpus and settings.strategy != "single") else names[:1]
+        strategy = mirrored(*names) if len(names) > 1 else tf.distribute.get_strategy()
+    if settings.batch_size % (parts := strategy.num_replicas_in_sync * settings.accumulation_steps):
         raise UserError(
-            f"--batch_size={settings.batch_size} cannot be cut evenly over {len(devices)} device(s) and "
-            f"--accumulation_steps={settings.accumulation_steps}. "
-            f"Make it a multiple of {len(devices) * settings.accumulation_steps}."
+            f"--batch_size={settings.batch_size} cannot be cut evenly over {strategy.num_replicas_in_sync} device(s) "
+            f"and --accumulation_steps={settings.accumulation_steps}. Make it a multiple of {parts}."
         )
-    names = [device.name for device in devices]
-    strategy = mirrored(*names) if len(names) > 1 else tf.distribute.get_strategy()
-    precision = _fastest_precision() if settings.precision == "auto" else settings.precision
-    # On a CPU, oneDNN's half-precision products beat XLA's.
-    xla = (bool(gpus) or precision == "float32") if settings.xla is None else settings.xla
-    say(f"Devices: {', '.join(name.removeprefix('/device:') for name in names)}; {precision}{', XLA' * xla}")
-    return Devices(strategy, tf.as_dtype(precision), xla)
+    fastest = "bfloat16" if on_tpu else _fastest_precision()
+    if len(set(team.gather(fastest))) > 1:
+        fastest = "float32"  # they must agree on scaling the loss
+    precision = fastest if settings.precision == "auto" else settings.precision
+    # On a CPU, oneDNN's half-precision products beat XLA's. A TPU compiles the whole step by itself.
+    xla = not on_tpu and ((bool(gpus) or precision == "float32") if settings.xla is None else settings.xla)
+    place = f" on worker {team.index} of {team.size}" * (team.size > 1)
+    say(f"Devices: {', '.join(name.rpartition('device:')[2] for name in names)}{place}; {precision}{', XLA' * xla}")
+    return Devices(strategy, tf.as_dtype(precision), xla, team, settings.steps_per_call or (20 if on_tpu else 1))
+
+
+@functools.cache
+def _tpu(name: str) -> tf.distribute.Strategy:
+    # Looking for a TPU calls Google's servers, so it is not tried where there can be none.
+    if not importlib.util.find_spec("libtpu"):
+        raise UserError(
+            "--strategy=tpu needs TensorFlow's TPU build. On a TPU VM, install it as deploy/tpu_vm.sh shows."
+        )
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+        return tf.distribute.TPUStrategy(resolver)
+    except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
+        raise UserError(
+            f"--tpu={name} cannot be used ({error}). Check the name, and that no process holds it."
+        ) from None
 
 
 @functools.cache

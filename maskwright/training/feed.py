@@ -26,9 +26,13 @@ def prefetched(
             failures.append(error)
 
     dataset = tf.data.Dataset.from_generator(generate, output_signature=(spec, tf.TensorSpec([], tf.string)))
-    options = tf.data.Options()
-    options.autotune.enabled = False  # its thread sleeps for up to a minute, and closing would wait for it
-    for batch, position in dataset.prefetch(2).with_options(options):
+    for batch, position in read_ahead(dataset):
         yield batch, json.loads(position.numpy())
     if failures:
         raise failures[0]
+
+
+def read_ahead(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.autotune.enabled = False  # its thread sleeps for up to a minute, and closing would wait for it
+    return dataset.prefetch(2).with_options(options)

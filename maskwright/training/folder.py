@@ -8,6 +8,7 @@ from maskwright.errors import UserError
 from maskwright.hub import Source
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
 from maskwright.training.layout import Layout
+from maskwright.training.settings import LENGTHS
 
 _OURS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission"}
 
@@ -15,8 +16,6 @@ _OURS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json",
 def resume_point(layout: Layout, identity: dict[str, Any]) -> Checkpoint | None:
     """The checkpoint to go on from, or None for a new run. Refuses a folder where anything would be lost."""
     output_dir, remedy = layout.root, "Choose a new --output_dir"
-    if storage.exists(output_dir) and not storage.is_folder(output_dir):
-        raise UserError(f"--output_dir={output_dir} is a file. {remedy}.")
     checkpoint = Checkpoints(layout.checkpoints).newest()
     if checkpoint is None:
         # A run that died before its first checkpoint left nothing of value.
@@ -30,7 +29,7 @@ def resume_point(layout: Layout, identity: dict[str, Any]) -> Checkpoint | None:
     if stored["stage"] != identity["stage"]:
         raise UserError(f"--output_dir={output_dir} holds a different run: it is one of {stored['stage']}. {remedy}.")
     # A flag that the stored run does not know was added since, with a default that behaves as before.
-    if changed := [name for name in identity if name in stored and stored[name] != identity[name]]:
+    if changed := [name for name in identity if name in stored and not _goes_on(name, stored[name], identity[name])]:
         differences = "; ".join(_difference(name, stored[name], identity[name]) for name in changed)
         raise UserError(
             f"--output_dir={output_dir} holds a different run: {differences}. "
@@ -53,6 +52,10 @@ def model_source(flag: str, value: str) -> Source:
         say(f"That run has not finished, so its newest checkpoint is used: {checkpoint.folder}")
         return Source(source.flag, checkpoint.folder)
     raise UserError(f"{source.flag} has no config.json. Give a run's folder, its model/ or one of its checkpoints.")
+
+
+def _goes_on(name: str, before: Any, now: Any) -> bool:
+    return before == now or (name in LENGTHS and None not in (before, now) and now > before)
 
 
 def _difference(name: str, before: Any, now: Any) -> str:

@@ -2,22 +2,22 @@
 
 import contextlib
 import dataclasses
+import itertools
 import math
 import time
 from collections.abc import Callable, Generator
 from typing import Any
 
-import numpy as np
-
 from maskwright import storage
 from maskwright.console import say
-from maskwright.errors import Diverged, Interrupted
+from maskwright.errors import Diverged, Interrupted, UserError
 from maskwright.training import saving
-from maskwright.training.checkpoints import Checkpoint, Checkpoints
+from maskwright.training.checkpoints import Checkpoint
 from maskwright.training.devices import Devices
 from maskwright.training.layout import Layout
 from maskwright.training.objective import Batch, Objective, Totals, add
-from maskwright.training.reporting import Reporter
+from maskwright.training.reporting import Reporter, Silent
+from maskwright.training.saver import Saver
 from maskwright.training.schedule import Schedule
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.signals import stop_requests
@@ -43,7 +43,7 @@ class Job:
     identity: dict[str, Any]
     devices: Devices
     objective: Objective
-    batches: Callable[[Any], Generator[tuple[Batch, Any], None, None]]  # from a position, or from None; never ends
+    batches: Callable[[Any], Generator[tuple[Batch, Any], None, None]]  # this worker's rows, from a position or None
     evaluate: Callable[[], Evaluation] | None
     steps: int | None  # None when the run goes by the clock
     started: float  # time.monotonic() after the imports
@@ -53,16 +53,22 @@ class Job:
 
 class Loop:
     def __init__(self, job: Job, resume: Checkpoint | None) -> None:
-        self.job = job
-        self.settings = job.settings
+        self.job, self.settings, self.team = job, job.settings, job.devices.team
+        self.state = state = resume.state if resume else State()
+        if len(set(self.team.gather(repr((state.step, job.identity))))) > 1:
+            raise UserError(
+                "The workers differ in flags, data or checkpoints. Give all one command, and a shared --output_dir."
+            )
         self.schedule = Schedule.fitted(job.settings, job.steps)
-        self.step = Step(job.objective, job.settings, job.devices)
-        self.checkpoints = Checkpoints(job.layout.checkpoints)
-        self.state = resume.state if resume else State()
+        with self.team.waiting():
+            self.step = Step(job.objective, job.settings, job.devices)
+        self.saver = Saver(job.layout, job.identity, job.objective.models, self.step.optimizer, self.team)
         if resume:
             saving.restore(resume.folder, job.objective.models, self.step.optimizer)
-            say("This run has already finished." if self.finished else f"Resuming after step {self.state.step:,}.")
-        self._clock_zero = job.started - self.state.seconds
+            self._extend_if_longer()
+            say("This run has already finished." if self.finished else f"Resuming after step {state.step:,}.")
+        state.length = self.schedule.length
+        self._clock_zero, self._saved_at = job.started - state.seconds, state.seconds
         self._totals: Totals = {}  # since the last logged line
         self._logged_at = self._stepped_at = time.monotonic()
 
@@ -73,35 +79,46 @@ class Loop:
         return out_of_patience or self.schedule.progress(self.state) >= 1
 
     def run(self) -> State:
-        settings, state = self.settings, self.state
+        job, settings, state = self.job, self.settings, self.state
         if self.finished:
             return state
-        storage.write(self.job.layout.flags, settings.as_flagfile().encode())
         with (
-            contextlib.closing(Reporter(self.job.layout, self.job.identity, state, self.schedule)) as reporter,
-            contextlib.closing(self.job.batches(state.position)) as batches,
+            contextlib.closing(self._reporter()) as reporter,
+            contextlib.closing(job.batches(state.position)) as batches,
             stop_requests() as stop,
         ):
-            reporter.text("flags", state.step, settings.as_flagfile())
-            for batch, position in batches:
-                rate = self.schedule.rate(state)
-                self._train(batch, position, rate, reporter)
-                stopping = stop.is_set()
-                evaluation = self.job.evaluate() if self.job.evaluate and self._due(settings.eval_every) else None
+            while not self.finished:
+                stopping = self._train(list(itertools.islice(batches, self._steps_in_call())), stop.is_set, reporter)
+                evaluation = job.evaluate() if job.evaluate and self._due(settings.eval_every) else None
                 state.evaluation = evaluation.metrics if evaluation else {}
                 best = evaluation is not None and self._is_best(evaluation)
-                save = best or stopping or self._due(settings.save_every) or self._every(settings.keep_every)
+                late = 0 < 60 * settings.save_minutes <= state.seconds - self._saved_at
+                save = best or stopping or late or self._due(settings.save_every) or self._every(settings.keep_every)
                 if save or evaluation or self._due(settings.log_every):
-                    self._log(reporter, rate, evaluation)
+                    self._log(reporter, evaluation)
                 if save:
                     self._save(reporter)
                 if evaluation:
-                    self.job.watch(state)
-                if self.finished:
-                    break
-                if stopping:
+                    job.watch(state)
+                if stopping and not self.finished:
                     raise Interrupted(f"Stopped and saved after step {state.step:,}. The same command resumes.")
         return state
+
+    def _extend_if_longer(self) -> None:
+        state = self.state
+        if state.length and self.schedule.length > state.length and not self.finished:
+            say("The run is now longer. Its rate climbs from where it was to the longer schedule.")
+            if state.length <= (state.step if self.schedule.steps else state.seconds):  # it had finished
+                state.snapshots += filter(None, (state.step, state.best_step))
+            state.extension = [self.schedule.progress(state), state.rate]
+
+    def _reporter(self) -> Silent:
+        if not self.team.is_chief:
+            return Silent()
+        storage.write(self.job.layout.flags, self.settings.as_flagfile().encode())
+        reporter = Reporter(self.job.layout, self.job.identity, self.state, self.schedule)
+        reporter.text("flags", self.state.step, self.settings.as_flagfile())
+        return reporter
 
     def _every(self, steps: int | None) -> bool:
         return steps is not None and steps > 0 and self.state.step % steps == 0
@@ -109,24 +126,44 @@ class Loop:
     def _due(self, every: int | None) -> bool:
         return self.finished or self._every(every)
 
-    def _train(self, batch: Batch, position: Any, rate: float, reporter: Reporter) -> None:
+    def _steps_in_call(self) -> int:
+        """Up to the next step at which anything is due."""
+        settings = self.settings
+        periods = (self.job.devices.steps_per_call, self.schedule.steps, settings.log_every, settings.eval_every)
+        return min(
+            every - self.state.step % every for every in (*periods, settings.save_every, settings.keep_every) if every
+        )
+
+    def _train(self, batches: list[tuple[Batch, Any]], stop_requested: Callable[[], bool], reporter: Silent) -> bool:
+        """Returns whether any worker was asked to stop. All go by the chief's clock, so all stop on one step."""
         state, scaled = self.state, self.job.devices.dtype.name == "float16"
-        totals = self.step(batch, state.step - state.skipped + 1, rate, state.loss_scale if scaled else 1.0)
+        rates = [
+            self.schedule.rate(dataclasses.replace(state, step=state.step + ahead)) for ahead in range(len(batches))
+        ]
+        with self.team.waiting():
+            update, scale = state.step - state.skipped + 1, state.loss_scale if scaled else 1.0
+            outcomes = self.step.several([batch for batch, _ in batches], update, rates, scale)
         now = time.monotonic()
-        state.step, state.position, state.seconds = state.step + 1, position, now - self._clock_zero
-        if state.step == 1:
+        clocks, requests = zip(*self.team.gather([now - self._clock_zero, stop_requested()]), strict=True)
+        state.position, state.seconds, state.rate = batches[-1][1], clocks[0], rates[-1]
+        if state.step == 0:
             state.setup_seconds = state.seconds
-        if math.isfinite(totals["gradient_norm"]):
-            self._totals = add(self._totals, totals | {"steps": 1})
-            reporter.advance(state, float(totals["loss"]), float(totals["tokens"]), now - self._stepped_at)
-            state.steps_at_scale += scaled
-            if state.steps_at_scale >= _STEPS_BEFORE_DOUBLING:
-                state.loss_scale, state.steps_at_scale = state.loss_scale * 2, 0
-        elif scaled and state.loss_scale > 1:
-            state.loss_scale, state.steps_at_scale, state.skipped = state.loss_scale / 2, 0, state.skipped + 1
-        else:
-            raise self._not_finite("The loss or its gradient")
+        for totals in outcomes:
+            state.step += 1
+            if math.isfinite(totals["gradient_norm"]):
+                self._totals = add(self._totals, totals | {"steps": 1})
+                reporter.advance(
+                    state, float(totals["loss"]), float(totals["tokens"]), (now - self._stepped_at) / len(rates)
+                )
+                state.steps_at_scale += scaled
+                if state.steps_at_scale >= _STEPS_BEFORE_DOUBLING:
+                    state.loss_scale, state.steps_at_scale = state.loss_scale * 2, 0
+            elif scaled and state.loss_scale > 1:
+                state.loss_scale, state.steps_at_scale, state.skipped = state.loss_scale / 2, 0, state.skipped + 1
+            else:
+                raise self._not_finite("The loss or its gradient")
         self._stepped_at = now
+        return any(requests)
 
     def _is_best(self, evaluation: Evaluation) -> bool:
         state = self.state
@@ -137,9 +174,12 @@ class Loop:
             state.best_step, state.best_score = state.step, evaluation.score
         return state.best_step == state.step
 
-    def _log(self, reporter: Reporter, rate: float, evaluation: Evaluation | None) -> None:
+    def _log(self, reporter: Silent, evaluation: Evaluation | None) -> None:
         totals, now = self._totals, self._stepped_at
-        train = {"learning_rate": rate, "tokens_per_second": totals.get("tokens", 0) / (now - self._logged_at)}
+        train = {
+            "learning_rate": self.state.rate,
+            "tokens_per_second": totals.get("tokens", 0) / (now - self._logged_at),
+        }
         if totals:  # there are none if every step overflowed
             norm = totals["gradient_norm"] / totals["steps"]
             train = {**self.job.objective.report(totals), **train, "gradient_norm": norm}
@@ -148,15 +188,13 @@ class Loop:
         reporter.log(self.state.step, train | {"seconds": self.state.seconds}, self.state.evaluation)
         self._totals, self._logged_at = {}, now
 
-    def _save(self, reporter: Reporter) -> None:
-        if not all(np.isfinite(variable.numpy()).all() for variable in self.step.optimizer.variables):
+    def _save(self, reporter: Silent) -> None:
+        if not self.saver.weights_are_finite():
             raise self._not_finite("A weight")
         if self._every(self.settings.keep_every):
             self.state.snapshots.append(self.state.step)
-        self.state.log_sizes = reporter.log_sizes()
-        files = saving.checkpoint_files(self.job.objective.models, self.step.optimizer, self.state)
-        self.checkpoints.save(self.state, self.job.identity, files)
-        self.checkpoints.prune(self.state, self.settings.keep_last)
+        self.state.log_sizes, self._saved_at = reporter.log_sizes(), self.state.seconds
+        self.saver.save(self.state)
 
     def _not_finite(self, what: str) -> Diverged:
         return Diverged(

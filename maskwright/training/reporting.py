@@ -13,6 +13,7 @@ from maskwright.console import progress_bar, say
 from maskwright.text.permutation import hashed
 from maskwright.training.layout import Layout
 from maskwright.training.schedule import Schedule
+from maskwright.training.settings import LENGTHS
 from maskwright.training.state import State
 
 
@@ -21,12 +22,28 @@ def as_verbatim(text: str) -> str:
     return textwrap.indent("\n".join(text.splitlines()), "    ", lambda line: True)
 
 
-class Reporter:
+class Silent:
+    """The reporter of every worker but the chief."""
+
+    def advance(self, state: State, loss: float, tokens: float, seconds: float) -> None: ...
+
+    def log(self, step: int, train: Mapping[str, float], evaluation: Mapping[str, float]) -> None: ...
+
+    def text(self, name: str, step: int, text: str) -> None: ...
+
+    def log_sizes(self) -> dict[str, int]:
+        return {}
+
+    def close(self) -> None: ...
+
+
+class Reporter(Silent):
     def __init__(self, layout: Layout, identity: dict[str, Any], state: State, schedule: Schedule) -> None:
         self.layout = layout
         self.schedule = schedule
+        lasting = {name: value for name, value in identity.items() if name not in LENGTHS}
         # A folder outside the run's own may hold other runs' events.
-        self._suffix = ".v2" if layout == Layout.under(layout.root) else f".{hashed(identity):016x}"
+        self._suffix = ".v2" if layout == Layout.under(layout.root) else f".{hashed(lasting):016x}"
         # What was logged after the checkpoint is about to happen again.
         for name, path in self._logs().items():
             if name in state.log_sizes:

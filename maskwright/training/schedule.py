@@ -36,8 +36,21 @@ class Schedule:
             return 1.0
         return (state.seconds - state.setup_seconds) / (self.seconds - state.setup_seconds)
 
+    @property
+    def length(self) -> float:
+        return self.steps or self.seconds
+
     def rate(self, state: State) -> float:
-        """For the next step: warm-up, hold, then polynomial decay to the floor. Without a hold, it is Transformers'."""
+        """For the next step. An extended run climbs from its last rate to its new schedule in a tenth of the rest."""
+        planned = self._planned_rate(state)
+        if not state.extension:
+            return planned
+        start, before = state.extension
+        climb = DEFAULT_WARMUP * (1 - start)
+        return before + (planned - before) * min(1, (self.progress(state) - start) / climb)
+
+    def _planned_rate(self, state: State) -> float:
+        """Warm-up, hold, then polynomial decay to the floor. Without a hold, it is Transformers'."""
         settings, progress = self.settings, self.progress(state)
         assert settings.learning_rate is not None
         warmup = self._warmup(state.step, progress)

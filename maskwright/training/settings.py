@@ -6,6 +6,8 @@ from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.text.settings import Reading
 
+LENGTHS = ("--train_steps", "--epochs", "--train_minutes")  # raising one extends a run
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainingSettings(Reading):
@@ -67,8 +69,21 @@ class TrainingSettings(Reading):
         free=True,
     )
     strategy: str = flag(
-        "auto", "auto and mirrored use every local device.", choices=("auto", "single", "mirrored"), free=True
+        "auto",
+        "auto uses every local GPU, and a cluster if TF_CONFIG or Slurm describes one.",
+        choices=("auto", "single", "mirrored", "multi_worker", "tpu"),
+        free=True,
     )
+    tpu: str = flag("local", "For --strategy=tpu: `local` on a TPU VM, or a pod's name.", free=True)
+    peer_timeout: float = flag(600.0, "Seconds to wait for another worker before giving up.", above=0, free=True)
+    steps_per_call: int | None = flag(
+        None,
+        "Steps that run without returning to Python. Default: 20 on a TPU, and else 1.",
+        at_least=1,
+        at_most=1000,
+        free=True,
+    )
+    recompute: bool = flag(False, "Run each layer again for its gradient, to save memory.", free=True)
     xla: bool | None = flag(None, "Compile the step with XLA. Default: where that is faster.", free=True)
 
     log_every: int = flag(50, "Steps between lines of metrics.jsonl and TensorBoard.", at_least=1, free=True)
@@ -79,6 +94,7 @@ class TrainingSettings(Reading):
         free=True,
     )
     save_every: int = flag(1000, "Steps between checkpoints; 0 for the best and the end only.", at_least=0, free=True)
+    save_minutes: float = flag(30.0, "Also save when this long has passed; 0 for never.", at_least=0, free=True)
     keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)
     keep_every: int = flag(0, "Keep a checkpoint for good every this many steps.", at_least=0, free=True)
 

@@ -10,6 +10,9 @@ class State:
     skipped: int = 0  # steps that a float16 overflow kept from updating
     seconds: float = 0.0
     setup_seconds: float = 0.0  # the clock when the first step ended
+    length: float | None = None  # of the schedule, in steps or seconds
+    rate: float = 0.0  # of the last step
+    extension: list[float] | None = None  # the progress and the rate when the run was last made longer
     position: Any = None  # where the data goes on from; its form is the stage's
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0

@@ -164,4 +164,4 @@ def test_mistakes_that_need_the_model_stop_it_before_training(files, pretrained,
         finetune(files, pretrained, init_from=pretrained)
     with pytest.raises(UserError, match=r"--metric=pearson is not defined.* accuracy"):
         finetune(files, tmp_path, metric="pearson")
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("[!.]*"))

@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 from maskwright.errors import UserError
-from maskwright.training import devices
+from maskwright.training import cluster, devices
 from maskwright.training.settings import TrainingSettings
 
 pytestmark = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="these stand in for a GPU")
@@ -37,3 +37,32 @@ def test_auto_precision_looks_at_the_processor(features, dtype, monkeypatch):
 def test_a_batch_that_cannot_be_cut_evenly_is_refused():
     with pytest.raises(UserError, match="multiple of 6"):
         choose(strategy="mirrored", accumulation_steps=3)
+
+
+def test_a_cluster_is_read_from_tf_config_or_slurm(monkeypatch):
+    assert cluster.configured() is None
+    slurm = {
+        "JOB_ID": "2",
+        "PROCID": "2",
+        "STEP_NUM_TASKS": "4",
+        "STEP_NODELIST": "node[08-09]",
+        "STEP_TASKS_PER_NODE": "2(x2)",
+    }
+    for name, value in slurm.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert cluster.configured() == cluster.Cluster(["node08:20032", "node08:20033", "node09:20032", "node09:20033"], 2)
+    monkeypatch.setenv(
+        "TF_CONFIG", '{"cluster": {"worker": ["b:1"], "chief": ["a:1"]}, "task": {"type": "worker", "index": 0}}'
+    )
+    assert cluster.configured() == cluster.Cluster(["a:1", "b:1"], 1)
+    monkeypatch.setenv("TF_CONFIG", '{"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 1}}')
+    with pytest.raises(UserError, match="TF_CONFIG is not valid"):
+        cluster.configured()
+
+
+def test_a_strategy_whose_hardware_is_missing_says_so(monkeypatch):
+    monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", None)  # it would call out
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    for strategy, message in (("tpu", "needs TensorFlow's TPU build"), ("multi_worker", "finds no cluster")):
+        with pytest.raises(UserError, match=message):
+            choose(strategy=strategy)

@@ -65,6 +65,7 @@ def test_each_recipe_needs_only_paths(recipe):
         "vocab.extend",
         "pretrain.run",
         "pretrain.preflight",
+        "pretrain.prepare",
         "pretrain.evaluate",
         "pretrain.fill_mask",
         "finetune.run",

@@ -7,7 +7,9 @@ import pytest
 import pretrain.run as command
 from maskwright import flags, storage
 from maskwright.errors import Interrupted, UserError
+from maskwright.training import claim
 from maskwright.training.state import State
+from maskwright.training.step import Step
 from pretrain.settings import PretrainSettings
 from tests import samples
 from tests.commands import during_step, logged, pretrain, terminate, weights
@@ -116,3 +118,42 @@ def test_s8_a_float16_overflow_only_skips_a_step(run, tmp_path):
     assert_close(second, first, 0)
     assert all(np.isfinite(value).all() for value in last.values())
     assert not np.array_equal(last["cls.predictions.bias"], first["cls.predictions.bias"])
+
+
+def test_s11_a_longer_run_goes_on_from_a_decayed_rate_and_learns(run, unbroken, tmp_path):
+    folder = shutil.copytree(unbroken, tmp_path / "run")
+    with during_step(13, terminate), pytest.raises(Interrupted):
+        run(folder, train_steps=60)
+    run(folder, train_steps=60)
+    lines = logged(folder)
+    assert [line["step"] for line in lines] == list(range(1, 61))
+    rates, planned = [line["learning_rate"] for line in lines], 1e-2 * (1 - np.arange(60) / 60) / 0.9
+    assert rates[19] == rates[20] < rates[21] < rates[23] < rates[24] and rates[24:] == pytest.approx(planned[24:])
+    assert np.mean([line["loss"] for line in lines[-10:]]) < np.mean([line["loss"] for line in lines[10:20]])
+    assert_close(weights(folder / "model"), weights(folder / "checkpoints/step-000000060"), 0)
+    assert_close(weights(unbroken / "model"), weights(folder / "checkpoints/step-000000020"), 0)
+    with pytest.raises(UserError, match="--train_steps was 60 and is now 30"):
+        run(folder, train_steps=30)
+
+
+def test_several_steps_a_call_and_recomputing_change_nothing(run, unbroken, tmp_path):
+    run(tmp_path, steps_per_call=4, log_every=7, recompute=True)
+    assert [line["step"] for line in logged(tmp_path)] == [5, 7, 10, 14, 15, 20]
+    assert_close(weights(tmp_path / "model"), weights(unbroken / "model"), 1e-5)
+
+
+def test_saves_also_go_by_the_clock(run, tmp_path, monkeypatch):
+    steps, usual = [], Step.__call__
+    monkeypatch.setattr("time.monotonic", lambda: 10.0 * len(steps))
+    monkeypatch.setattr(Step, "__call__", lambda *given: steps.append(1) or usual(*given))
+    run(tmp_path, save_every=0, save_minutes=1, keep_last=9)
+    assert sorted(int(path.name[5:]) for path in (tmp_path / "checkpoints").glob("step-*")) == [6, 12, 18, 20]
+
+
+def test_a_remote_folder_is_refused_while_its_claim_beats_and_taken_once_it_stops(monkeypatch):
+    monkeypatch.setattr(claim, "HEARTBEAT", 0.2)
+    with claim.claimed("ram://claims/run"), pytest.raises(UserError, match="in use"), claim.claimed("ram://claims/run"):
+        pass
+    storage.write("ram://claims/run/.heartbeat", b"of a dead process")
+    with claim.claimed("ram://claims/run"):
+        assert storage.read("ram://claims/run/.heartbeat") != b"of a dead process"

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from maskwright import storage
 from maskwright.text.corpus import Corpus
+from maskwright.training.saver import merged
 from pretrain.holdout import Holdout
 from pretrain.lanes import LANES, Lanes
 from pretrain.packing import pack_once
@@ -177,3 +178,21 @@ def test_a_mixture_gives_each_source_its_share_of_every_batch_and_resumes(tmp_pa
     batches = list(itertools.islice(stream.batches(50), 10))
     assert all(abs((batch["ids"] == TOKENIZER.vocabulary["cat"]).any(axis=1).sum() - 40) <= 2 for batch, _ in batches)
     assert first_rows(stream.batches(7, json.loads(json.dumps(batches[4][1]))), 200) == first_rows(batches[5:], 200)
+
+
+def test_s7_workers_read_disjoint_blocks_and_any_number_goes_on_with_the_same_batches(tmp_path, monkeypatch):
+    stream, dealt = lanes(samples.write_corpus(tmp_path / "text.txt", samples.sentences(3000))), []
+    unbroken, documents = list(itertools.islice(stream.batches(24), 20)), stream.documents
+    monkeypatch.setattr(stream, "documents", lambda source, at: dealt.append(at) or documents(source, at))
+    position = None
+    for workers, steps in ((2, range(10)), (4, range(10, 20))):
+        read, positions = [], []
+        for worker in range(workers):
+            dealt.clear()
+            for step, (batch, after) in zip(steps, stream.batches(24, position, worker, workers), strict=False):
+                assert all(np.array_equal(batch[name], unbroken[step][0][name][worker::workers]) for name in batch)
+                positions[worker:] = [after]
+            read.append(set(dealt))
+        assert sum(map(len, read)) == len(set().union(*read))
+        position = merged(positions)
+        assert position == unbroken[steps[-1]][1]
