@@ -9,6 +9,8 @@ from maskwright import runtime
 from tests import samples
 
 os.environ["HF_HUB_OFFLINE"] = "1"
+# The models are too small to gain from threads, which would only fight the other test process for a core.
+os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
 hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
 

@@ -56,7 +56,7 @@ def test_the_whole_step_compiles_and_is_traced_once(family, kind, files):
         Devices(tf.distribute.get_strategy(), tf.float32, False),
     )
     step._run = tf.function(step._on_all_replicas, jit_compile=True, autograph=False)  # as a TPU takes it
-    losses = [step(batch, update, 1e-2 / update)["loss"] for update in (1, 2, 3)]
+    losses = [step(batch, update, 1e-3 / update)["loss"] for update in (1, 2, 3)]
     assert losses[-1] < losses[0]
     assert step._run.experimental_get_tracing_count() == 1
 

@@ -63,7 +63,8 @@ def test_loss_gradients_and_scores_match_pytorch_given_the_same_samples(files, j
     batch = rtd.prepare({name: tf.constant(array) for name, array in rows.items()})
     with tf.GradientTape() as tape:
         ours = rtd.means(rtd.sums(batch, Dropout()) | rtd.counts(batch))
-    gradients = dict(zip(map(id, rtd.variables), tape.gradient(ours["loss"], rtd.variables), strict=True))
+    variables = [parameter.variable for parameter in rtd.parameters]
+    gradients = dict(zip(map(id, variables), tape.gradient(ours["loss"], variables), strict=True))
     corrupted = rtd.corrupt(batch, masked_logits(rtd.masked_lm, batch, Dropout())).numpy()
 
     labels = np.where(chosen(batch), ids, -100)

@@ -3,9 +3,10 @@ import pytest
 import tensorflow as tf
 
 from maskwright.text import wordpiece
+from pretrain.checks import Survey
 from pretrain.masking import IGNORED, Collator
 from pretrain.packing import pack_once, stack
-from pretrain.sample import Sample
+from pretrain.sample import Repeats, Sample
 from tests import samples
 from tests.tokenizers import byte_level, unigram
 
@@ -44,9 +45,9 @@ def test_m3_segmented_chinese_is_masked_by_segment_and_unsegmented_by_character(
 
 
 @pytest.mark.parametrize(("text", "noticed"), [("我们喜欢猫", True), ("我们 喜欢 猫", False), ("the cat", False)])
-def test_m3_unsegmented_text_gets_a_notice(text, noticed, capsys):
-    Sample([text], 1.0).check(word_pieces(), show_text=True)
-    assert ("no spaces between words" in capsys.readouterr().err) == noticed
+def test_m3_unsegmented_text_gets_a_notice(text, noticed):
+    survey = Survey("--corpus", Sample([text], 1.0, word_pieces()), Repeats(1.0, 0.0, None), epochs=1.0)
+    assert ("no spaces between words" in "".join(survey.remarks(show_text=True))) == noticed
 
 
 @each_kind

@@ -54,11 +54,12 @@ def test_a_stuck_worker_ends_the_other_with_a_message(files, tmp_path):
         assert "error: Another worker has" in chief.output and "Traceback" not in chief.output
 
 
-def test_a_worker_that_never_starts_is_not_waited_for(files, tmp_path):
-    with cluster(2, "pretrain.run", pretrain_arguments(files, tmp_path, peer_timeout=2)) as (chief, other):
-        other.kill()
-        assert chief.wait(120) == 75
-        assert "has not answered in --peer_timeout=2 seconds" in chief.output
+@pytest.mark.parametrize("missing", [0, 1])
+def test_a_worker_that_never_starts_is_not_waited_for(missing, files, tmp_path):
+    with cluster(2, "pretrain.run", pretrain_arguments(files, tmp_path, peer_timeout=2)) as workers:
+        workers[missing].kill()
+        assert workers[1 - missing].wait(60) == 75
+        assert "error: Another worker has" in workers[1 - missing].output
 
 
 def test_s4_killed_again_and_again_also_while_saving_it_ends_as_an_unbroken_run(files, tmp_path):
