@@ -1,12 +1,17 @@
 """The cluster that this process is a worker of, as TF_CONFIG or Slurm's variables describe it."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import socket
+import time
 
 import tensorflow as tf
 
 from maskwright.errors import UserError
+
+_PRESENT = b"maskwright"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +21,35 @@ class Cluster:
 
     def as_tf_config(self) -> str:
         return json.dumps({"cluster": {"worker": self.addresses}, "task": {"type": "worker", "index": self.index}})
+
+    def assemble(self) -> None:
+        """Return when every worker has started. TensorFlow's own wait for that has no end, and cannot be interrupted."""
+        host, _, port = self.addresses[0].rpartition(":")
+        if self.index == 0:
+            _call_the_roll(int(port), len(self.addresses) - 1)
+            return
+        while True:
+            with contextlib.suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), 5) as chief:
+                chief.sendall(_PRESENT)
+                chief.settimeout(None)
+                if chief.recv(len(_PRESENT), socket.MSG_WAITALL) == _PRESENT:
+                    return
+            time.sleep(0.2)
+
+
+def _call_the_roll(port: int, others: int) -> None:
+    """On the port that TensorFlow takes next."""
+    both = {"family": socket.AF_INET6, "dualstack_ipv6": True} if socket.has_dualstack_ipv6() else {}
+    present: list[socket.socket] = []
+    with socket.create_server(("", port), **both) as server:  # type: ignore[arg-type]
+        while len(present) < others:
+            caller, _ = server.accept()
+            caller.settimeout(5)
+            with contextlib.suppress(OSError):
+                present += [caller] * (caller.recv(len(_PRESENT)) == _PRESENT)
+    for caller in present:
+        with caller:
+            caller.sendall(_PRESENT)
 
 
 def configured() -> Cluster | None:

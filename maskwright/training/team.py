@@ -5,7 +5,6 @@ import functools
 import json
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -14,7 +13,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 from maskwright import runtime
 from maskwright.command import TRY_AGAIN
@@ -56,10 +54,8 @@ class Workers(Team):
         self._stderr = os.dup(2)
         threading.Thread(target=self._watch, daemon=True).start()
         os.environ["TF_CONFIG"] = place.as_tf_config()
-        _limit_the_first_wait(self.size, timeout)
         with self.waiting(), runtime.silenced():
-            while not (self.is_chief or _listens(place.addresses[0])):  # that limit starts only when it answers
-                time.sleep(0.2)
+            place.assemble()
             self.strategy = strategy = tf.distribute.MultiWorkerMirroredStrategy()
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the strategy's own handler would swallow it
@@ -101,7 +97,7 @@ class Workers(Team):
             return self._add_up(block).numpy().round().astype(np.uint32)
 
     def _watch(self) -> None:
-        """A peer that is stuck raises no error."""
+        """A peer that is stuck, or never starts, raises no error."""
         while not ((deadline := self._deadline) and time.monotonic() > deadline):
             time.sleep(0.5)
         self._give_up(f"Another worker has not answered in --peer_timeout={self.timeout:g} seconds.")
@@ -110,25 +106,6 @@ class Workers(Team):
         sys.stdout.flush()
         os.write(self._stderr, f"\nerror: {cause} See its log. Start all workers again to resume.\n".encode())
         os._exit(TRY_AGAIN)  # an orderly exit would wait for the others
-
-
-def _limit_the_first_wait(workers: int, timeout: float) -> None:
-    """Joining holds the interpreter's lock, so no thread of ours can end it. The strategy has no option for this."""
-    context.context().configure_coordination_service(
-        service_type="standalone",
-        service_leader="/job:worker/replica:0/task:0",
-        cluster_register_timeout_in_ms=round(1000 * timeout),
-        coordinated_jobs=[context.coordination_config_pb2.CoordinatedJob(name="worker", num_tasks=workers)],
-    )
-
-
-def _listens(address: str) -> bool:
-    host, _, port = address.rpartition(":")
-    try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except OSError:
-        return False
-    return True
 
 
 def join(settings: TrainingSettings) -> Team:
