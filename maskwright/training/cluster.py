@@ -23,7 +23,7 @@ class Cluster:
         return json.dumps({"cluster": {"worker": self.addresses}, "task": {"type": "worker", "index": self.index}})
 
     def assemble(self) -> None:
-        """Return when every worker has started. TensorFlow's own wait for that has no end, and cannot be interrupted."""
+        """Return when every worker has started. TensorFlow's own wait has no end, and cannot be interrupted."""
         host, _, port = self.addresses[0].rpartition(":")
         if self.index == 0:
             _call_the_roll(int(port), len(self.addresses) - 1)

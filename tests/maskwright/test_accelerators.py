@@ -65,13 +65,13 @@ def test_several_recomputed_steps_on_two_replicas_equal_single_ones_and_overflow
     batches, rates = [packed(seed=seed) for seed in range(3)], [1e-2, 2e-2, 1e-2]
     single, plain = stepper(files, "modernbert", adam_epsilon=1e-4)
     mirrored, looped = stepper(files, "modernbert", replicas=2, xla=True, recompute=True, adam_epsilon=1e-4)
-    looped.steps_per_call = 4
+    looped.repeat.most = 4
     expected = [plain(batch, update, rate) for update, (batch, rate) in enumerate(zip(batches, rates, strict=True), 1)]
     first, second = looped.several(batches[:1] * 2, 1, [1.0, 1.0], np.inf)
     assert not np.isfinite([first["gradient_norm"], second["gradient_norm"]]).any()
     assert looped.several(batches, 1, rates, 1.0) == [pytest.approx(totals, rel=1e-4) for totals in expected]
     assert_close(mirrored.export(), single.export(), 1e-5)
-    assert looped._run_several.experimental_get_tracing_count() == 1
+    assert looped.repeat.run.experimental_get_tracing_count() == 1
 
 
 def test_running_out_of_memory_suggests_the_flags_that_would_fit(files):
