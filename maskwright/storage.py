@@ -133,8 +133,8 @@ def creating(path: str) -> Iterator[IO[bytes]]:
     make_folder(folder)
     remote = is_remote(path)  # an object appears when its upload is complete
     partial = path if remote else join(folder, f".{name}.partial")
-    if path.startswith("ram://"):  # TensorFlow 2.20 would append to it
-        remove(path)
+    if path.startswith("ram://") and exists(path):  # TensorFlow 2.20 would append to it
+        _gfile().remove(path)
     try:
         with _gfile().GFile(path, "wb") if remote else open(partial, "wb") as file:
             yield file
