@@ -133,8 +133,8 @@ def creating(path: str) -> Iterator[IO[bytes]]:
     make_folder(folder)
     remote = is_remote(path)  # an object appears when its upload is complete
     partial = path if remote else join(folder, f".{name}.partial")
-    if path.startswith("ram://") and exists(path):  # TensorFlow 2.20 would append to it
-        _gfile().remove(path)
+    if path.startswith("ram://"):  # TensorFlow 2.20 would append to it
+        _remove_remote_file(path)
     try:
         with _gfile().GFile(path, "wb") if remote else open(partial, "wb") as file:
             yield file
@@ -142,7 +142,7 @@ def creating(path: str) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
     except BaseException:
-        remove(partial)
+        (_remove_remote_file if remote else remove)(partial)
         raise
     if not remote:
         os.replace(partial, path)
@@ -202,3 +202,11 @@ def remove(path: str) -> None:
         (_gfile().rmtree if is_remote(path) else shutil.rmtree)(path)
     elif exists(path):
         (_gfile().remove if is_remote(path) else os.remove)(path)
+
+
+def _remove_remote_file(path: str) -> None:
+    """Without asking whether it exists: ram:// says yes to any name that another one starts with."""
+    import tensorflow as tf
+
+    with contextlib.suppress(tf.errors.NotFoundError):
+        tf.io.gfile.remove(path)
