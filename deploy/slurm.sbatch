@@ -1,6 +1,6 @@
 #!/bin/bash
 # Not run on Slurm. The reading of its variables is tested.
-#   sbatch deploy/slurm.sbatch --corpus=/shared/text --tokenizer=/shared/vocab --output_dir=/shared/run
+#   sbatch deploy/slurm.sbatch --corpus=/data/text --tokenizer=/data/vocab --output_dir=/data/run
 #SBATCH --job-name=maskwright
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
