@@ -34,6 +34,7 @@ class Plan:
     texts: Texts
     blueprint: Blueprint
     other_half: Blueprint | None  # the generator, for rtd
+    samples: list[Sample]  # a quick one of each source
     length: int
     steps: int | None  # None when the run goes by the clock
 
@@ -49,11 +50,11 @@ class Plan:
         other_half = generator.plan(settings, blueprint) if rtd else None
         for records in texts.records:
             records.check(tokenizer, length)
-        longest = 0
-        for source in texts.sources:
-            if not len((sample := Sample.draw(source, tokenizer, _QUICK_SAMPLE)).pieces.ids):
+        samples = [Sample.draw(source, tokenizer, _QUICK_SAMPLE) for source in texts.sources]
+        for source, sample in zip(texts.sources, samples, strict=True):
+            if not len(sample.pieces.ids):
                 raise UserError(f"{source.corpus.flag} holds only invisible characters. Give files with text in them.")
-            longest = max(longest, int(sample.lengths.max()))
+        longest = max(int(sample.lengths.max()) for sample in samples)
         steps = settings.train_steps
         if settings.epochs:  # of the first source
             rows: float
@@ -62,7 +63,9 @@ class Plan:
             else:
                 rows = Sample.draw(texts.sources[0], tokenizer, _EPOCH_SAMPLE).rows_per_epoch(length)
             steps = math.ceil(settings.epochs * rows / texts.shares[0] / settings.batch_size)
-        return cls(settings, texts, blueprint.pretrained_up_to(min(length, longest)), other_half, length, steps)
+        return cls(
+            settings, texts, blueprint.pretrained_up_to(min(length, longest)), other_half, samples, length, steps
+        )
 
     def identity(self) -> dict[str, Any]:
         trained = self.other_half and self.other_half.source
@@ -71,11 +74,13 @@ class Plan:
             "pretraining", self.settings, self.blueprint, **self.texts.fingerprints(), generator=generator
         )
 
-    def surveys(self, characters: int = _QUICK_SAMPLE) -> list[Survey]:
+    def surveys(self, characters: int | None = None) -> list[Survey]:
+        """From the quick samples, or from new ones of this size."""
         found = []
-        for source, share in zip(self.texts.sources, self.texts.shares, strict=True):
-            sample = Sample.draw(source, self.blueprint.tokenizer, characters)
-            repeats = Repeats.count(source, self.texts.evaluation, characters * _HASHED_PER_TOKENIZED)
+        for source, share, quick in zip(self.texts.sources, self.texts.shares, self.samples, strict=True):
+            sample = Sample.draw(source, self.blueprint.tokenizer, characters) if characters else quick
+            hashed = (characters or _QUICK_SAMPLE) * _HASHED_PER_TOKENIZED
+            repeats = Repeats.count(source, self.texts.evaluation, hashed)
             rows = self.steps and self.steps * self.settings.batch_size * share
             found.append(
                 Survey(source.corpus.flag, sample, repeats, rows and rows / sample.rows_per_epoch(self.length))

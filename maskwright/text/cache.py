@@ -19,7 +19,8 @@ def converted(paths: list[str], settings: CorpusSettings, remarks: Damage) -> tu
     )
     if not storage.is_remote(folder):
         os.makedirs(folder, mode=0o700, exist_ok=True)  # it holds the user's text
-    text, record = (storage.join(folder, _name(paths, settings) + suffix) for suffix in (".txt", ".json"))
+    stem = storage.join(folder, _name(paths, settings))
+    text, record = f"{stem}.txt", f"{stem}.json"
     # Workers on one host, or with one home folder, all come here at once.
     with storage.locked(folder, wait=True):
         made = storage.read_json(record) if storage.exists(record) and storage.exists(text) else None
