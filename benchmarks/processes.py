@@ -31,7 +31,7 @@ def measured(module: str, *flags: str, environment: dict[str, str] | None = None
         errors.seek(0)
         if process.returncode:
             sys.exit(f"{module} failed:\n{errors.read()[-2000:]}")
-        return output.read().splitlines()[-1], usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
+        return ["", *output.read().splitlines()][-1], usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10)
 
 
 def logged(output_dir: str) -> list[dict[str, float]]:

@@ -2,11 +2,13 @@
 
 import importlib.util
 
-from maskwright import runtime, storage
+from maskwright import outputs, runtime, storage
 from maskwright.cli import Command
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Settings, flag
 from maskwright.training.run_folder import find_model
+
+_BEFORE_THE_GRAPH = r"variables|assets|assets\.extra|fingerprint\.pb"
 
 
 class ExportSettings(Settings):
@@ -22,17 +24,22 @@ class ExportSettings(Settings):
 
 def export(settings: ExportSettings) -> None:
     folder = settings.output_dir
-    if storage.exists(folder) and any(storage.files_under(folder)):
-        raise UserError(f"--output_dir={folder} is not empty, and a server may be using it. Choose a new folder.")
-    if not importlib.util.find_spec("tensorflow_text"):
-        raise UserError(
-            "Exporting needs tensorflow-text. Install the `export` extra: pip install 'maskwright[export]'."
-        )
-    repo = find_model("model", settings.model)
-    runtime.start_tensorflow()
-    from finetune.serving import saved_model
+    with outputs.locked(folder):
+        if storage.exists(storage.join(folder, "saved_model.pb")):
+            raise UserError(
+                f"--output_dir={folder} is not empty: it holds a whole export, and a server may be using it. "
+                "Choose a new folder."
+            )
+        outputs.refuse_others(folder, _BEFORE_THE_GRAPH)
+        if not importlib.util.find_spec("tensorflow_text"):
+            raise UserError(
+                "Exporting needs tensorflow-text. Install the `export` extra: pip install 'maskwright[export]'."
+            )
+        repo = find_model("model", settings.model)
+        runtime.start_tensorflow()
+        from finetune.serving import saved_model
 
-    inputs = saved_model.write(repo, folder, settings.seq_length, settings.pooling)
+        inputs = saved_model.write(repo, folder, settings.seq_length, settings.pooling)
     print(f"The SavedModel is in {folder}. It takes {', '.join(inputs)}.")
 
 

@@ -17,36 +17,39 @@ from finetune.data import glue
 from finetune.data.dataset import Dataset, load_dataset
 from finetune.data.rows import RowEncoder, Rows, best_widths, training_batches
 from finetune.objective import Supervised, loss_weights
+from finetune.remembering import examples_to_score, running_again, with_earlier_results
 from finetune.reporting import report
 from finetune.reporting.report import Assessment, over_seeds
 from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
 from finetune.tasks import is_fine_tuned
 from finetune.tasks.task import Task
-from maskwright import runtime, storage
+from maskwright import outputs, runtime, storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster, join_cluster
 from maskwright.hardware.devices import Devices, choose_devices
-from maskwright.locks import run_lock
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
-from maskwright.training.checkpoints import Checkpoints, State, publish, restore
+from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
 from maskwright.training.initialization import build_model, plan_model
-from maskwright.training.loop import Evaluation, Job, Loop
+from maskwright.training.loop import Evaluation, Job, Loop, warn_if_worse
 from maskwright.training.objective import Batch
 from maskwright.training.prefetch import prefetched
 from maskwright.training.run_folder import RunPaths, find_model, resume_point, run_identity
+
+_MOST_UNKNOWN = 0.05
 
 
 def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
     """Train, or go on training, and return what metrics.json holds. Workers other than the chief return None."""
     if settings.evaluate_only:
         return _evaluate_only(settings)
-    settings, experiment = Experiment.plan(settings)
-    paths, export, cluster = vertex.paths(settings.output_dir), vertex.model_dir(), experiment.cluster
+    paths = vertex.paths(settings.output_dir)
+    settings, experiment = Experiment.plan(running_again(settings, paths))
+    export, cluster = vertex.model_dir(), experiment.cluster
     results, metric = None, settings.metric or ""
-    with run_lock(settings.output_dir, cluster.is_chief):
+    with outputs.locked(settings.output_dir, cluster.is_chief):
         vertex.refuse_to_overwrite(paths)
         predictor, assessment, state = _one_seed(experiment, settings, paths, export)
         scores = [assessment.scores()]
@@ -57,6 +60,9 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
             scores.append(_one_seed(experiment, again, part)[1].scores())
         if cluster.is_chief:
             more = {"step": state.best_step} | ({"seeds": over_seeds(scores)} if len(scores) > 1 else {})
+            storage.write(
+                paths.flags, settings.with_defaults(eval_every=experiment.per_epoch(settings)).as_flagfile().encode()
+            )
             results = _conclude(settings, paths, predictor, assessment, more)
             if export:
                 storage.write(storage.join(export, "metrics.json"), storage.json_bytes(results))
@@ -121,17 +127,20 @@ class Experiment:
             row_outputs = predictor.row_outputs(dev_rows, cluster)
             if not all(np.isfinite(one).all() for one in row_outputs):
                 return Evaluation({"loss": math.nan}, math.nan)
-            outputs = task.outputs(dev_rows, row_outputs, dev.texts)
-            scores = task.tuned(outputs, dev.targets, metric).scores(outputs, dev.targets)
+            values = task.outputs(dev_rows, row_outputs, dev.texts)
+            scores = task.tuned(values, dev.targets, metric).scores(values, dev.targets)
             return Evaluation(scores, task.merit(metric, scores[metric]))
 
-        per_epoch = math.ceil(len(rows.lengths) / size)
+        per_epoch = self.per_epoch(settings)
         steps = math.ceil(settings.epochs * per_epoch) if settings.epochs else settings.train_steps
         settings, objective = settings.with_defaults(eval_every=per_epoch), Supervised(model, task, weights, widths[-1])
         job = Job(
             settings, paths, identity, devices, objective, batches, evaluate, steps, started, settings.patience, watch
         )
         return Loop(job, resume).run()
+
+    def per_epoch(self, settings: FinetuneSettings) -> int:
+        return math.ceil(len(self.rows("train", RowEncoder.of(self.spec(settings))).lengths) / settings.batch_size)
 
     def task(self, settings: FinetuneSettings) -> Task:
         return dataclasses.replace(self.data.task, threshold=settings.threshold)
@@ -141,7 +150,7 @@ class Experiment:
         spec = self.original.with_dropout(settings.dropout).without_labels().changed(**self.data.task.config())
         if settings.head_dropout is not None:
             spec = spec.changed(**{spec.family.head_dropout_key: settings.head_dropout})
-        return spec.remembering(**_remembered(settings), **self.data.reading)
+        return spec.remembering(**_remembered(settings, self.data.task), **self.data.reading)
 
     def identity(self, settings: FinetuneSettings) -> dict[str, Any]:
         return run_identity("fine-tuning", settings, self.spec(settings), labelled_data=self.data.fingerprint())
@@ -152,6 +161,11 @@ class Experiment:
         rows = self._rows[key] = self.data.task.rows(encoder, self.data.splits[split].texts, self.cache_dir)
         if cut := rows.truncated.sum():
             say(f"{cut:,} of the {len(rows.lengths):,} {split} texts are truncated to --seq_length={encoder.length}.")
+        if (unknown := np.mean(rows.ids == encoder.tokenizer.unk_id)) > _MOST_UNKNOWN and split == "train":
+            say(
+                f"warning: {unknown:.0%} of the training tokens are unknown to the tokenizer. Check the file's "
+                "--encoding, and that the model is for this language."
+            )
         reached = self.original.pretrained_length
         if split == "train" and reached and (longer := (rows.lengths > reached).sum()):
             say(
@@ -173,15 +187,11 @@ def _one_seed(
 
     state = experiment.train(settings, paths, watch)
     gc.collect()  # the optimizer's memory
-    assert state.best_step
-    if not (best := Checkpoints(paths.checkpoints).open(state.best_step)):
-        raise UserError(
-            f"The best checkpoint, of step {state.best_step}, is damaged. Start again in a new --output_dir."
-        )
+    state, weights = _best_weights(state, paths, cluster)
     devices, task = experiment.devices, experiment.task(settings)
     with devices.scope():
         model = Model(experiment.spec(settings), task.head)
-    restore(best.folder, {"": model})
+    restore(weights, {"": model})
     predictor = Predictor(model, task, devices.rows_at_once(settings), devices)
     rows = {name: experiment.rows(name, predictor.encoder) for name in data.splits}
     assessment = Assessment.of(predictor, data, rows, cluster)
@@ -190,10 +200,28 @@ def _one_seed(
     model.spec = model.spec.remembering(threshold=predictor.task.threshold)
     flat = {f"{split} {name}": value for split, scores in assessment.scores().items() for name, value in scores.items()}
     if export and state.extension and cluster.is_chief:
-        storage.remove(storage.join(export, "config.json"))  # of the shorter run
+        outputs.outdate(export)  # it is of the shorter run
     for folder in filter(None, (paths.model, export)) if cluster.is_chief else ():
-        publish(folder, {"": model}, settings, state.best_step, flat)
+        publish(folder, {"": model}, settings, state.best_step or 0, flat)
     return predictor, assessment, state
+
+
+def _best_weights(state: State, paths: RunPaths, cluster: Cluster) -> tuple[State, str]:
+    """The folder of the best that are intact, and the state with their step as its best."""
+    assert state.best_step
+    checkpoints, results = Checkpoints(paths.checkpoints), storage.join(paths.root, "metrics.json")
+    best = checkpoints.open(state.best_step, weights_only=True)
+    if not best and is_published(paths.model) and storage.exists(results):
+        return dataclasses.replace(state, best_step=storage.read_json(results)["step"]), paths.model
+    if not best and not (best := checkpoints.best(state)):
+        raise UserError(
+            f"No checkpoint in {paths.checkpoints} is both evaluated and intact. Start again in a new --output_dir."
+        )
+    if cluster.is_chief:
+        if best.state.step != state.best_step:
+            outputs.outdate(paths.model)
+        warn_if_worse(best.state)
+    return dataclasses.replace(state, best_step=best.state.step), best.folder
 
 
 def _evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
@@ -207,17 +235,16 @@ def _evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
     else:
         raise UserError(f"--evaluate_only finds no run in {settings.output_dir}. Name a classifier with --init_from.")
     say(f"Scoring {repo.location}")
-    config = repo.json("config.json")
-    if config.get("architectures") and not is_fine_tuned(config):
+    if repo.json("config.json").get("architectures") and not is_fine_tuned(repo):
         raise UserError(f"{repo.flag} is not a classifier. Drop --evaluate_only to make one from it.")
-    settings, data = load_dataset(settings, config)
-    predictor = Predictor.load(repo, settings.batch_size, **_remembered(settings))
+    settings, data = examples_to_score(settings, repo)
+    predictor = Predictor.load(repo, settings.batch_size, **_remembered(settings, data.task))
     rows = {
         name: data.task.rows(predictor.encoder, split.texts, settings.cache_dir)
         for name, split in data.held_out.items()
     }
     settings = settings.with_defaults(metric=data.task.metrics[0])
-    with run_lock(paths.root):
+    with outputs.locked(paths.root):
         return _conclude(settings, paths, predictor, Assessment.of(predictor, data, rows, Cluster()), {})
 
 
@@ -228,22 +255,32 @@ def _conclude(
     data, results = assessment.data, assessment.results() | more
     if settings.baseline and "train" in data.splits and (scores := assessment.baseline(settings.metric or "")):
         results["baseline"] = scores
-    storage.write(storage.join(paths.root, "metrics.json"), storage.json_bytes(results))
-    report.write(paths, assessment, results, more.get("step", 0), settings.show_text)
+    path, shown = storage.join(paths.root, "metrics.json"), settings.show_text
+    results = with_earlier_results(results, path) if settings.trains else results
+    warnings = [
+        one
+        for name in data.held_out
+        for one in report.cautions(assessment, results, name, settings.metric or "", shown)
+    ]
+    storage.write(path, storage.json_bytes(results))
+    report.write(paths, assessment, results, warnings, shown)
     for name, examples in data.submissions.items():
         predictions = predictor.task.predictions(predictor.outputs(examples.texts))
         submission = glue.named(settings.glue_task or "").submission(examples, predictions)
         storage.write(storage.join(paths.root, "submission", f"{name}.tsv"), submission)
-    for name, split in data.held_out.items():
-        say(report.summary(results, name))
-        for warning in predictor.task.warnings(name, assessment.outputs[name], split.targets, settings.show_text):
-            say(f"warning: {warning}")
-    say(f"The report is in {storage.join(paths.root, 'report')}")
+    for name in results["intervals"]:
+        say(report.summary(results, name, shown))
+    for warning in warnings:
+        say(f"warning: {warning}")
+    say(f"The scores are in {path}, and the report is {storage.join(paths.root, 'report', 'report.md')}")
+    if data.submissions:
+        say(f"The predictions for the leaderboard are in {storage.join(paths.root, 'submission')}")
     return results
 
 
-def _remembered(settings: FinetuneSettings) -> dict[str, Any]:
-    return {"seq_length": settings.seq_length, "truncation": settings.truncation, "threshold": settings.threshold}
+def _remembered(settings: FinetuneSettings, task: Task) -> dict[str, Any]:
+    flags = {name: getattr(settings, name) for name in ("seq_length", "truncation", "threshold", "first_label")}
+    return flags | {"positive_label": task.positive_label}
 
 
 def _default_rate(spec: ModelSpec) -> float:

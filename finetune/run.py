@@ -1,15 +1,14 @@
 """Fine-tune an encoder on labelled text. The same command resumes."""
 
-import json
-
 from finetune import pipeline
 from finetune.settings import FinetuneSettings
 from maskwright.cli import Command
+from maskwright.console import print_for_a_pipe
 
 
 def run(settings: FinetuneSettings) -> None:
     if found := pipeline.finetune(settings):
-        print(json.dumps(found))
+        print_for_a_pipe(found)
 
 
 COMMAND = Command(FinetuneSettings, run, __doc__)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-import json
 from typing import Any
 
 import optuna
@@ -14,21 +13,29 @@ from optuna.trial import TrialState
 from finetune import vertex
 from finetune.pipeline import Experiment
 from finetune.settings import FinetuneSettings
-from maskwright import flags, storage
+from maskwright import flags, outputs, storage
 from maskwright.cli import Command
-from maskwright.console import say
+from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
 from maskwright.flags import flag
-from maskwright.locks import run_lock
 from maskwright.randomness import hashed
 from maskwright.training.checkpoints import State
-from maskwright.training.run_folder import RunPaths
+from maskwright.training.run_folder import RunPaths, stored_flags, with_edition
 
 FORMAT = 1
 _BEFORE_PRUNING, _BEFORE_GUIDING = 3, 5  # finished trials
 Space = dict[str, distributions.BaseDistribution]
 # These decide which examples are scored, or how, so trials that differ in them could not be compared.
-_FIXED = ("task", "metric", "dev_fraction", "test_fraction", "split_seed", "max_examples")
+_FIXED = (
+    "task",
+    "metric",
+    "dev_fraction",
+    "test_fraction",
+    "split_seed",
+    "max_examples",
+    "positive_label",
+    "group_near_duplicates",
+)
 
 
 class SearchSettings(FinetuneSettings):
@@ -41,11 +48,18 @@ class SearchSettings(FinetuneSettings):
     )
 
 
-def search(settings: SearchSettings) -> None:
+def search(settings: SearchSettings) -> dict[str, Any]:
     if settings.evaluate_only:
         raise UserError("--evaluate_only trains nothing, so there is nothing to search. Use `finetune.run`.")
     shared = {field.name: getattr(settings, field.name) for field in dataclasses.fields(FinetuneSettings)}
-    print(json.dumps(Search(FinetuneSettings(**shared), settings.space).run(settings.trials)))
+    best = Search(FinetuneSettings(**shared), settings.space).run(settings.trials)
+    ((metric, score),) = best["dev"].items()
+    say(
+        f"The best is trial {best['trial']}, with a dev {metric} of {score:.4f}. "
+        f"To train it, give `finetune.run` --flagfile={best['flagfile']}"
+    )
+    print_for_a_pipe(best)
+    return best
 
 
 class Search:
@@ -53,11 +67,14 @@ class Search:
 
     def __init__(self, settings: FinetuneSettings, space_flag: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.paths = vertex.paths(settings.output_dir)
+        first = self.paths / "trials/000"  # a finished trial keeps its flags, but no checkpoint
+        begun = storage.exists(storage.join(settings.output_dir, "trials.json"))
+        settings = with_edition(settings, stored_flags(FinetuneSettings, first, begun))
         self.settings, self.experiment = Experiment.plan(settings)
         if self.experiment.cluster.size > 1:
             raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")
         self.metric = self.settings.metric or ""
-        self.paths = vertex.paths(settings.output_dir)
         self.path = storage.join(settings.output_dir, "trials.json")
         self.space_flag = space_flag or default_space(self.settings)
         self.space = parse_space(self.space_flag, self.settings)
@@ -66,7 +83,7 @@ class Search:
 
     def run(self, count: int) -> dict[str, Any]:
         """Make trials until there are `count`, and write the best one's flags."""
-        with run_lock(self.paths.root):
+        with outputs.locked(self.paths.root):
             self.trials = self._earlier_trials()
             while len(self.trials) < count:
                 part = self.paths / f"trials/{len(self.trials):03d}"

@@ -39,11 +39,18 @@ class FinetuneSettings(TrainingSettings, DataSettings):
         False, "Score the run in --output_dir, or else --init_from, without training.", free=True
     )
 
+    @property
+    def trains(self) -> bool:
+        return not self.evaluate_only
+
+    def idle(self) -> dict[str, str | None]:
+        return super().idle() | {"patience": "with --eval_every=0" if self.eval_every == 0 else None}
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if bool(self.glue_task) != bool(self.data_dir):
             raise UserError("--glue_task and --data_dir go together. Give both, or a --train_file.")
-        if not (self.train_file or self.glue_task or (self.evaluate_only and (self.dev_file or self.test_file))):
+        if not (self.train_file or self.glue_task or self.evaluate_only):
             raise UserError(
                 "--train_file is required: a table of labelled examples. Or give --glue_task and --data_dir."
             )

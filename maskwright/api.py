@@ -3,9 +3,13 @@
 A mistake raises `UserError`. Ctrl-C during training saves and raises `Interrupted`, and the same call resumes.
 """
 
+import contextlib
+import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 import finetune.export as _export
 import finetune.pipeline as _finetune
@@ -13,47 +17,70 @@ import finetune.predict as _predict
 import pretrain.pipeline as _pretrain
 import vocab.build as _vocab
 from maskwright import flags
+from maskwright.corpus import frames
 from maskwright.errors import Interrupted, UserError
 
 __all__ = ["Interrupted", "UserError", "build_vocab", "export", "finetune", "predict", "pretrain"]
+_TAKE_TABLES = ("corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input")
 
 
 def build_vocab(**given: Any) -> str:
     """As `vocab.build`. Returns the tokenizer's folder."""
-    _vocab.build(settings := _settings(_vocab.VocabSettings, given))
+    with _settings(_vocab.VocabSettings, given) as settings:
+        _vocab.build(settings)
     return settings.output_dir
 
 
 def pretrain(**given: Any) -> str:
     """As `pretrain.run`. Returns the model's folder."""
-    return _pretrain.pretrain(_settings(_pretrain.PretrainSettings, given))
+    with _settings(_pretrain.PretrainSettings, given) as settings:
+        return _pretrain.pretrain(settings)
 
 
 def finetune(**given: Any) -> dict[str, Any] | None:
     """As `finetune.run`. Returns what metrics.json holds; in a cluster, only on the chief."""
-    return _finetune.finetune(_settings(_finetune.FinetuneSettings, given))
+    with _settings(_finetune.FinetuneSettings, given) as settings:
+        return _finetune.finetune(settings)
 
 
-def predict(
-    model: str | os.PathLike[str], texts: Iterable[str | tuple[str, str]], **given: Any
-) -> list[dict[str, Any]]:
-    """What `finetune.predict` prints, for each text or pair. It also takes `top_n`, `threshold` and `batch_size`."""
-    if others := given.keys() - {"top_n", "threshold", "batch_size"}:
-        raise UserError(f"predict() does not take {min(others)}. For files, use `python -m finetune.predict`.")
-    return _predict.of_texts(_settings(_predict.PredictSettings, {"model": model, **given}), texts)
+def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:
+    """What `finetune.predict` prints, for each text, pair or row of a table."""
+    takes = {"top_n", "threshold", "batch_size", "show_text"}
+    if is_table := frames.has_columns(texts):
+        takes |= {"text_column", "text_pair_column"}
+    if others := given.keys() - takes:
+        raise UserError(f"predict() does not take {min(others)} here. For files, use `python -m finetune.predict`.")
+    with _settings(
+        _predict.PredictSettings, {"model": model, "input": texts if is_table else None, **given}
+    ) as settings:
+        return _predict.of_table(settings) if is_table else _predict.of_texts(settings, texts)
 
 
 def export(**given: Any) -> str:
     """As `finetune.export`. Returns the SavedModel's folder."""
-    _export.export(settings := _settings(_export.ExportSettings, given))
+    with _settings(_export.ExportSettings, given) as settings:
+        _export.export(settings)
     return settings.output_dir
 
 
-def _settings(kind: type[flags.S], given: dict[str, Any]) -> flags.S:
+@contextlib.contextmanager
+def _settings(kind: type[flags.S], given: dict[str, Any]) -> Iterator[flags.S]:
     """Read as a command line is, so that the checks and the messages are the same."""
-    arguments = [
-        f"--{name}={','.join(map(str, value)) if isinstance(value, list | tuple) else value}"
-        for name, value in sorted(given.items(), key=lambda item: item[0] != "flagfile")
-        if value is not None
-    ]
-    return flags.parse(kind, arguments)
+    with contextlib.ExitStack() as files:
+
+        def spelled(name: str, value: Any) -> str:
+            parts = value if isinstance(value, list | tuple) else [value]
+            if name in _TAKE_TABLES and not _are_paths(parts):
+                return files.enter_context(frames.as_file(name, value))
+            if not all(isinstance(part, str | os.PathLike | numbers.Number | np.bool_) for part in parts):
+                raise UserError(
+                    f"{name} is a {type(value).__name__}. Give a string, a number, a path or a list of them."
+                )
+            return ",".join(os.fsdecode(part) if isinstance(part, os.PathLike) else str(part) for part in parts)
+
+        ordered = sorted(given.items(), key=lambda item: item[0] != "flagfile")
+        yield flags.parse(kind, [f"--{name}={spelled(name, value)}" for name, value in ordered if value is not None])
+
+
+def _are_paths(parts: Sequence[Any]) -> bool:
+    return all(isinstance(part, str | os.PathLike) for part in parts)

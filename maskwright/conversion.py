@@ -49,16 +49,18 @@ def _weights(folder: str, path: str) -> None:
     safetensors.torch.save_file(tensors, os.path.join(folder, "model.safetensors"))
 
 
-def _tokenizer(folder: str, location: str, revision: str) -> None:
+def _tokenizer(folder: str, location: str, revision: str, options: str) -> None:
     import transformers
 
     try:
         loaded = transformers.AutoTokenizer.from_pretrained(
-            location, revision=revision or None, trust_remote_code=False
+            location, revision=revision or None, trust_remote_code=False, **json.loads(options)
         )
-        loaded.backend_tokenizer.save(os.path.join(folder, "tokenizer.json"))
     except Exception as error:  # each class fails in its own way
-        sys.exit(" ".join(str(error).split()))
+        sys.exit("Transformers says: " + " ".join(str(error).split()).partition(". ")[0])
+    if not hasattr(loaded, "backend_tokenizer"):
+        sys.exit(f"{type(loaded).__name__} cuts text with Python code of its own")
+    loaded.backend_tokenizer.save(os.path.join(folder, "tokenizer.json"))
     pathlib.Path(folder, "tokenizer_config.json").write_text(json.dumps(loaded.special_tokens_map))
 
 

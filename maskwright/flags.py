@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import json
 import math
 import operator
 import os
@@ -15,6 +16,7 @@ from typing import Any, ClassVar, TypeVar
 from absl import flags
 
 from maskwright import storage
+from maskwright.console import say
 from maskwright.errors import UserError
 
 REQUIRED: Any = dataclasses.MISSING
@@ -68,6 +70,7 @@ class Settings:
     """Each subclass is a frozen dataclass, which checks its fields against their rules."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    spelled_out: ClassVar[frozenset[str]] = frozenset()  # `parse` notes here which flags it was given
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -81,6 +84,16 @@ class Settings:
                 raise UserError(f"--{name}={value}: it must be {expected}.")
             if rule.group and chosen.setdefault(rule.group, name) != name:
                 raise UserError(f"--{chosen[rule.group]} and --{name} are alternatives. Give only one of them.")
+
+    def is_given(self, name: str) -> bool:
+        return name in self.spelled_out or self.is_changed(name)
+
+    def is_changed(self, name: str) -> bool:
+        return getattr(self, name) != self.__dataclass_fields__[name].default
+
+    def idle(self) -> dict[str, str | None]:
+        """The flags that can be without effect, each with the reason if it is so here."""
+        return {}
 
     def with_defaults(self, **defaults: Any) -> typing.Self:
         """Fill the fields that are unset, except where an alternative to them is set."""
@@ -96,7 +109,10 @@ class Settings:
     def as_flagfile(self, free: bool = True) -> str:
         """Without the `free` flags, it is the recipe alone and holds no path."""
         values = {name: getattr(self, name) for name, rule in rules(type(self)).items() if free or not rule.free}
-        return "".join(f"--{name}={_spell(value)}\n" for name, value in values.items() if value is not None)
+        lines = (f"--{name}={_spell(value)}" for name, value in values.items() if value is not None)
+        return "".join(
+            (line if line.isprintable() and line == line.strip() else json.dumps(line)) + "\n" for line in lines
+        )
 
 
 S = TypeVar("S", bound=Settings)
@@ -107,13 +123,8 @@ def rules(settings: type[Settings]) -> dict[str, Rule]:
 
 
 def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] | None = None) -> S:
-    """Read a command line. A later flag overrides an earlier one, and replaces a flagfile's alternative to it."""
-    declared = rules(settings)
-    values = earlier or {}
-    for part in _parts(arguments, ()):
-        given = _parse_part(settings, part)
-        groups = {declared[name].group for name in given} - {None}
-        values = {name: value for name, value in values.items() if declared[name].group not in groups} | given
+    """Read a command line, and warn of flags that would do nothing."""
+    declared, values = rules(settings), values_of(settings, arguments, earlier)
     for field in dataclasses.fields(settings):
         if field.default is REQUIRED and field.name not in values:
             if not (found := declared[field.name].otherwise()):
@@ -122,7 +133,29 @@ def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] |
     for name, value in values.items():
         if isinstance(value, str) and not declared[name].literal:  # shells leave the ~ of --name=~/path alone
             values[name] = re.sub(r"(?:^|(?<=,))~(?=/)", lambda _: os.path.expanduser("~"), value)
-    return settings(**values)
+    parsed = settings(**values)
+    object.__setattr__(parsed, "spelled_out", frozenset(values))
+    for name, reason in parsed.idle().items() if earlier is None else ():
+        if reason and parsed.is_changed(name):
+            warn_of_idle(name, reason)
+    return parsed
+
+
+def warn_of_idle(name: str, reason: str) -> None:
+    """For a flag whose result is right without it. One that would change the result is refused instead."""
+    say(f"warning: --{name} has no effect {reason}. Drop it.")
+
+
+def values_of(
+    settings: type[Settings], arguments: Sequence[str], earlier: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Unchecked. A later flag overrides an earlier one, and replaces a flagfile's alternative to it."""
+    declared, values = rules(settings), earlier or {}
+    for part in _parts(arguments, ()):
+        given = _parse_part(settings, part)
+        groups = {declared[name].group for name in given} - {None}
+        values = {name: value for name, value in values.items() if declared[name].group not in groups} | given
+    return values
 
 
 def listed(settings: type[Settings]) -> dict[str, str]:
@@ -165,8 +198,16 @@ def _parts(arguments: Sequence[str], within: tuple[str, ...]) -> list[list[str]]
         if path in within:
             raise UserError(f"--flagfile={path} includes itself. Remove that line.")
         lines = [line.strip() for line in storage.read(path).decode("utf-8-sig", "replace").splitlines()]
-        parts += [*_parts([line for line in lines if line and not line.startswith("#")], (*within, path)), []]
+        parts += [*_parts([_unquoted(line, path) for line in lines if line and line[0] != "#"], (*within, path)), []]
     return parts
+
+
+def _unquoted(line: str, path: str) -> str:
+    """A flag whose value has a line break, a tab or a space at its end is written as a JSON string."""
+    try:
+        return json.loads(line) if line.startswith('"--') else line
+    except ValueError:
+        raise UserError(f"--flagfile={path}: a line that starts with a quote must be a JSON string. Fix it.") from None
 
 
 def _flagfile(name: str) -> str:

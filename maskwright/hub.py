@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from maskwright import storage
+from maskwright.console import say
 from maskwright.errors import UserError
 
 _HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
@@ -65,7 +66,20 @@ def _download(repo: Repo, name: str) -> str | None:
         not_found = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
         if not_found or try_to_load_from_cache(repo.location, name, revision=repo.revision) is not None:
             return None
+        if isinstance(try_to_load_from_cache(repo.location, "config.json", revision=repo.revision), str):
+            _say_offline(repo)
+            return None
         raise UserError(
             f"{repo.flag} is not a folder, and the Hub cannot be reached or does not serve it. Check the spelling "
             f"and the network, or run `hf download {repo.location} --local-dir DIR` elsewhere and give that folder."
         ) from None
+    except Exception as error:  # the client, its transport and its storage back end each have errors of their own
+        raise UserError(
+            f"{repo.flag}: the download of {name} failed ({type(error).__name__}: {error}). "
+            "Check the network and the free space, then run the command again."
+        ) from None
+
+
+@functools.cache
+def _say_offline(repo: Repo) -> None:
+    say(f"The Hub cannot be reached, so only the files of {repo.location} that are in the cache are used.")

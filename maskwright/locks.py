@@ -1,4 +1,4 @@
-"""Keeping a second process out of a folder. A dead process's lock never blocks."""
+"""Keeping a second process away from an output. A dead process's lock never blocks."""
 
 import contextlib
 import threading
@@ -16,12 +16,15 @@ HEARTBEAT = 5.0  # seconds
 
 
 @contextlib.contextmanager
-def file_lock(folder: str, wait: bool) -> Iterator[bool]:
+def file_lock(folder: str, wait: bool, stem: str = "") -> Iterator[bool]:
     """Gives False where the file system has no locks. Raises a TimeoutError if it is held and we are not to `wait`."""
     with contextlib.ExitStack() as held:
         try:
-            lock = filelock.FileLock(storage.join(folder, ".lock"), blocking=wait, fallback_to_soft=False)
-            locked = not storage.is_remote(folder) and bool(held.enter_context(lock))
+            lock = filelock.FileLock(
+                path := storage.join(folder, f"{stem}.lock"), blocking=wait, fallback_to_soft=False
+            )
+            if locked := not storage.is_remote(folder) and bool(held.enter_context(lock)):
+                held.callback(storage.remove, path)  # filelock starts again if the file that it locked is gone
         except TimeoutError:
             raise
         except OSError:  # network and FUSE mounts refuse locks in many ways
@@ -30,30 +33,27 @@ def file_lock(folder: str, wait: bool) -> Iterator[bool]:
 
 
 @contextlib.contextmanager
-def run_lock(folder: str, active: bool = True) -> Iterator[None]:
-    """Only the chief's lock is `active`."""
-    if storage.exists(folder) and not storage.is_folder(folder):
-        raise UserError(f"--output_dir={folder} is a file. Choose a new --output_dir.")
+def only_writer(flag: str, folder: str, name: str = "") -> Iterator[None]:
+    """Of a folder, or of the file in it that has this name."""
+    stem = f".{name}" * bool(name)
     with contextlib.ExitStack() as held:
         try:
-            if active and not held.enter_context(file_lock(folder, wait=False)):
-                _beat(folder, held)
+            if not held.enter_context(file_lock(folder, wait=False, stem=stem)):
+                _beat(storage.join(folder, f"{stem}.heartbeat"), flag, held)
         except TimeoutError:
-            raise UserError(
-                f"--output_dir={folder} is in use by a running process. Stop that one, or choose another folder."
-            ) from None
+            raise UserError(f"{flag} is in use by a running process. Stop that one, or choose another.") from None
         yield
 
 
-def _beat(folder: str, held: contextlib.ExitStack) -> None:
+def _beat(path: str, flag: str, held: contextlib.ExitStack) -> None:
     """Where there are no locks: a live process keeps changing a file, so one that stays the same is a dead one's."""
-    path, ended = storage.join(folder, ".heartbeat"), threading.Event()
+    ended = threading.Event()
 
     def read() -> bytes | None:
         return storage.read(path) if storage.exists(path) else None
 
     if (seen := read()) is not None:
-        say(f"{folder} is locked. Waiting {3 * HEARTBEAT:g} seconds to see whether that process is alive.")
+        say(f"{flag} is locked. Waiting {3 * HEARTBEAT:g} seconds to see whether that process is alive.")
         for _ in range(3):
             time.sleep(HEARTBEAT)
             if read() not in (seen, None):

@@ -30,6 +30,7 @@ _SIGNING_IN = {  # for each kind of bucket
     "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
 }
 _recent = Recent(1 << 28)
+_stand_ins: dict[str, str] = {}
 
 
 class InvalidJson(UserError):
@@ -53,8 +54,32 @@ class Listed(str):
         return made
 
 
+@contextlib.contextmanager
+def standing_in(name: str, local: str) -> Iterator[str]:
+    """For data that is no file of its own. Reading `name`, which is what messages show, reads the `local` file."""
+    outer, _stand_ins[name] = _stand_ins.get(name), local
+    try:
+        yield name
+    finally:
+        _stand_ins.pop(name, None)
+        _stand_ins.update({name: outer} if outer else {})
+
+
+def is_stand_in(path: str) -> bool:
+    return path in _stand_ins
+
+
+def _local(path: str) -> str:
+    return _stand_ins.get(path, path)
+
+
+def is_pipe(path: str) -> bool:
+    """Or a broken link, or anything else that cannot be read twice."""
+    return not (is_remote(path) or os.path.isfile(_local(path)) or os.path.isdir(path))
+
+
 def is_remote(path: str) -> bool:
-    return "://" in path
+    return "://" in path and path not in _stand_ins
 
 
 def _scheme(path: str) -> str:
@@ -136,7 +161,7 @@ def _found(path: str) -> Listed | None:
 
 
 def exists(path: str) -> bool:
-    return bool(_found(path)) if is_remote(path) else os.path.exists(path)
+    return bool(_found(path)) if is_remote(path) else os.path.exists(_local(path))
 
 
 def is_folder(path: str) -> bool:
@@ -144,10 +169,12 @@ def is_folder(path: str) -> bool:
 
 
 def size(path: str) -> int:
-    return _info(path).size if is_remote(path) else os.path.getsize(path)
+    return _info(path).size if is_remote(path) else os.path.getsize(_local(path))
 
 
 def modified(path: str) -> object:
+    if is_stand_in(path):
+        return None
     return _info(path).modified if is_remote(path) else os.stat(path).st_mtime_ns
 
 
@@ -221,7 +248,7 @@ def files_under(path: str) -> Iterator[str]:
 
 
 def open_bytes(path: str) -> IO[bytes]:
-    return io.BufferedReader(_Stream(_info(path))) if is_remote(path) else open(path, "rb")
+    return io.BufferedReader(_Stream(_info(path))) if is_remote(path) else open(_local(path), "rb")
 
 
 class _Stream(io.RawIOBase):
@@ -253,7 +280,7 @@ class _Stream(io.RawIOBase):
 
 def read(path: str, start: int = 0, length: int | None = None) -> bytes:
     if not is_remote(path):
-        with open(path, "rb") as file:
+        with open(_local(path), "rb") as file:
             if start:
                 file.seek(start)
             return file.read(length)

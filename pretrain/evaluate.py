@@ -4,7 +4,7 @@ import json
 import math
 
 from maskwright.cli import Command
-from maskwright.console import progress_bar
+from maskwright.console import counted
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
@@ -40,8 +40,8 @@ def measure(repo: Repo, corpus: Corpus, length: int | None, most_rows: int, batc
     rows = HeldOutRows(corpus.scattered, tokenizer, model.spec.row_length(length), most_rows)
 
     def run(objective: MaskedLanguageModelling) -> dict[str, float]:
-        with progress_bar(iterable=rows, total=most_rows or None, desc="Evaluating", unit=" rows") as counted:
-            return Evaluator(objective, batch_size, Devices.one())(counted).metrics
+        shown = counted(rows, total=most_rows or None, desc="Evaluating", unit=" rows")
+        return Evaluator(objective, batch_size, Devices.one())(shown).metrics
 
     if not rows.any_word():
         raise UserError(f"{corpus.flag} has no word that this model's tokenizer knows. Check the corpus and the model.")

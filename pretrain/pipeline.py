@@ -7,18 +7,17 @@ import time
 from collections.abc import Generator
 from typing import Any, Self
 
-from maskwright import runtime
+from maskwright import outputs, runtime
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import join_cluster
 from maskwright.hardware.devices import Devices, Feed, choose_devices
-from maskwright.locks import run_lock
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.checkpoints import DiskNeed, publish
 from maskwright.training.initialization import plan_model
-from maskwright.training.loop import Job, Loop
-from maskwright.training.run_folder import RunPaths, resume_point, run_identity
+from maskwright.training.loop import Job, Loop, warn_if_worse
+from maskwright.training.run_folder import RunPaths, resume_point, run_identity, stored_flags, with_edition
 from pretrain.data.checks import Repeats, Sample, Survey
 from pretrain.data.mixture import Mixture
 from pretrain.objectives import OBJECTIVES
@@ -33,12 +32,13 @@ _HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
 
 def pretrain(settings: PretrainSettings) -> str:
     """Train, or go on training, and return the folder of the model."""
+    settings = with_edition(settings, stored_flags(type(settings), RunPaths.under(settings.output_dir)))
     mixture = Mixture.open(settings)
     runtime.start_tensorflow()
     started, cluster = time.monotonic(), join_cluster(settings)
     plan = Plan.of(settings, mixture)
     settings, identity, paths = plan.settings, plan.identity(), RunPaths.under(settings.output_dir)
-    with run_lock(paths.root, cluster.is_chief):
+    with outputs.locked(paths.root, cluster.is_chief):
         resume = resume_point(paths, identity, settings)
         for survey in plan.surveys() if cluster.is_chief else ():
             for remark in survey.remarks(settings.show_text):
@@ -57,6 +57,7 @@ def pretrain(settings: PretrainSettings) -> str:
         state = Loop(job, resume).run()
         if cluster.is_chief:
             publish(paths.model, objective.models, settings, state.step, state.evaluation)
+            warn_if_worse(state)
         cluster.gather()
     mixture.sum_up()
     return paths.model
@@ -80,7 +81,7 @@ class Plan:
             settings = settings.with_defaults(seq_length=mixture.records[0].manifest["seq_length"])
         settings, spec = plan_model(settings.with_defaults(model=objective.default_model))
         settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=_default_rate(spec))
-        spec, tokenizer, length = spec.without_labels(), spec.tokenizer, settings.seq_length
+        spec, tokenizer, length = spec.without_labels().framed(strictly=True), spec.tokenizer, settings.seq_length
         assert length
         others = objective.plan(settings, spec)
         for records in mixture.records:

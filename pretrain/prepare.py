@@ -1,17 +1,21 @@
 """Tokenize and pack a corpus once, into TFRecords that `pretrain.run --corpus` reads without Python."""
 
 import functools
+import hashlib
 import itertools
 import multiprocessing
 import os
+import re
+import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import numpy as np
 
-from maskwright import storage
+from maskwright import outputs, storage
 from maskwright.cli import Command
-from maskwright.console import progress_bar
+from maskwright.console import counted, say
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
@@ -25,6 +29,8 @@ from pretrain.data.packing import pack_once, stack
 from pretrain.data.source import Source
 
 _KEPT_TEXT = 2_000_000  # characters of the sample, and of the held-out slice
+_ROWS = r"rows-\d+\.tfrecord"
+Files = Iterator[tuple[str, bytes]]
 
 
 class PrepareSettings(BareVocabulary, CorpusSettings):
@@ -37,40 +43,69 @@ class PrepareSettings(BareVocabulary, CorpusSettings):
 
 def prepare(settings: PrepareSettings) -> None:
     folder, source = settings.output_dir, Source(Corpus(settings.corpus, "corpus", settings))
-    tokenizer = load_tokenizer(settings.tokenizer, settings.cased, settings.strip_accents)
+    tokenizer = load_tokenizer(settings.tokenizer, settings.cased, settings.strip_accents).framed(strictly=True)
     made_of = {"corpus": source.fingerprint(), "tokenizer": tokenizer.fingerprint(), "seq_length": settings.seq_length}
-    if storage.exists(manifest := storage.join(folder, records.MANIFEST)):
-        if not made_of.items() <= storage.read_json(manifest).items():
-            raise UserError(f"--output_dir={folder} holds other records, which a run may depend on. Choose another.")
-        print(f"The records are already in {folder}")
-        return
-    # What an unfinished attempt left may be replaced. It writes a file of rows first.
-    names = [name for name in storage.children(folder) if not name.startswith(".")]
-    if names and not any(name.startswith("rows-") and name.endswith(".tfrecord") for name in names):
-        raise UserError(f"--output_dir={folder} already holds {names[0]}. Choose a new folder.")
+    with outputs.locked(folder):
+        made_of["text"] = source.corpus.checksum()
+        files = _files(settings, source, tokenizer, made_of)
+        if storage.exists(manifest := storage.join(folder, records.MANIFEST)):
+            if _are_whole(folder, storage.read_json(manifest), made_of, files):
+                print(f"The records are already in {folder}")
+                return
+        else:  # an unfinished attempt has put a file of rows in place before any other
+            begun = any(re.fullmatch(_ROWS, name) for name in storage.children(folder))
+            outputs.refuse_others(folder, ".*" if begun else _ROWS)
+        outputs.write_folder(folder, files, stale=_ROWS)
+    source.corpus.sum_up()
+    made = storage.read_json(manifest)
+    rows, count = sum(made["shards"].values()), len(made["shards"])
+    print(f"Wrote {rows:,} rows with {made['tokens']:,} tokens, in {count:,} file(s), to {folder}")
 
+
+def _are_whole(folder: str, manifest: dict[str, Any], made_of: dict[str, Any], files: Files) -> bool:
+    """False if they are these records, but damaged. Other records are refused."""
+
+    def stored(name: str) -> bytes | None:
+        return storage.read(path) if storage.exists(path := storage.join(folder, name)) else None
+
+    if "checksums" not in manifest:  # the only way to tell is to make them again
+        same = all(stored(name) == data for name, data in files if name.endswith((".tfrecord", records.HELD_OUT)))
+    else:
+        same = made_of.items() <= manifest.items()
+    if not same:
+        raise UserError(
+            f"--output_dir={folder} holds other records than this text and these flags give, and a run may depend on "
+            "them. Choose another folder, or delete that one."
+        )
+    for name, checksum in manifest.get("checksums", {}).items():
+        if (data := stored(name)) is None or hashlib.sha256(data).hexdigest() != checksum:
+            say(f"warning: {storage.join(folder, name)} is missing or damaged, so the records are made again.")
+            return False
+    return True
+
+
+def _files(settings: PrepareSettings, source: Source, tokenizer: Tokenizer, made_of: dict[str, Any]) -> Files:
+    """Each as it is made, and the manifest last."""
     count = min(-(-source.corpus.size // max(1, int(settings.shard_mb * 1e6))), source.corpus.blocks)
     pack = functools.partial(_pack_file, source, tokenizer, settings.seq_length, count)
-    files: dict[str, int] = {}
-    tokens = record_bytes = 0
-    for arrays in progress_bar(
-        iterable=_in_parallel(pack, count, settings.workers), total=count, desc="Packing", unit="file"
+    shards: dict[str, int] = {}
+    checksums, tokens, record_bytes = {}, 0, 0
+    for arrays in filter(
+        None, counted(_in_parallel(pack, count, settings.workers), total=count, desc="Packing", unit="file")
     ):
-        if arrays:
-            path = storage.join(folder, name := f"rows-{len(files):06d}.tfrecord")
-            records.write_records(path, arrays)
-            files[name], tokens = len(arrays["ids"]), tokens + int((arrays["segment_ids"] > 0).sum())
-            record_bytes = storage.size(path) // files[name]
-    if not files:
+        name, data, rows = f"rows-{len(shards):06d}.tfrecord", records.as_tfrecord(arrays), len(arrays["ids"])
+        shards[name], checksums[name], record_bytes = rows, hashlib.sha256(data).hexdigest(), len(data) // rows
+        tokens += int((arrays["segment_ids"] > 0).sum())
+        yield name, data
+    if not shards:
         raise UserError(f"{source.corpus.flag} holds only invisible characters. Give files with text in them.")
     sample = Sample.draw(source, tokenizer, _KEPT_TEXT)
     held_out = itertools.chain.from_iterable(up_to(source.blocks(), _KEPT_TEXT))
-    found = {"shards": files, "record_bytes": record_bytes, "tokens": tokens, "sample_share": sample.share}
-    texts = {records.SAMPLE: _lines(sample.documents), records.HELD_OUT: _lines(held_out)}
-    last = {records.MANIFEST: storage.json_bytes({"format": records.FORMAT, **made_of, **found})}
-    storage.write_all(folder, tokenizer.files() | texts | last)
-    source.corpus.sum_up()
-    print(f"Wrote {sum(files.values()):,} rows with {tokens:,} tokens, in {len(files):,} file(s), to {folder}")
+    others = tokenizer.files() | {records.SAMPLE: _lines(sample.documents), records.HELD_OUT: _lines(held_out)}
+    yield from others.items()
+    checksums |= {name: hashlib.sha256(data).hexdigest() for name, data in others.items()}
+    found = {"shards": shards, "record_bytes": record_bytes, "tokens": tokens, "sample_share": sample.share}
+    yield records.MANIFEST, storage.json_bytes({"format": records.FORMAT, **made_of, **found, "checksums": checksums})
 
 
 def _in_parallel(pack: functools.partial, count: int, workers: int | None) -> Iterator[dict[str, np.ndarray]]:
@@ -78,9 +113,19 @@ def _in_parallel(pack: functools.partial, count: int, workers: int | None) -> It
         yield from map(pack, range(count))
         return
     # Forking is not safe once the tokenizer's threads have started.
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
         for first in range(0, count, 4 * workers):  # a few at a time, so that a slow disk does not fill the memory
             yield from pool.map(pack, range(first, min(count, first + 4 * workers)))
+
+
+def _end_with_parent() -> None:
+    """A worker whose parent was killed would wait for work for ever."""
+
+    def watch() -> None:
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _pack_file(source: Source, tokenizer: Tokenizer, length: int, count: int, file: int) -> dict[str, np.ndarray]:

@@ -40,6 +40,10 @@ class PretrainSettings(TrainingSettings, MixtureSettings):
     generator_temperature: float = flag(1.0, "For rtd: the temperature of the generator's samples.", above=0)
     discriminator_weight: float = flag(50.0, "For rtd: the weight of the discriminator's loss.", above=0)
 
+    def idle(self) -> dict[str, str | None]:
+        reason = None if self.objective == "rtd" else "without --objective=rtd"
+        return super().idle() | dict.fromkeys(("generator_temperature", "discriminator_weight"), reason)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.objective != "rtd" and (self.generator_from or self.generator_size):

@@ -16,7 +16,8 @@ import pytest
 
 from benchmarks.s3_server import BUCKET, serving
 from maskwright import api, mirror, storage
-from maskwright.corpus.corpus import Corpus, _find_files
+from maskwright.corpus.corpus import Corpus
+from maskwright.corpus.files import find_files
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import Interrupted, UserError
 from maskwright.overlap import Recent, overlapped
@@ -50,11 +51,11 @@ def test_patterns_match_what_they_match_on_a_disk(server, tmp_path):
     fsspec.filesystem("s3").call_s3("put_object", Bucket="bucket", Key="tree/d/")  # as a console makes a folder
     for pattern in ["", "d", "d/", "*", "*/", "**", "**/*.txt", "d/**/g.*", "*/f", "d**", ".*", "*/.i/*", "b[1].txt"]:
         local, remote = (
-            [path.removeprefix(str(root)) for path in _find_files(f"{root}/{pattern}", "corpus")]
+            [path.removeprefix(str(root)) for path in find_files(f"{root}/{pattern}", "corpus")]
             for root in (tmp_path, f"{BUCKET}/tree")
         )
         assert local == remote, pattern
-    assert len(_find_files(f"{tmp_path}/a.txt,{BUCKET}/tree/a.txt", "corpus")) == 2
+    assert len(find_files(f"{tmp_path}/a.txt,{BUCKET}/tree/a.txt", "corpus")) == 2
     storage.write(f"{BUCKET}/tree/[d]/e.txt", b"")
     storage.remove(f"{BUCKET}/tree/[d]")
     assert storage.children(f"{BUCKET}/tree") == [".c.txt", "a.txt", "b[1].txt", "d", "dd"]

@@ -61,7 +61,7 @@ def test_the_api_does_the_main_job_twice_in_one_process(files, tmp_path):
     with pytest.raises(api.UserError, match="Did you mean --corpus"):
         api.pretrain(corpsu="x")
     with pytest.raises(api.UserError, match=r"texts\[1\] is a float"):
-        api.predict(tmp_path / "first/tuned", ["a cat", float("nan")])
+        api.predict(tmp_path / "first/tuned", ["a cat", 2.5])
 
 
 def test_the_page_of_flags_is_current():

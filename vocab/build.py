@@ -1,5 +1,6 @@
 """Learn a WordPiece vocabulary from a corpus, and save it as vocab.txt and a Transformers tokenizer."""
 
+from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import say
 from maskwright.errors import UserError
@@ -23,9 +24,10 @@ def build(settings: VocabSettings) -> None:
 
     if len(settings.kept) > settings.vocab_size // 2:
         raise UserError("--keep_tokens would fill over half of the vocabulary. Raise --vocab_size.")
-    words = count_mixture(open_mixture(settings), assembled(list(wordpiece.SPECIALS.values())))
-    tokenizer = assembled(learn(words, settings.vocab_size - len(settings.kept)))
-    tokenizer.save(settings.output_dir)
+    with outputs.locked(settings.output_dir):
+        words = count_mixture(open_mixture(settings), assembled(list(wordpiece.SPECIALS.values())))
+        tokenizer = assembled(learn(words, settings.vocab_size - len(settings.kept)))
+        tokenizer.save(settings.output_dir)
     if tokenizer.size < settings.vocab_size:
         say(f"The corpus has only enough text for {tokenizer.size:,} of the {settings.vocab_size:,} entries.")
     characters = set("".join(words))

@@ -6,8 +6,9 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from maskwright import outputs
 from maskwright.cli import Command
-from maskwright.console import progress_bar, say
+from maskwright.console import counted, say
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.tokenizer import wordpiece
@@ -35,11 +36,12 @@ def extend(settings: ExtendSettings) -> None:
             "extended. Continue pretraining with the model's own tokenizer instead."
         )
     start = wordpiece.keeping(before, settings.kept)
-    words = count_mixture(mixture, start)
-    chosen = itertools.islice(useful_tokens(words, start.vocabulary), settings.add)
-    added = list(progress_bar(iterable=chosen, total=settings.add, desc="Choosing tokens", unit="token"))
-    after = wordpiece.extended(start, added)
-    after.save(settings.output_dir)
+    with outputs.locked(settings.output_dir):
+        words = count_mixture(mixture, start)
+        chosen = itertools.islice(useful_tokens(words, start.vocabulary), settings.add)
+        added = list(counted(chosen, total=settings.add, desc="Choosing tokens", unit="token"))
+        after = wordpiece.extended(start, added)
+        after.save(settings.output_dir)
     if len(added) < settings.add:
         say(f"Only {len(added):,} new tokens shorten this corpus.")
     old, new = Coverage.of(before, words), Coverage.of(after, words)

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from finetune.data import glue, splits
-from finetune.data.examples import Examples, Splits, read_names
+from finetune.data.duplicates import near_pairs, warn_of_overlap
+from finetune.data.examples import Examples, Splits, is_empty
+from finetune.data.labels import first_index, point_out_missing, read_names, with_class_names, without_missing
 from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS, choose_task, task_of
 from finetune.tasks.task import Task
@@ -51,29 +53,40 @@ def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> t
         settings, names = settings.with_defaults(task=own.name), own.labels
     if benchmark := glue.named(settings.glue_task) if settings.glue_task else None:
         settings = settings.with_defaults(task=benchmark.task, metric=benchmark.metric)
-    read, reading = _read(settings, benchmark, (trained or {}).get("maskwright", {}))
+    remembered = (trained or {}).get("maskwright", {})
+    read, reading = _read(settings, benchmark, remembered, names)
+    read, names = _by_declared_names(read, names, settings)
+    read = {name: _complete_rows(examples, settings, benchmark) for name, examples in read.items()}
+    if names and not benchmark and (first := remembered.get("first_label") or first_index(read, names)):
+        settings = settings.with_defaults(first_label=first)
 
     kind = choose_task(settings.task, next(iter(read.values())), named=bool(names))
     _check_flags(kind, settings)
-    task, targets = kind.parse(read, names, settings)
+    task, targets = kind.parse(read, names, settings.with_defaults(positive_label=remembered.get("positive_label")))
+    if not settings.missing_label:
+        point_out_missing(next(iter(read.values())))
     read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
     settings = settings.with_defaults(
         task=task.name, split_seed=settings.seed, test_fraction=0.1 * (list(read) == ["train"])
     )
     if "train" in read:
-        _warn_of_overlap(read)
-        read = _split(task, read, settings)
+        given, read = set(read), _split(task, read, settings)
+        warn_of_overlap(read, read.keys() - given, settings.group_near_duplicates)
     if settings.max_examples:
-        read = {name: _capped(task, name, examples, settings) for name, examples in read.items()}
+        read = capped(task, read, settings)
     if trained is None:
         _check_training(task, read["train"], settings.show_text)
+    for warning in (
+        () if benchmark else task.cautions(next(iter(read.values())).targets, settings.metric, settings.show_text)
+    ):
+        say(f"warning: {warning}")
     tests = benchmark.unlabelled_tests(settings.data_dir or "") if benchmark and not settings.max_examples else {}
     say("Examples: " + ", ".join(f"{len(examples):,} {name}" for name, examples in read.items()))
     return settings, Dataset(task, read, reading, tests)
 
 
 def _read(
-    settings: FinetuneSettings, benchmark: glue.GlueTask | None, trained: dict[str, Any]
+    settings: FinetuneSettings, benchmark: glue.GlueTask | None, trained: dict[str, Any], names: list[str] | None
 ) -> tuple[Splits, dict[str, Any]]:
     files = (
         {name: ("data_dir", path) for name, path in benchmark.files(settings.data_dir or "").items()}
@@ -88,25 +101,42 @@ def _read(
         flag: trained[flag] for flag in ("text_column", "text_pair_column", "label_column") if flag in trained
     }
     kind = TASKS[settings.task] if settings.task else Task
-    read, reading = kind.read(tables, benchmark.columns if benchmark else known, settings)
-    return {name: _complete_rows(examples, kind, settings, benchmark) for name, examples in read.items()}, reading
+    read, reading = kind.read(tables, benchmark.columns if benchmark else known, settings, names or ())
+    if settings.missing_label:
+        read = {name: without_missing(examples, settings.missing_label) for name, examples in read.items()}
+    return read, reading
 
 
-def _complete_rows(
-    examples: Examples, kind: type[Task], settings: FinetuneSettings, benchmark: glue.GlueTask | None
-) -> Examples:
+def _by_declared_names(
+    read: Splits, names: list[str] | None, settings: FinetuneSettings
+) -> tuple[Splits, list[str] | None]:
+    """The names that files declare hold, unless the user or a model has others."""
+    declared = next((examples.class_names for examples in read.values() if examples.class_names), None)
+    takes_names = "label_names" in TASKS[settings.task].flags if settings.task else True
+    if not declared or not takes_names or settings.is_first_edition or (names and not set(declared) <= set(names)):
+        return read, names
+    return {name: with_class_names(one) if one.class_names else one for name, one in read.items()}, names or declared
+
+
+def _complete_rows(examples: Examples, settings: FinetuneSettings, benchmark: glue.GlueTask | None) -> Examples:
+    """Each of the others stops the command, or is counted."""
+    empty = [row for row in examples.rows if is_empty(row.text)]
+    if empty and settings.empty_text == "skip":
+        say(f"{examples.where(empty)}: {len(empty):,} row(s) without text are skipped.")
+        examples = examples.take([at for at, row in enumerate(examples.rows) if not is_empty(row.text)])
+    if not examples.rows:
+        raise UserError(f"No row of {examples.path} has both a text and a label. Check the columns.")
     policy = benchmark.unlabelled if benchmark and settings.unlabelled == "error" else settings.unlabelled
     if policy != "keep" and (bare := [row for row in examples.rows if not any(row.cells)]):
         if policy == "error" or len(bare) == len(examples):
-            keep = ", or --unlabelled=keep if no label applies" * (
-                "unlabelled=keep" in kind.flags or len(bare[0].cells) > 1
-            )
+            may_keep = (settings.task and "unlabelled=keep" in TASKS[settings.task].flags) or len(bare[0].cells) > 1
+            keep = ", or --unlabelled=keep if no label applies" * may_keep
             raise UserError(f"{examples.where(bare)}: there is no label. Fill it in, or give --unlabelled=skip{keep}.")
         say(f"{examples.where(bare)}: {len(bare):,} row(s) without a label are skipped.")
         examples = examples.take([at for at, row in enumerate(examples.rows) if any(row.cells)])
     if empty := [row for row in examples.rows if not all(row.parts)]:
         if not benchmark:
-            raise UserError(f"{examples.where(empty)}: there is no text. Fill it in, or remove the row.")
+            raise UserError(f"{examples.where(empty)}: there is no text. Fill it in, or give --empty_text=skip.")
         say(f"warning: {examples.where(empty)}: a text is empty. The benchmark is used as it stands.")
     if settings.group_column and (loose := [row for row in examples.rows if not row.group.strip()]):
         raise UserError(f"{examples.where(loose)}: --group_column={settings.group_column} is empty. Fill it in.")
@@ -121,43 +151,36 @@ def _check_flags(kind: type[Task], settings: FinetuneSettings) -> None:
             raise UserError(f"--{flag} means nothing in {kind.name}, and would need --task={takers}. Drop it.")
 
 
-def _warn_of_overlap(read: Splits) -> None:
-    keys, groups = {row.key for row in read["train"].rows}, {row.group for row in read["train"].rows} - {""}
-    for examples in (examples for name, examples in read.items() if name != "train"):
-        shared = {
-            "text": [row for row in examples.rows if row.key in keys],
-            "group": [row for row in examples.rows if row.group in groups],
-        }
-        for what, rows in shared.items():
-            if rows:
-                say(
-                    f"warning: {examples.where(rows)}: {len(rows):,} of {len(examples):,} rows overlap training, which "
-                    f"has the same {what}. That flatters the scores."
-                )
-
-
 def _split(task: Task, read: Splits, settings: FinetuneSettings) -> Splits:
     rest, whole = read["train"], len(read["train"])
-    made = {}
+    made, linked = {}, None
+    if settings.group_near_duplicates:  # once, since the pairs that are found depend on the other rows
+        linked = splits.families(rest.rows, near=near_pairs(rest.rows).tolist())
     for name, fraction in (("test", settings.test_fraction), ("dev", settings.dev_fraction)):
         if name in read or not fraction:
             continue
-        strata, families = task.strata(rest.targets), splits.families(rest.rows)
-        held = splits.stratified(strata, families, fraction * whole / len(rest), settings.split_seed, name)
+        families = splits.families(rest.rows, not settings.is_first_edition) if linked is None else linked
+        held = splits.stratified(
+            task.strata(rest.targets), families, fraction * whole / len(rest), settings.split_seed, name
+        )
         if not held:
             raise UserError(
                 f"{rest.path} has too few distinct texts or groups to split. Add examples, or give a --dev_file."
             )
-        made[name], rest = rest.take(sorted(held)), rest.take([at for at in range(len(rest)) if at not in held])
+        left = [at for at in range(len(rest)) if at not in held]
+        made[name], rest, linked = rest.take(sorted(held)), rest.take(left), linked and [linked[at] for at in left]
     return {"train": rest} | {name: (read | made)[name] for name in sorted({*read, *made} - {"train"})}
 
 
-def _capped(task: Task, name: str, examples: Examples, settings: FinetuneSettings) -> Examples:
-    assert settings.max_examples and settings.split_seed is not None
-    if len(examples) <= settings.max_examples:
-        return examples
-    say(f"--max_examples keeps {settings.max_examples:,} of the {len(examples):,} {name} examples.")
-    return examples.take(splits.sample(task.strata(examples.targets), settings.max_examples, settings.split_seed))
+def capped(task: Task, read: Splits, settings: FinetuneSettings) -> Splits:
+    most = settings.max_examples
+    assert most and settings.split_seed is not None
+    kept = dict(read)
+    for name, examples in read.items():
+        if len(examples) > most:
+            say(f"--max_examples keeps {most:,} of the {len(examples):,} {name} examples.")
+            kept[name] = examples.take(splits.sample(task.strata(examples.targets), most, settings.split_seed))
+    return kept
 
 
 def _check_training(task: Task, train: Examples, show_text: bool) -> None:

@@ -1,23 +1,32 @@
-"""Labelled examples: reading them from tables, and telling which spellings mean the same label."""
+"""Labelled examples, and reading them from tables."""
 
 import dataclasses
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from finetune.data.settings import DataSettings
 from maskwright.console import say
-from maskwright.corpus.settings import Reading
+from maskwright.corpus.columns import names_in
+from maskwright.corpus.damage import Tally
+from maskwright.corpus.layout import about_the_first_row
 from maskwright.corpus.tables import Row, Table
 from maskwright.errors import UserError
 
 Text = str | tuple[str, str]
-MOST_CLASSES = 10_000
-Lists = dict[str, list[list[str]]]  # by split, each example's labels
+_VISIBLE = re.compile(r"[^\s\x00-\x1f\xad\u200b-\u200f\u2060\ufeff]")
+
+
+def parts_of(text: Text) -> tuple[str, ...]:
+    return (text,) if isinstance(text, str) else text
+
+
+def is_empty(text: Text) -> bool:
+    """Whether it, or either half of a pair, has nothing but spaces and invisible characters."""
+    return not all(map(_VISIBLE.search, parts_of(text)))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -29,12 +38,12 @@ class Example:
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return (self.text,) if isinstance(self.text, str) else self.text
+        return parts_of(self.text)
 
-    @property
-    def key(self) -> str:
-        """What duplicates share."""
-        return "\t".join(" ".join(part.casefold().split()) for part in self.parts)
+    def key(self, composed: bool = True) -> str:
+        """What duplicates share. An accent is `composed` with its letter, however it was saved."""
+        parts = (unicodedata.normalize("NFC", part) if composed else part for part in self.parts)
+        return "\t".join(" ".join(part.casefold().split()) for part in parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +52,7 @@ class Examples:
     label_columns: list[str]
     rows: list[Example]
     targets: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))  # one for each, from the task
+    class_names: list[str] | None = None  # what its file declares the labels' numbers to stand for
 
     @classmethod
     def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
@@ -53,7 +63,10 @@ class Examples:
         ]
         if not rows:
             raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
-        return cls(table.path, [selection.names[index] for index in selection.at["label_column"]], rows)
+        labels = [selection.names[index] for index in selection.at["label_column"]]
+        return cls(
+            table.path, labels, rows, class_names=table.format.class_names(labels[0]) if len(labels) == 1 else None
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,24 +79,38 @@ class Examples:
         targets = self.targets[list(indices)] if len(self.targets) else self.targets
         return dataclasses.replace(self, rows=[self.rows[index] for index in indices], targets=targets)
 
+    def relabelled(self, change: Callable[[list[str]], list[str]]) -> "Examples":
+        """With each row's label cells changed."""
+        return dataclasses.replace(self, rows=[dataclasses.replace(row, cells=change(row.cells)) for row in self.rows])
+
     def where(self, rows: Iterable[Example]) -> str:
         """Such as `dev.csv, lines 2, 7`."""
-        lines = [row.line for row in rows]
-        more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
-        return f"{self.path}, line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"
+        lines = Tally()
+        for row in rows:
+            lines.add(row.line)
+        return f"{self.path}, {lines}"
 
 
 Splits = dict[str, Examples]
 
 
 def read_tables(
-    tables: Mapping[str, Table], columns: dict[str, str], settings: DataSettings
+    tables: Mapping[str, Table], columns: dict[str, str], settings: DataSettings, labels: Sequence[str] = ()
 ) -> tuple[Splits, dict[str, Any]]:
-    """The examples, and the columns and header that they were read by. Flags override the given `columns`."""
+    """The examples, and the columns and header that they were read by.
+
+    Flags override the given `columns`. `labels` are those that are known beforehand.
+    """
     flags = ("text_column", "text_pair_column", "label_column", "group_column")
     columns = columns | {flag: value for flag in flags if (value := getattr(settings, flag))}
-    header = _guess_header(next(iter(tables.values())), columns) if settings.header is None else settings.header
-    return {name: Examples.read(table, columns, header) for name, table in tables.items()}, columns | {"header": header}
+    headers = dict.fromkeys(tables, settings.header)
+    if settings.header is None and not names_in(columns.values()):
+        headers |= _headers({name: one for name, one in tables.items() if not one.format.always_named}, columns, labels)
+    first = headers[next(iter(tables))]
+    headers = dict.fromkeys(tables, first) if settings.is_first_edition else headers
+    return {name: Examples.read(table, columns, headers[name]) for name, table in tables.items()}, columns | {
+        "header": first
+    }
 
 
 def text_of(row: Row) -> Text:
@@ -91,101 +118,32 @@ def text_of(row: Row) -> Text:
     return (first, row.text("text_pair_column")) if "text_pair_column" in row.chosen else first
 
 
-def _guess_header(table: Table, columns: Mapping[str, str]) -> bool | None:
-    """Columns given by index leave it open. A first label that is no number and never comes again is a name."""
-    if table.format.always_named or not all(re.fullmatch(r"[\d,: ]+", value) for value in columns.values()):
-        return None
-    labels = (
-        set(re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", ",".join(row.chosen["label_column"]).casefold()))
-        for row in table.select(columns, header=False)
-    )
-    first = next(labels)
-    if (
-        not first
-        or any(re.fullmatch(r"[-+−\d. e]*\d", label) for label in first)
-        or any(first & later for later in labels)
-    ):
-        return False
-    say(f"The first row of {table.path} is taken for a header. If it is an example, give --header=false.")
-    return True
+def _headers(tables: Mapping[str, Table], columns: Mapping[str, str], labels: Sequence[str]) -> dict[str, bool]:
+    """Columns given by index leave it open. A first label that is no number and is met nowhere else is a name."""
+
+    def parts(cells: Iterable[str]) -> set[str]:
+        return set(map(label_key, re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", ",".join(cells))))
+
+    firsts, known = {}, parts(labels)
+    for name, table in tables.items():
+        rows = (tuple(row.chosen["label_column"]) for row in table.select(columns, header=False))
+        firsts[name] = next(rows)
+        later = set(rows)
+        # Files that were joined repeat their header, which does not make it a label.
+        known = known.union(*map(parts, later - {firsts[name]} if _are_usual_names(firsts[name]) else later))
+    headers = {}
+    for name, first in firsts.items():
+        own = parts(first)
+        headers[name] = bool(own) and not own & known and not any(re.fullmatch(r"[-+−\d. e]*\d", part) for part in own)
+        if headers[name]:
+            say(about_the_first_row(tables[name], True))
+    return headers
 
 
-def read_names(path: str) -> list[str]:
-    names = [row.text("text_column") for row in Table(path, "label_names", Reading()).lines()]
-    while names and not names[-1]:
-        names.pop()
-    seen = {""}
-    for line, name in enumerate(names, 1):
-        if _key(name) in seen:
-            raise UserError(
-                f"{path}, line {line}: this name is blank or a repeat. Give each label once, on its own line."
-            )
-        seen.add(_key(name))
-    return names
+def _are_usual_names(cells: Iterable[str]) -> bool:
+    return all(re.fullmatch("labels?|class|category|target", cell.casefold()) for cell in cells)
 
 
-def index_labels(
-    splits: Splits, lists: Lists, names: list[str] | None, settings: DataSettings
-) -> tuple[list[str], dict[str, int]]:
-    """The labels in order, and the index of each spelling. Without `names`, they are those of the first split."""
-    names = names or _usual_spellings(next(iter(lists.values())))
-    if not 2 <= len(names) <= MOST_CLASSES:
-        raise UserError(
-            f"{next(iter(splits.values())).path} has {len(names):,} distinct label(s). A classifier needs from 2 to "
-            f"{MOST_CLASSES:,}: check --label_column, or give --task=regression for scores."
-        )
-    ids = _ids(Counter(label for rows in lists.values() for row in rows for label in row), names, settings.show_text)
-    _check_known(splits, lists, ids, settings)
-    return names, ids
-
-
-def single_cells(splits: Splits, settings: DataSettings) -> dict[str, list[str]]:
-    """By split, each example's one label as it was written."""
-    if len(next(iter(splits.values())).label_columns) > 1:
-        raise UserError(f"--label_column={settings.label_column} is several columns. Give one, or --task=multilabel.")
-    return {name: [row.cells[0] for row in split.rows] for name, split in splits.items()}
-
-
-def _key(label: str) -> str:
+def label_key(label: str) -> str:
     """`Spam.` and `spam` are one class, as are `1` and `1.0`."""
     return re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", " ".join(unicodedata.normalize("NFKC", label).split()).casefold())
-
-
-def _usual_spellings(rows: list[list[str]]) -> list[str]:
-    usual: dict[str, str] = {}
-    for label, _ in Counter(label for row in rows for label in row).most_common():
-        usual.setdefault(_key(label), label)
-    # Class 10 comes after class 9.
-    return sorted(usual.values(), key=lambda label: (len(label) if label.isdecimal() else 1 << 30, label.casefold()))
-
-
-def _ids(spellings: Counter[str], names: list[str], show_text: bool) -> dict[str, int]:
-    """The index of each spelling that means one of the names."""
-    by_key = {_key(name): index for index, name in enumerate(names)}
-    ids = {label: by_key[_key(label)] for label in spellings if _key(label) in by_key}
-    for label, index in ids.items():
-        if label != names[index]:
-            say(
-                f"The label {label!r} is read as {names[index]!r}."
-                if show_text
-                else "Two spellings are read as one label."
-            )
-    if ids:
-        return ids
-    by_index = {str(index): index for index in range(len(names))}
-    ids = {label: by_index[_key(label)] for label in spellings if _key(label) in by_index}
-    if ids:
-        say("The labels are read as indices from 0" + f": 0 is {names[0]!r}" * show_text + ".")
-    return ids
-
-
-def _check_known(splits: Splits, lists: Lists, ids: dict[str, int], settings: DataSettings) -> None:
-    for name, split in splits.items():
-        if unknown := next((label for row in lists[name] for label in row if label not in ids), None):
-            rows = [row for row, labels in zip(split.rows, lists[name], strict=True) if unknown in labels]
-            fault = (
-                f"is not in {settings.label_names}. Correct it, or add it there"
-                if settings.label_names
-                else "never occurs in training. Correct it, or add examples of it"
-            )
-            raise UserError(f"{split.where(rows)}: the label{f' {unknown[:50]!r}' * settings.show_text} {fault}.")

@@ -5,20 +5,22 @@ import hashlib
 import io
 import itertools
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import tokenizers
 
-from finetune.data.examples import Text
+from finetune.data.examples import Text, parts_of
 from maskwright import storage
 from maskwright.models.spec import ModelSpec
 from maskwright.randomness import hashed
 from maskwright.tokenizer.tokenizer import Tokenizer
 
-_TEXTS_AT_ONCE = 1024
+MARGIN = 128  # tokens past a row's length, so that those which a cut through a word changes are never kept
+_TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1 << 20  # the library takes up to hundreds of bytes for a character
 _BATCHES_SORTED_TOGETHER = 50  # enough to save most padding, and few enough that batches differ each epoch
+_Item = TypeVar("_Item")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,13 +57,14 @@ class RowEncoder:
 
     def __call__(self, texts: Sequence[Text]) -> Rows:
         ids, type_ids, lengths, truncated = [], [], [], []
-        for at in range(0, len(texts), _TEXTS_AT_ONCE):
+        for group in in_groups(texts, parts_of):
             some_ids, some_types = [], []
-            for encoding in self.tokenizer.encode(texts[at : at + _TEXTS_AT_ONCE]):
+            clipped = [self._clipped(one) if isinstance(one, str) else tuple(map(self._clipped, one)) for one in group]
+            for text, short, encoding in zip(group, clipped, self.tokenizer.encode(clipped), strict=True):  # type: ignore[arg-type]
                 own_ids, own_types = encoding.ids, encoding.type_ids
-                truncated.append(len(own_ids) > self.length)
-                if truncated[-1]:
-                    kept = self._kept(encoding)
+                truncated.append(len(own_ids) > self.length or short != text)
+                if len(own_ids) > self.length:
+                    kept = self._kept(encoding, [len(part.encode()) for part in parts_of(text)])
                     own_ids, own_types = [own_ids[index] for index in kept], [own_types[index] for index in kept]
                 some_ids += own_ids
                 some_types += own_types
@@ -88,12 +91,37 @@ class RowEncoder:
         storage.write(path, buffer.getvalue())
         return encoded
 
-    def _kept(self, encoding: tokenizers.Encoding) -> list[int]:
-        """Of a pair, the longer text is cut first, as in Transformers."""
+    @property
+    def long_text(self) -> int:
+        """Bytes, past which only the ends of a text are tokenized."""
+        return 16 * (self.length + MARGIN)
+
+    def _clipped(self, text: str) -> str:
+        if len(text) <= self.long_text:
+            return text
+        head = self._enough(lambda size: text[:size], len(text))
+        if self.truncation == "head":
+            return head
+        tail = self._enough(lambda size: text[-size:], len(text))
+        return f"{head} {tail}" if len(head) + len(tail) < len(text) else text
+
+    def _enough(self, end: Callable[[int], str], whole: int) -> str:
+        """As much of one end of a text as fills a row."""
+        size = self.long_text // 2
+        while size < min(whole, _CHARACTERS_AT_ONCE):
+            if len(self.tokenizer.backend.encode(end(size))) > self.length + MARGIN:
+                break
+            size = min(4 * size, _CHARACTERS_AT_ONCE)
+        return end(size)
+
+    def _kept(self, encoding: tokenizers.Encoding, sizes: list[int]) -> list[int]:
+        """Of a pair, the longer text is cut first, as in Transformers. Long ones are compared by their bytes."""
         owners = np.array([-1 if owner is None else owner for owner in encoding.sequence_ids])
         special, first, second = (np.flatnonzero(owners == owner) for owner in (-1, 0, 1))
         shorter, longer = sorted((first, second), key=len)
         room = self.length - len(special)
+        if max(sizes) > self.long_text and len(shorter) > room // 2:
+            shorter, longer = (first, second) if sizes[0] <= sizes[1] else (second, first)
         shorter = self._cut(shorter, room // 2)
         return np.sort(np.concatenate([special, shorter, self._cut(longer, room - len(shorter))])).tolist()
 
@@ -102,6 +130,19 @@ class RowEncoder:
             return tokens[:room]
         head = max(1, room // 4)  # Sun et al. 2019 keep 128 tokens of the head and 382 of the tail
         return np.concatenate([tokens[:head], tokens[len(tokens) - (room - head) :]])
+
+
+def in_groups(items: Iterable[_Item], texts_of: Callable[[_Item], Sequence[str]]) -> Iterator[list[_Item]]:
+    """As many as can be tokenized at once."""
+    group, size = [], 0
+    for item in items:
+        group.append(item)
+        size += sum(map(len, texts_of(item)))
+        if len(group) == _TEXTS_AT_ONCE or size > _CHARACTERS_AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
 
 
 def best_widths(lengths: np.ndarray, limit: int, compiled: bool) -> list[int]:

@@ -16,16 +16,46 @@ class DataSettings(Reading):
     )
     data_dir: str | None = flag(None, "That task's folder, or the folder that holds all of GLUE.", free=True)
     text_column: str | None = flag(
-        None, "A header name or an index from 0; several, split by commas, are joined. Default: text.", free=True
+        None,
+        "A header name or an index from 0; several, split by commas, are joined. Default: text.",
+        free=True,
+        literal=True,
     )
-    text_pair_column: str | None = flag(None, "The second text of a pair.", free=True)
+    text_pair_column: str | None = flag(None, "The second text of a pair.", free=True, literal=True)
     label_column: str | None = flag(
-        None, "The label's column, or several 0/1 columns such as joy,fear or 2:9. Default: label.", free=True
+        None,
+        "The label's column, or several 0/1 columns such as joy,fear or 2:9. Default: label.",
+        free=True,
+        literal=True,
     )
-    group_column: str | None = flag(None, "Rows that agree here, such as one patient's, are split together.", free=True)
-    label_names: str | None = flag(None, "A file with a label a line. Tables may then use indices from 0.", free=True)
+    group_column: str | None = flag(
+        None, "Rows that agree here, such as one patient's, are split together.", free=True, literal=True
+    )
+    label_names: str | None = flag(None, "A file with a label a line. Tables may then use indices.", free=True)
+    first_label: int | None = flag(
+        None,
+        "The index that means the first of the names. Default: 0, or 1 if the indices run from 1 to their number.",
+        at_least=0,
+        at_most=1,
+        free=True,
+    )
+    positive_label: str | None = flag(
+        None, "Of two classes, the one that f1, precision and recall are about. Default: the second.", literal=True
+    )
+    decimal_mark: str | None = flag(
+        None,
+        "For regression: what 1.200 and 1,200 mean. Default: as the other values show.",
+        choices=(".", ","),
+        free=True,
+    )
     label_delimiter: str | None = flag(
-        None, "What separates a row's labels, or `space`. Default: whichever of ; | , occurs.", free=True
+        None,
+        "What separates a row's labels, `space` or `tab`. Default: whichever of ; | , occurs.",
+        free=True,
+        literal=True,
+    )
+    missing_label: str | None = flag(
+        None, "A value, such as -1, that means no label. --unlabelled then applies.", free=True, literal=True
     )
     unlabelled: str = flag(
         "error",
@@ -33,9 +63,19 @@ class DataSettings(Reading):
         choices=("error", "skip", "keep"),
         free=True,
     )
+    empty_text: str = flag("error", "What to do with a row that has no text.", choices=("error", "skip"), free=True)
+    group_near_duplicates: bool = flag(False, "Texts that are nearly the same are split together.")
     dev_fraction: float = flag(0.1, "The share of --train_file split off without a --dev_file.", above=0, below=1)
     test_fraction: float | None = flag(
         None, "The same for testing. Default: 0.1 if there is neither a dev nor a test file.", at_least=0, below=1
     )
     split_seed: int | None = flag(None, "Decides the splits. Default: --seed.", at_least=0)
     max_examples: int | None = flag(None, "For a trial run: use at most this many of each split.", at_least=2)
+
+    def idle(self) -> dict[str, str | None]:
+        carves = self.train_file and (not self.dev_file or (self.test_fraction and not self.test_file))
+        return super().idle() | {
+            "dev_fraction": "beside a --dev_file" if self.dev_file or self.glue_task else None,
+            "test_fraction": "beside a --test_file" if self.test_file and self.test_fraction else None,
+            "group_near_duplicates": None if carves else "where nothing is split off a --train_file",
+        }

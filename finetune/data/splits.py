@@ -1,7 +1,7 @@
 """Holding out, or sampling, part of a labelled table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -11,15 +11,16 @@ from maskwright.randomness import hashed
 Strata = Sequence[Sequence[int]]  # what each row counts as
 
 
-def families(rows: Sequence[Example]) -> list[str]:
-    """A name for each row, shared by all rows that duplicates and groups link it to."""
-    keys = [row.key for row in rows]
-    if not any(row.group for row in rows):
+def families(rows: Sequence[Example], composed: bool = True, near: Iterable[tuple[int, int]] = ()) -> list[str]:
+    """A name for each row, shared by all rows that duplicates, groups and `near` pairs link it to."""
+    keys = [row.key(composed) for row in rows]
+    firsts: dict[str, int] = {}
+    links = [*((at, firsts.setdefault(row.group, at)) for at, row in enumerate(rows) if row.group), *near]
+    if not links:
         return keys
     linked = DisjointSet(keys)
-    first_of_group: dict[str, str] = {}
-    for row, key in zip(rows, keys, strict=True):
-        linked.merge(key, first_of_group.setdefault(row.group, key))
+    for one, other in links:
+        linked.merge(keys[one], keys[other])
     return [linked[key] for key in keys]
 
 

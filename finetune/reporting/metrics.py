@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 Measure = Callable[[np.ndarray], dict[str, float]]  # from `[examples]` weights; NaN where a score is undefined
+OF_ONE_CLASS = ("f1", "precision", "recall")
 
 
 def defined(measure: Measure, examples: int) -> dict[str, float]:
@@ -25,10 +26,16 @@ def intervals(measure: Measure, examples: int, resamples: int) -> dict[str, list
         measure(np.bincount(random.integers(examples, size=examples), minlength=examples).astype(float))
         for _ in range(resamples)
     ]
-    return {
-        name: np.nanpercentile([draw[name] for draw in draws], [2.5, 97.5]).tolist()
-        for name in defined(measure, examples)
-    }
+    scores = defined(measure, examples)
+    return {name: _around(score, np.array([draw[name] for draw in draws])) for name, score in scores.items()}
+
+
+def _around(score: float, draws: np.ndarray) -> list[float]:
+    """A mean over rare labels is biased in resamples. A bias that matters is taken off (Efron and Tibshirani 1993)."""
+    bias, bounds = np.nanmean(draws) - score, np.nanpercentile(draws, [2.5, 97.5])
+    if abs(bias) > np.nanstd(draws) / 4 + 1e-9:
+        bounds = np.clip(bounds - bias, *((0, 1) if 0 <= np.nanmin(draws) <= np.nanmax(draws) <= 1 else (None, np.inf)))
+    return bounds.tolist()
 
 
 def per_label(true: np.ndarray, predicted: np.ndarray, labels: list[str]) -> list[dict[str, Any]]:
@@ -48,6 +55,15 @@ def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 
 def f1(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray:
     return ratio(2 * right, true + predicted)
+
+
+def macro_f1(whole: list[np.ndarray], every_label: bool = False) -> Callable[[list[np.ndarray]], float]:
+    """From the three counts that `f1` takes: first those of all examples, and then those of a resample.
+
+    It is always over the same labels. One that a resample has not drawn keeps the score that it has on all examples.
+    """
+    counted, usual = (whole[1] + whole[2] > 0) | every_label, f1(*whole)
+    return lambda counts: np.where(counts[1] + counts[2] > 0, f1(*counts), usual)[counted].mean()
 
 
 def matthews(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> float:

@@ -2,7 +2,9 @@
 
 import contextlib
 import io
+import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,26 +19,29 @@ def confusion(true: np.ndarray, predicted: np.ndarray, labels: list[str]) -> byt
     shown = np.sort(np.argsort(-totals, kind="stable")[:_MOST_LABELS])
     counts = np.array([np.bincount(predicted[true == label], minlength=len(labels))[shown] for label in shown])
     shares = counts / np.maximum(totals[shown], 1)[:, None]
-    names, side, png = [_short(labels[label]) for label in shown], 3.5 + 0.35 * len(shown), io.BytesIO()
-    with _axes(png, side, side) as axes:
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    captions = _captions(labels)
+    names, side, png = [captions[label] for label in shown], 3.5 + 0.35 * len(shown), io.BytesIO()
+    with _axes(png, side + 1.2, side) as axes:
+        image = axes.imshow(100 * shares, cmap="Blues", vmin=0, vmax=100)
+        axes.figure.colorbar(image, label="Share of the true class (%)", shrink=0.7)
         for row, column in zip(*np.nonzero(counts), strict=True):
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=9)
         axes.set_xticks(range(len(shown)), names, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(len(shown)), names)
-        axes.set(xlabel="Predicted", ylabel="True", title=_title("Confusion", len(labels)))
+        axes.set(xlabel="Predicted", ylabel="True", title=_title("Confusion, in examples", len(labels)))
     return png.getvalue()
 
 
 def auc_bars(table: list[dict[str, Any]]) -> bytes:
     shown = sorted(sorted(table, key=lambda row: -row["examples"])[:_MOST_LABELS], key=lambda row: row["auc"] or 0)
-    png = io.BytesIO()
+    labels, png = [row["label"] for row in table], io.BytesIO()
+    captions = dict(zip(labels, _captions(labels), strict=True))
     with _axes(png, 7, 1.5 + 0.25 * len(shown)) as axes:
         bars = axes.barh(range(len(shown)), [row["auc"] or 0 for row in shown])
         axes.bar_label(bars, ["undefined" if row["auc"] is None else f"{row['auc']:.3f}" for row in shown], padding=3)
         axes.axvline(0.5, color="grey", linestyle=":")
-        axes.set_yticks(range(len(shown)), [_short(row["label"]) for row in shown])
+        axes.set_yticks(range(len(shown)), [captions[row["label"]] for row in shown])
         axes.set(xlim=(0, 1.1), xlabel="AUC (0.5 is chance)", title=_title("AUC by label", len(table)))
         axes.margins(y=0.01)
     return png.getvalue()
@@ -56,12 +61,31 @@ def _axes(png: io.BytesIO, width: float, height: float) -> Iterator[Any]:
     import matplotlib  # predicting does without
     from matplotlib.figure import Figure
 
-    # Labels are the user's text: a $ in one starts no formula, and a glyph that the font lacks is no fault.
+    # Labels are the user's text: a $ in one starts no formula.
     with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}), warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         figure = Figure((width, height), layout="constrained")
         yield figure.subplots()
         figure.savefig(png, format="png", dpi=110)
+
+
+def key(labels: list[str]) -> list[dict[str, str]]:
+    """The labels that pictures show as numbers."""
+    pairs = zip(_captions(labels), labels, strict=True)
+    return [{"shown as": caption, "label": label} for caption, label in pairs if caption != _short(label)]
+
+
+def _captions(labels: list[str]) -> list[str]:
+    """A number stands for one that would come out as boxes, back to front, or the same as another."""
+    from matplotlib import font_manager
+
+    glyphs = font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap()
+    uses = Counter(short := list(map(_short, labels)))
+
+    def readable(text: str) -> bool:
+        return all(ord(one) in glyphs and unicodedata.bidirectional(one) not in ("R", "AL") for one in text)
+
+    return [text if uses[text] == 1 and readable(text) else f"label {at}" for at, text in enumerate(short, 1)]
 
 
 def _short(label: str) -> str:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import dataclasses
 import statistics
 import struct
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
 from finetune.data.dataset import Dataset
 from finetune.data.rows import Rows
-from finetune.reporting import metrics
+from finetune.reporting import metrics, plots
 from finetune.reporting.tables import csv_bytes, text_table
 from finetune.serving.predictor import Predictor
 from finetune.tasks.task import Task
 from maskwright import storage
 from maskwright.hardware.cluster import Cluster
 from maskwright.mirror import Mirror
+from maskwright.outputs import write_folder
 from maskwright.runtime import tf
 from maskwright.training.logs import as_verbatim
 from maskwright.training.run_folder import RunPaths
@@ -45,9 +47,7 @@ class Assessment:
 
     def results(self) -> dict[str, Any]:
         """The scores with what they need to be read by, as metrics.json holds them."""
-        results: dict[str, Any] = {**self.scores(), "intervals": {}, "truncated": self.truncated}
-        if self.task.threshold:
-            results["threshold"] = self.task.threshold
+        results: dict[str, Any] = {**self.scores(), "intervals": {}, "truncated": self.truncated, **self.task.choices()}
         for name, split in self.data.held_out.items():
             outputs = self.outputs[name]
             resamples = 1000 if split.targets.size <= 200_000 else 200  # a large split's interval is narrow anyway
@@ -81,19 +81,37 @@ def over_seeds(scores: list[dict[str, dict[str, float]]]) -> dict[str, Any]:
     }
 
 
-def summary(results: dict[str, Any], split: str) -> str:
+def summary(results: dict[str, Any], split: str, show_text: bool = True) -> str:
     """Each score beside its interval, the other seeds and the baseline."""
     seeds, baseline = (results.get(part, {}).get(split) for part in ("seeds", "baseline"))
-    rows = []
+    rows, positive = [], results.get("positive_label")
+    positive = positive and (repr(positive) if show_text else "the positive class")
     for name, (low, high) in results["intervals"][split].items():
-        row = {"score": name, "model": results[split][name], "95% interval": f"{low:.4f} to {high:.4f}"}
-        if seeds:
+        about = f" of {positive}" if positive and name in metrics.OF_ONE_CLASS else ""
+        row = {"score": name + about, "model": results[split][name], "95% interval": f"{low:.4f} to {high:.4f}"}
+        if seeds and name in seeds:
             row[f"{len(seeds[name]['values'])} seeds"] = f"{seeds[name]['mean']:.4f} ± {seeds[name]['std']:.4f}"
         rows.append(row | ({"TF-IDF": baseline.get(name, "")} if baseline else {}))
     return f"{split}: {results[split]['examples']:,} examples\n{text_table(rows)}"
 
 
-def write(paths: RunPaths, assessment: Assessment, results: dict[str, Any], step: int, show_text: bool) -> None:
+def cautions(
+    assessment: Assessment, results: dict[str, Any], split: str, metric: str, show_text: bool
+) -> Iterator[str]:
+    task, own, simple = assessment.task, results[split], results.get("baseline", {}).get(split, {})
+    yield from task.warnings(split, assessment.outputs[split], assessment.data.splits[split].targets, show_text)
+    name = metric if metric in simple else task.metrics[0]  # the baseline has no loss
+    if name in simple and name in own and task.merit(name, simple[name]) > task.merit(name, own[name]):
+        yield (
+            f"the TF-IDF baseline beats this model on {split}: "
+            f"its {name} is {simple[name]:.4f} against {own[name]:.4f}. "
+            "Try more --epochs, `finetune.search`, or a model that is pretrained for longer. Or use TF-IDF."
+        )
+
+
+def write(
+    paths: RunPaths, assessment: Assessment, results: dict[str, Any], warnings: list[str], show_text: bool
+) -> None:
     task, pictures, texts = assessment.task, {}, {}
     files: dict[str, bytes] = {}
     counts = ", ".join(
@@ -101,6 +119,7 @@ def write(paths: RunPaths, assessment: Assessment, results: dict[str, Any], step
     )
     page = ["# Report", f"Truncated texts: {counts}."]
     page += [f"A label applies from a score of {task.threshold}."] * bool(task.threshold)
+    page += [as_verbatim(f"warning: {warning}") for warning in warnings]
     for name, split in assessment.data.held_out.items():
         outputs, mistakes = assessment.outputs[name], _mistakes(assessment, name, show_text)
         tables = {"labels": task.per_label(outputs, split.targets), "mistakes": mistakes}
@@ -112,16 +131,21 @@ def write(paths: RunPaths, assessment: Assessment, results: dict[str, Any], step
         parts = {
             "Scores": summary(results, name),
             "By label": text_table(tables["labels"]),
+            "Labels that the picture shows as numbers": text_table(plots.key(task.labels) if tables["labels"] else []),
             "Worst mistakes": text_table(mistakes[:_MISTAKES_SHOWN]),
         }
         texts[f"{name}/report"] = "\n\n".join(
             f"### {title}\n\n{as_verbatim(text)}" for title, text in parts.items() if text
         )
         page += [f"## {name}", texts[f"{name}/report"], f"![{kind}]({name}_{kind}.png)"]
-    storage.write_all(storage.join(paths.root, "report"), files | {"report.md": ("\n\n".join(page) + "\n").encode()})
+    for name in sorted(results["intervals"].keys() - assessment.outputs.keys()):  # kept from an earlier command
+        page += [f"## {name}", as_verbatim(summary(results, name))]
+    files["report.md"] = ("\n\n".join(page) + "\n").encode()
+    scored = f"({'|'.join(assessment.outputs)})_(labels|mistakes)\\.csv"
+    write_folder(storage.join(paths.root, "report"), files.items(), stale=scored)
     storage.remove(events := storage.join(paths.tensorboard, "report"))  # an earlier report of the same run
     with Mirror(events) as folder:
-        _to_tensorboard(folder, step, texts, pictures)
+        _to_tensorboard(folder, results.get("step", 0), texts, pictures)
 
 
 def _mistakes(assessment: Assessment, name: str, show_text: bool) -> list[dict[str, Any]]:

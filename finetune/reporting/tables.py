@@ -14,9 +14,9 @@ _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
-def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
+def csv_bytes(rows: Iterable[Iterable[Any]], delimiter: str = ",") -> bytes:
     buffer = io.StringIO()
-    csv.writer(buffer).writerows(map(_cell, row) for row in rows)
+    csv.writer(buffer, delimiter=delimiter).writerows(map(_cell, row) for row in rows)
     return buffer.getvalue().encode()
 
 

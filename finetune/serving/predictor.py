@@ -10,7 +10,7 @@ import numpy as np
 
 from finetune.data.examples import Text
 from finetune.data.rows import RowEncoder, Rows, best_widths
-from finetune.tasks import task_of
+from finetune.tasks import is_fine_tuned, task_of
 from finetune.tasks.task import Task
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster
@@ -42,6 +42,7 @@ class Predictor:
     @classmethod
     def load(cls, repo: Repo, batch_size: int, **remembered: Any) -> Self:
         """In float32. `remembered` overrides what fine-tuning stored, where it is not None."""
+        is_fine_tuned(repo)  # refuses another task's model. A config may not say, so the weights decide the rest
         spec = ModelSpec.saved(repo).remembering(**remembered)
         task = task_of(repo.json("config.json") | {"maskwright": spec.remembered})
         spec.row_length(spec.text_length)
@@ -55,25 +56,31 @@ class Predictor:
         rows = rows or self.task.rows(self.encoder, texts)
         return self.task.outputs(rows, self.row_outputs(rows, cluster or Cluster()), texts)
 
-    def row_outputs(self, rows: Rows, cluster: Cluster) -> list[np.ndarray]:
-        """The model's, in the rows' order. The workers share the batches out."""
+    def row_outputs(self, rows: Rows, cluster: Cluster) -> Any:
+        """The model's, in the rows' order: one array if it gives a vector a row. The workers share the batches out."""
         order = np.argsort(rows.lengths, kind="stable")
         batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
         widths = best_widths(rows.lengths, self.encoder.length, compiled=True) if self.devices.static else []
-        own = [self._batch_outputs(rows, some, widths) for some in batches[cluster.index :: cluster.size]]
-        outputs: dict[int, np.ndarray] = {}
-        for worker, share in enumerate(cluster.gather(own)):
+        own = (self._batch_outputs(rows, some, widths) for some in batches[cluster.index :: cluster.size])
+        outputs = None
+        for worker, share in enumerate(cluster.gather_arrays(own)):
             for some, values in zip(batches[worker :: cluster.size], share, strict=True):
-                outputs.update(zip(some.tolist(), np.array(values, np.float32), strict=True))
-        return [outputs[row] for row in range(len(order))]
+                if outputs is None:
+                    outputs = (
+                        np.empty((len(order), values.shape[1]), np.float32)
+                        if values.ndim == 2
+                        else np.empty(len(order), object)
+                    )
+                outputs[some] = values if values.ndim == 2 else np.fromiter(values, object)
+        return outputs
 
-    def _batch_outputs(self, rows: Rows, some: np.ndarray, widths: list[int]) -> list[Any]:
+    def _batch_outputs(self, rows: Rows, some: np.ndarray, widths: list[int]) -> np.ndarray:
         """Where shapes are static, a batch is padded to its full size and one of the `widths`."""
         longest = rows.lengths[some].max()
         width = next((width for width in widths if width >= longest), longest)
         size = self.batch_size if widths else len(some) + -len(some) % self.devices.local_replicas
         batch = rows.batch(some, size, width, self.encoder.tokenizer.pad_id)
-        return np.concatenate(self._run[width > LONGEST_WHOLE](batch))[: len(some)].tolist()
+        return np.concatenate(self._run[width > LONGEST_WHOLE](batch))[: len(some)].astype(np.float32)
 
 
 def takes_pairs(config: Config) -> bool:

@@ -9,7 +9,8 @@ from finetune.tasks.regression import Regression, readings
 from finetune.tasks.task import Task
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.models.heads import CLASSIFIER, Config
+from maskwright.hub import Repo
+from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, MASKED_LM, Config
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, Multilabel, Regression)}
 
@@ -41,8 +42,17 @@ def choose_task(asked: str | None, examples: Examples, named: bool) -> type[Task
     return Classification
 
 
-def is_fine_tuned(config: Config) -> bool:
-    return any(task.head.suffix in str(config.get("architectures")) for task in TASKS.values())
+def is_fine_tuned(repo: Repo) -> bool:
+    """False for an encoder that has no head, or that of pretraining. One for a task that we lack is refused."""
+    saved = str(next(iter(repo.json("config.json").get("architectures") or ()), ""))
+    if any(saved.endswith(task.head.suffix) for task in TASKS.values()):
+        return True
+    if "For" in saved and not saved.endswith((MASKED_LM.suffix, DISCRIMINATOR.suffix)):
+        raise UserError(
+            f"{repo.flag} is a {saved}, and its task is not one of {', '.join(TASKS)}. Use it through Transformers, "
+            "or give it as --init_from to fine-tune its encoder."
+        )
+    return False
 
 
 def task_of(config: Config) -> Task:
@@ -52,4 +62,5 @@ def task_of(config: Config) -> Task:
     saved = str(config.get("architectures") or CLASSIFIER.suffix), config.get("problem_type")
     kinds = (kind for kind in TASKS.values() if kind.head.suffix in saved[0] and kind.problem_type in (saved[1], None))
     kind = next(kinds, Classification if len(labels) > 1 else Regression)
-    return kind(labels, config.get("maskwright", {}).get("threshold"))
+    remembered = config.get("maskwright", {})
+    return kind(labels, remembered.get("threshold"), remembered.get("positive_label"))

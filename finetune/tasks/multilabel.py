@@ -13,7 +13,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from finetune.data.examples import Example, Examples, Lists, Splits, index_labels
+from finetune.data.examples import Example, Examples, Splits
+from finetune.data.labels import Lists, index_labels
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.reporting import metrics, plots
@@ -31,7 +32,7 @@ _YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "f
 class Multilabel(Task):
     name, problem_type = "multilabel", "multi_label_classification"
     metrics = ("micro_auc", "macro_auc", "micro_f1", "macro_f1", "accuracy")
-    flags = ("class_weights", "label_names", "threshold", "label_delimiter", "unlabelled=keep")
+    flags = ("class_weights", "label_names", "first_label", "threshold", "label_delimiter", "unlabelled=keep")
 
     @classmethod
     def parse(cls, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Self, Targets]:
@@ -136,12 +137,13 @@ def _decided(chosen: np.ndarray, true: np.ndarray) -> Measure:
     """The scores that depend on the threshold. `accuracy` asks for all of a row's labels to be right."""
     exact = (chosen == true).all(axis=1)
     cells = [np.nonzero(which) for which in (chosen & true, true, chosen)]
+    macro = metrics.macro_f1([np.bincount(labels, minlength=true.shape[1]) for _, labels in cells], every_label=True)
 
     def measure(weights: np.ndarray) -> dict[str, float]:
         counts = [np.bincount(labels, weights[rows], true.shape[1]) for rows, labels in cells]
         return {
             "micro_f1": float(metrics.f1(*(count.sum() for count in counts))),
-            "macro_f1": metrics.f1(*counts).mean(),
+            "macro_f1": macro(counts),
             "accuracy": np.average(exact, weights=weights),
         }
 
@@ -168,7 +170,7 @@ def read_lists(splits: Splits, delimiter: str | None) -> tuple[Lists, list[str] 
     labels = {
         cell: [
             label
-            for part in (cell.split(None if delimiter == "space" else delimiter) if parts is None else parts)
+            for part in (cell.split({"space": None, "tab": "\t"}.get(delimiter, delimiter)) if parts is None else parts)
             if (label := part.strip())
         ]
         for cell, parts in parsed.items()
@@ -187,7 +189,11 @@ def _ticked(split: Examples, row: Example) -> list[str]:
     allowed = _YES | (_NO if _NO.intersection(marks) else {""})
     for column, mark in zip(split.label_columns, marks, strict=True):
         if mark not in allowed:
-            raise UserError(f"{split.where([row])}: the label column {column!r} must hold 0 or 1. Correct it.")
+            raise UserError(
+                f"{split.where([row])}: the label column {column!r} must hold 0 or 1. Correct it. "
+                "If its value, such as "
+                "-1, means no label, give that as --missing_label, and --unlabelled=skip."
+            )
     return [column for column, mark in zip(split.label_columns, marks, strict=True) if mark in _YES]
 
 

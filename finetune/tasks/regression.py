@@ -10,14 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from finetune.data.examples import Examples, Splits, single_cells
+from finetune.data.examples import Examples, Splits
+from finetune.data.labels import single_cells
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.reporting import metrics, plots
 from finetune.reporting.baseline import ridge_baseline
 from finetune.reporting.metrics import Measure
 from finetune.tasks.task import Targets, Task
+from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.flags import warn_of_idle
 from maskwright.runtime import tf
 
 _THOUSANDS = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+(\{other}\d*)?") for mark, other in (",.", ".,")}
@@ -30,6 +33,7 @@ _LARGEST = 1e18  # its square must fit in float32
 class Regression(Task):
     name = problem_type = "regression"
     metrics, lower_is_better = ("pearson", "spearman", "rmse"), ("rmse",)
+    flags = ("decimal_mark",)
 
     def __post_init__(self) -> None:
         if len(self.labels) > 1:
@@ -38,7 +42,8 @@ class Regression(Task):
     @classmethod
     def parse(cls, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Self, Targets]:
         """A target is a vector of one number."""
-        targets = {name: _numbers(splits[name], cells) for name, cells in single_cells(splits, settings).items()}
+        cells = single_cells(splits, settings)
+        targets = {name: _numbers(splits[name], cells[name], _marks(splits, cells, name, settings)) for name in cells}
         column = next(iter(splits.values())).label_columns[0]
         return cls(names or ["value" if column.isdecimal() else column]), targets
 
@@ -68,6 +73,11 @@ class Regression(Task):
     def predictions(self, outputs: np.ndarray, top_n: int | None = None) -> list[dict[str, Any]]:
         return [{"value": value} for value in self.answers(outputs)]
 
+    def check_predicting(self, threshold: float | None, top_n: int | None) -> None:
+        super().check_predicting(threshold, top_n)
+        if top_n:
+            warn_of_idle("top_n", "on a model that predicts one number")
+
     def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"value": outputs[:, 0]}
 
@@ -78,12 +88,28 @@ class Regression(Task):
         return "scatter", plots.scatter(targets[:, 0], outputs[:, 0])
 
 
-def _numbers(split: Examples, cells: list[str]) -> np.ndarray:
-    marks = decimal_marks(cells)
+def _marks(splits: Splits, cells: dict[str, list[str]], split: str, settings: DataSettings) -> set[str]:
+    """The decimal marks of a split: as the user says, as its values show, or as those of the other splits do."""
+    marks = {settings.decimal_mark} if settings.decimal_mark else decimal_marks(cells[split])
+    if marks or settings.is_first_edition:
+        return marks
+    everything = {_tidy(cell) for own in cells.values() for cell in own}
+    if (marks := decimal_marks(everything)) or not any(_THOUSANDS["."].fullmatch(_tidy(cell)) for cell in cells[split]):
+        return marks
+    if any(re.fullmatch(r"[-+]?\d{3}", cell) for cell in everything):  # as 850 stands beside 1.200
+        return {".", ","}
+    say(
+        f"warning: in {splits[split].path}, a label such as 1.200 is read as 1.2. "
+        "If its point separates thousands, give --decimal_mark=,"
+    )
+    return {"."}
+
+
+def _numbers(split: Examples, cells: list[str], marks: set[str]) -> np.ndarray:
     values = [readings(cell, marks) for cell in cells]
     faults = {
-        0: "the label is not a number, which --task=regression needs. Correct it",
-        2: "the label's mark could be a decimal one or separate thousands. Write numbers as in 1200.5",
+        0: "the label is not a number, which --task=regression needs. Correct it, or name it as --missing_label",
+        2: "the label's mark could be a decimal one or separate thousands. Give --decimal_mark, or write 1200.5",
     }
     for count, fault in faults.items():
         if rows := [row for row, value in zip(split.rows, values, strict=True) if len(value) == count]:

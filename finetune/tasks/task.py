@@ -16,6 +16,7 @@ from finetune.data.splits import Strata
 from finetune.reporting.metrics import Measure, defined
 from maskwright.console import say
 from maskwright.corpus.tables import Table
+from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config, Head
 from maskwright.models.model import Model
 from maskwright.models.weights import Tensors
@@ -31,6 +32,7 @@ class Task(abc.ABC):
 
     labels: list[str]
     threshold: float | None = None  # where a task has one
+    positive_label: str | None = None  # if the user has chosen one
 
     name: ClassVar[str]  # as `--task` has it
     metrics: ClassVar[tuple[str, ...]]  # what `--metric` may name besides the loss; the first is the default
@@ -43,10 +45,10 @@ class Task(abc.ABC):
 
     @classmethod
     def read(
-        cls, tables: Mapping[str, Table], columns: dict[str, str], settings: DataSettings
+        cls, tables: Mapping[str, Table], columns: dict[str, str], settings: DataSettings, names: Sequence[str]
     ) -> tuple[Splits, dict[str, Any]]:
         """The examples, and what the model should remember of how they were read."""
-        return read_tables(tables, {"text_column": "text", "label_column": "label"} | columns, settings)
+        return read_tables(tables, {"text_column": "text", "label_column": "label"} | columns, settings, names)
 
     @classmethod
     @abc.abstractmethod
@@ -61,6 +63,10 @@ class Task(abc.ABC):
         """The examples of each label, if labels can be rare."""
         return []
 
+    def cautions(self, targets: np.ndarray, metric: str | None, show_text: bool) -> Iterator[str]:
+        """What would make its scores on such labels mislead."""
+        return iter(())
+
     # From examples to rows, and back
 
     def rows(self, encoder: RowEncoder, texts: Sequence[Text], cache_dir: str | None = None) -> Rows:
@@ -70,9 +76,9 @@ class Task(abc.ABC):
         """`[chosen, ...]`: what the loss takes for these rows, in a batch of this width."""
         return targets[rows.examples[chosen]]
 
-    def outputs(self, rows: Rows, row_outputs: list[np.ndarray], texts: Sequence[Text]) -> np.ndarray:
+    def outputs(self, rows: Rows, row_outputs: Sequence[np.ndarray], texts: Sequence[Text]) -> np.ndarray:
         """Each example's, from what the model gave for each row."""
-        return np.stack(row_outputs)
+        return np.asarray(row_outputs)
 
     # Training
 
@@ -92,6 +98,7 @@ class Task(abc.ABC):
         bias, model.output_unit = self.head_start(targets)
         model.variables["classifier.bias"].assign(np.float32(bias / model.output_unit))
         old = {label: int(id_) for id_, label in before.get("id2label", {}).items()}
+        old = old if self.head.suffix in str(before.get("architectures") or self.head.suffix) else {}
         shared, tensors = {new: old[label] for new, label in enumerate(self.labels) if label in old}, dict(tensors)
         for name in ("classifier.weight", "classifier.bias"):
             (stored,) = model.stored_names(name)
@@ -125,9 +132,10 @@ class Task(abc.ABC):
         return self
 
     def unweighted_losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return self.losses(
-            tf.constant(outputs, tf.float32), tf.constant(targets), np.ones(len(self.labels), np.float32)
-        ).numpy()
+        weights, parts = np.ones(len(self.labels), np.float32), zip(_in_parts(outputs), _in_parts(targets), strict=True)
+        return np.concatenate(
+            [self.losses(tf.constant(some, tf.float32), tf.constant(true), weights) for some, true in parts]
+        )
 
     def measure_with_loss(self, outputs: np.ndarray, targets: np.ndarray) -> Measure:
         losses, measure = self.unweighted_losses(outputs, targets), self.measure(outputs, targets)
@@ -138,7 +146,7 @@ class Task(abc.ABC):
 
     def defined_metrics(self, targets: np.ndarray) -> list[str]:
         """Those that these examples have, whatever the model."""
-        return list(self.scores(np.zeros((len(targets), len(self.labels))), targets))
+        return list(self.scores(np.broadcast_to(np.float32(0), (len(targets), len(self.labels))), targets))
 
     def merit(self, metric: str, value: float) -> float:
         """Higher is better. It is its own inverse."""
@@ -158,6 +166,10 @@ class Task(abc.ABC):
     def picture(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[str, bytes]:
         """A name, and a PNG."""
 
+    def choices(self) -> dict[str, Any]:
+        """What its scores depend on, as keys of metrics.json."""
+        return {"threshold": self.threshold} if self.threshold else {}
+
     def per_label(self, outputs: np.ndarray, targets: np.ndarray) -> list[dict[str, Any]]:
         return []
 
@@ -174,6 +186,13 @@ class Task(abc.ABC):
 
     # Predictions
 
+    def check_predicting(self, threshold: float | None, top_n: int | None) -> None:
+        """Of flags that this model has no use for."""
+        if threshold and "threshold" not in self.flags:
+            raise UserError(
+                "--threshold needs two classes or several labels a text, and this model has neither. Drop it."
+            )
+
     @abc.abstractmethod
     def predictions(self, outputs: np.ndarray, top_n: int | None = None) -> list[dict[str, Any]]:
         """As `finetune.predict` prints them."""
@@ -184,13 +203,24 @@ class Task(abc.ABC):
 
     def decisions(self, outputs: np.ndarray) -> list[Any]:
         """Each prediction's first value."""
-        return [next(iter(row.values())) for row in self.predictions(outputs, top_n=1)]
+        return [next(iter(row.values())) for some in _in_parts(outputs) for row in self.predictions(some, top_n=1)]
 
     def named(self, scores: np.ndarray, top_n: int | None) -> dict[str, float]:
         """One row's scores: all in the labels' order, or the highest first."""
-        shown = np.argsort(-scores, kind="stable")[:top_n] if top_n else range(len(scores))
+        shown = (
+            [scores.argmax()]
+            if top_n == 1
+            else np.argsort(-scores, kind="stable")[:top_n]
+            if top_n
+            else range(len(scores))
+        )
         return {self.labels[index]: round(float(scores[index]), 7) for index in shown}
 
     def label_rows(self, outputs: tf.Tensor) -> tf.Tensor:
         """`[examples, labels]`: the names that go with served scores."""
         return tf.tile([self.labels], [tf.shape(outputs)[0], 1])
+
+
+def _in_parts(values: np.ndarray) -> Iterator[np.ndarray]:
+    """With thousands of labels, each copy of all examples' outputs would take gigabytes."""
+    return (values[at : at + 1024] for at in range(0, len(values), 1024))

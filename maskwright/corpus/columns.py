@@ -27,7 +27,7 @@ def present(value: str, folded_names: set[str]) -> bool:
     return fold(value) in folded_names or set(map(fold, _named_parts(value))) <= folded_names
 
 
-def find(flag: str, value: str, first: list[str], named: bool, path: str, show_text: bool) -> list[int]:
+def find(flag: str, value: str, first: list[str], named: bool, path: str, show_text: bool, hint: str = "") -> list[int]:
     """The indices that a flag means in a table whose first row is `first`, a header if `named`."""
 
     def one(column: str) -> int | None:
@@ -49,7 +49,7 @@ def find(flag: str, value: str, first: list[str], named: bool, path: str, show_t
         listing = f" ({', '.join(repr(name[:30]) for name in first[:20])})" if show_text else ""
         raise UserError(
             f"--{flag}={value}: {path} has no such column among its {len(first)}{listing}. "
-            "Give a name from its header, or an index from 0."
+            "Give a name from its header, or an index from 0." + hint
         )
 
     parts = [value] if one(value) is not None else value.split(",")  # a name may hold a comma
@@ -58,3 +58,11 @@ def find(flag: str, value: str, first: list[str], named: bool, path: str, show_t
 
 def _named_parts(value: str) -> list[str]:
     return [part for part in re.split("[,:]", value) if not part.strip().isdecimal()]
+
+
+def could_be_names(row: list[str]) -> bool:
+    return all(len(cell) <= 40 and len(cell.split()) <= 4 and not is_number(cell) for cell in row)
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+.]?\d[-+\d.,:/ eETZ]*", cell[:50]))

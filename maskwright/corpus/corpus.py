@@ -5,14 +5,14 @@ import functools
 import hashlib
 import itertools
 import math
-import os
-import re
 from collections.abc import Iterable, Iterator
 
 from maskwright import storage
 from maskwright.console import say
+from maskwright.corpus import markup
 from maskwright.corpus.damage import SkippedErrors
 from maskwright.corpus.documents import LineFile, converted, in_place
+from maskwright.corpus.files import find_files, split_patterns
 from maskwright.corpus.settings import CorpusSettings, MixtureSettings
 from maskwright.errors import UserError
 from maskwright.overlap import overlapped, pool
@@ -31,8 +31,8 @@ class Corpus:
     ) -> None:
         self.flag = f"--{flag}={patterns}"
         settings = settings or CorpusSettings(corpus=patterns)
-        self.damage = SkippedErrors()
-        paths = [path for path in _find_files(patterns, flag) if storage.size(path)]
+        self.damage, self._strips_markup = SkippedErrors(), settings.strip_markup
+        paths = [path for path in find_files(patterns, flag, settings.is_first_edition) if storage.size(path)]
         sample = max(_SAMPLE // (len(paths) or 1), 1 << 16)
         look = functools.partial(in_place, settings=settings, errors=self.damage, sample=sample)
         openers = overlapped(look, paths, any(map(storage.is_remote, paths)))
@@ -82,7 +82,7 @@ class Corpus:
             if self._lines:
                 self._refuse_many(self.damage.count, self._lines)
                 self._tell_of_damage()
-        return found.documents
+        return markup.stripped(found.documents) if self._strips_markup else found.documents
 
     def scattered(self, first: int = 0) -> Iterator[list[str]]:
         """Every block once, in a fixed random order, so that the first few are a fair sample."""
@@ -95,6 +95,13 @@ class Corpus:
             digest.update("\n".join(documents).encode())
         return digest.hexdigest()[:16]
 
+    def checksum(self) -> str:
+        """Of all the text."""
+        digest = hashlib.sha256()
+        for documents in self.each(range(self.blocks)):
+            digest.update("".join(document + "\n" for document in documents).encode())
+        return digest.hexdigest()
+
     def sum_up(self) -> None:
         """For the end of a command."""
         if self.damage.count:
@@ -103,7 +110,8 @@ class Corpus:
     def _look_over(self, blocks: int) -> None:
         """Widespread damage stops a command now, and not in the middle of its work."""
         known = self.damage.count
-        documents = sum(map(len, itertools.islice(self.scattered(), blocks)))
+        sample = [document for block in itertools.islice(self.scattered(), blocks) for document in block]
+        documents = len(sample)
         met = self.damage.count - known
         # One bad stretch can fill a sampled block, and says little of the rest.
         if blocks == self.blocks or len(self._damaged_blocks) > 3 or not documents:
@@ -113,6 +121,8 @@ class Corpus:
         self._lines = known + max(met + documents, 1) * self.blocks / blocks
         for note in self.damage.notes:
             say(note)
+        for finding in markup.findings(sample):
+            say(f"warning: {finding.format(corpus=self.flag)}")
         self._tell_of_damage()
 
     def _refuse_many(self, damaged: int, lines: float, few: int = 0) -> None:
@@ -143,23 +153,3 @@ def shares_of(settings: MixtureSettings) -> list[tuple[str, float]]:
             "part(s) that commas separate in --corpus, as in 80,20."
         )
     return [(pattern, weight / sum(weights)) for pattern, weight in zip(patterns, weights, strict=True)]
-
-
-def split_patterns(patterns: str) -> list[str]:
-    # A real name may hold a comma, but neither a bucket's name nor what stands before :// does.
-    whole = not re.search(",.*://|://[^/]*,", patterns) and storage.exists(patterns)
-    return [patterns] if whole else [part.strip() for part in patterns.strip(", ").split(",")]
-
-
-def _find_files(patterns: str, flag: str) -> list[str]:
-    paths: set[str] = set()
-    for pattern in split_patterns(patterns):
-        groups = overlapped(list, map(storage.files_under, storage.matches(pattern)), storage.is_remote(pattern))
-        found: list[str] = list(itertools.chain.from_iterable(groups))
-        if not found:
-            raise UserError(f"--{flag}: no file matches {pattern!r}. Give files, folders or globs, split by commas.")
-        for path in found:
-            if not storage.is_remote(path) and not os.path.isfile(path):
-                raise UserError(f"--{flag}: {path} is a pipe or a broken link. Save the text to a file and give that.")
-            paths.add(storage.listed(path) if storage.is_remote(path) else os.path.abspath(path))
-    return sorted(paths)

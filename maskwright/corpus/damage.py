@@ -7,8 +7,13 @@ from maskwright.errors import UserError
 class StrictErrors:
     """For labelled tables, where no row may be lost: a damaged line stops the command."""
 
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
     def note(self, message: str) -> None:
-        say(message)
+        if message not in self.notes:  # a table may be read twice
+            self.notes.append(message)
+            say(message)
 
     def damaged(self, where: str, problem: str, lines: int = 1) -> None:
         """If this returns, the reader skips the lines. `problem` ends with its remedy."""
@@ -21,7 +26,7 @@ class SkippedErrors(StrictErrors):
     _SHOWN = 5
 
     def __init__(self) -> None:
-        self.notes: list[str] = []  # the first few
+        super().__init__()
         self.places: list[str] = []  # of the first few
         self.count = 0
 
@@ -30,10 +35,32 @@ class SkippedErrors(StrictErrors):
         return len(self.places) < self._SHOWN
 
     def note(self, message: str) -> None:
-        if len(self.notes) < self._SHOWN and message not in self.notes:
+        """The first few are kept, and as many warnings."""
+        alike = sum(note.startswith("warning") == message.startswith("warning") for note in self.notes)
+        if alike < self._SHOWN and message not in self.notes:
             self.notes.append(message)
 
     def damaged(self, where: str, problem: str, lines: int = 1) -> None:
         self.count += lines
         if self.wants_places:
             self.places.append(f"{where}: {problem}")
+
+
+class Tally:
+    """Rows with something in common, for one notice about them all."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._places: list[object] = []
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+    def add(self, line: object) -> None:
+        self.count += 1
+        self._places += [line] * (self.count <= 5)
+
+    def __str__(self) -> str:
+        """Such as `lines 2, 7`."""
+        more = f" and {self.count - 5:,} more" * (self.count > 5)
+        return f"line{'s' * (self.count > 1)} {', '.join(map(str, self._places))}{more}"

@@ -12,14 +12,16 @@ from collections.abc import Callable, Iterator
 from maskwright import storage
 from maskwright.console import progress_bar, say
 from maskwright.corpus.columns import fold, names_in, value_of
-from maskwright.corpus.damage import SkippedErrors
+from maskwright.corpus.damage import SkippedErrors, Tally
 from maskwright.corpus.formats import json_lines
 from maskwright.corpus.formats.delimited import Delimited
 from maskwright.corpus.formats.format import Nested
 from maskwright.corpus.formats.json_lines import JsonLines
+from maskwright.corpus.layout import choose_text_column, is_column_name
 from maskwright.corpus.settings import CorpusSettings
-from maskwright.corpus.tables import Table, choose_text_column, is_column_name
+from maskwright.corpus.tables import Table
 from maskwright.corpus.text_file import LONGEST_RECORD, UNDECODED, TextFile, suffix
+from maskwright.errors import UserError
 from maskwright.locks import file_lock
 from maskwright.overlap import overlapped
 
@@ -60,12 +62,30 @@ class LineFile:
         self.size = storage.size(self.path)
         self.block_size = block_size
         self.blocks = -(-self.size // block_size)
+        self._ending = self._read_ending()
 
     def fetch(self, block: int, page: int) -> tuple[int, bytes]:
         """Where a block really starts, and its bytes. `page` is as for `storage.listed`."""
+        if self._read_ending() != self._ending:
+            raise self._changed()
         start = max(block * self.block_size - 1, 0)
         window = _Window(storage.listed(self.path, page), self.size, start, self.block_size + 1 + _REACH)
+        if len(window.data) < min(self.block_size, self.size - start):
+            raise self._changed()
         return self._bytes(block, window)
+
+    def _read_ending(self) -> bytes:
+        """It shows that a local file has been cut or rewritten. Text that is added to it harms nothing."""
+        return (
+            b""
+            if storage.is_remote(self.path)
+            else storage.read(self.path, max(0, self.size - 256), min(self.size, 256))
+        )
+
+    def _changed(self) -> UserError:
+        return UserError(
+            f"{self.path} has been cut short or changed while in use. Restore it, and run the command again."
+        )
 
     def parse(self, offset: int, data: bytes) -> Block:
         found = Block()
@@ -156,10 +176,14 @@ def in_place(
     if not isinstance(table.format, Delimited | JsonLines) or table.file.compression or table.file.encoding != "utf-8":
         return None
     if isinstance(table.format, Delimited):
-        return (
-            functools.partial(LineFile, path) if settings.documents == "line" and _is_plain(table, settings) else None
-        )
+        if settings.documents != "line" or not _is_plain(table, settings):
+            return None
+        _note_idle(path, settings, errors, plain=True)
+        return functools.partial(LineFile, path)
+    for note in table.errors.notes:
+        errors.note(note)
     table.errors = errors
+    _note_idle(path, settings, errors, plain=False)
     if json_lines.is_array(table.file) or not (choice := choose_text_column(table, settings.text_column)):
         return None
     selection = table.select({"text_column": choice[0]})
@@ -169,14 +193,26 @@ def in_place(
 def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
     """Parts of a text with one document a line, each with the number of the file's lines or rows that it took."""
     table = Table(path, "corpus", settings, errors, sample=None if storage.size(path) < 1 << 24 else 1 << 22)
-    if isinstance(table.format, Delimited) and _is_plain(table, settings):
+    _note_idle(path, settings, errors, plain := isinstance(table.format, Delimited) and _is_plain(table, settings))
+    if plain:
         yield from _joined(table.file, settings.documents, errors)
     elif choice := choose_text_column(table, settings.text_column):
+        empty = Tally()
         for row in table.select({"text_column": choice[0]}, choice[1]):
-            yield on_one_line(row.text("text_column")) + "\n", 1
+            if not (text := row.text("text_column")):
+                empty.add(row.line)
+            yield on_one_line(text) + "\n", 1
+        if empty:
+            errors.note(f"{path}, {empty}: {empty.count:,} row(s) without text are skipped.")
     elif isinstance(table.format, JsonLines):
         for _ in json_lines.objects(table.file, errors):  # if it has lines, they are damaged
             pass
+
+
+def _note_idle(path: str, settings: CorpusSettings, errors: SkippedErrors, plain: bool) -> None:
+    for name in ("text_column", "delimiter", "quote", "sheet") if plain else ("documents",):
+        if settings.is_changed(name):
+            errors.note(f"warning: --{name} has no effect on {path}, which is {'plain text' if plain else 'a table'}.")
 
 
 def _is_plain(table: Table, settings: CorpusSettings) -> bool:
@@ -184,6 +220,8 @@ def _is_plain(table: Table, settings: CorpusSettings) -> bool:
     lines = [line for line in re.split("[\r\n]+", table.file.head) if line.strip()][:200]
     if not lines:
         return True
+    if settings.separator and settings.separator in lines[0]:
+        return False
     tabbed = sum("\t" in line.strip() for line in lines) > len(lines) / 2
     first = {fold(cell.strip('" ')) for cell in re.split("[\t,;|]", lines[0])}
     named = settings.header or names_in([settings.text_column or "0"]) & first
@@ -256,7 +294,8 @@ def _convert(paths: list[str], settings: CorpusSettings, target: str) -> dict:
 
 def _name(paths: list[str], settings: CorpusSettings) -> str:
     options = (settings.text_column, settings.documents, settings.encoding, settings.header, settings.sheet)
-    digest = hashlib.sha256(repr((_VERSION, options)).encode())
+    dialect = [(settings.delimiter, settings.quote)] * bool(settings.delimiter or settings.quote)
+    digest = hashlib.sha256(repr((_VERSION, options, *dialect)).encode())
 
     def marks(path: str) -> bytes:
         size = storage.size(path)

@@ -5,6 +5,8 @@ import io
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Settings, flag
 
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
+
 # All are free to change when a run resumes, since a run is tied to the text that comes out.
 
 
@@ -13,11 +15,36 @@ class Reading(Settings):
     header: bool | None = flag(
         None, "Whether a table starts with column names. Default: judged from its first row.", free=True
     )
-    sheet: str | None = flag(None, "The name of a workbook's sheet. Default: the first with the columns.", free=True)
+    delimiter: str | None = flag(
+        None, "The character between a table's fields, or `tab`. Default: detected.", free=True, literal=True
+    )
+    quote: str | None = flag(
+        None, "The character around a field that holds the delimiter, or `none`. Default: a double quote.", free=True
+    )
+    sheet: str | None = flag(
+        None, "The name of a workbook's sheet. Default: the first with the columns.", free=True, literal=True
+    )
     show_text: bool = flag(True, "false keeps your text out of every log and report.", free=True)
+
+    @property
+    def is_first_edition(self) -> bool:
+        """Only a run can be. See `--edition`."""
+        return False
+
+    @property
+    def separator(self) -> str | None:
+        return _SPELLED.get(self.delimiter or "", self.delimiter)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.separator and (len(self.separator) > 1 or self.separator in "\r\n"):
+            raise UserError(f"--delimiter={self.delimiter}: it must be one character, or `tab`.")
+        if (
+            self.quote
+            and self.quote != "none"
+            and (len(self.quote) > 1 or self.quote in f" \r\n{self.separator or ','}")
+        ):
+            raise UserError(f"--quote={self.quote}: it must be one character that is not the delimiter, or `none`.")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:
@@ -32,6 +59,7 @@ class CorpusSettings(Reading):
         None,
         "A table's text: a name or an index from 0, or several to join. Default: the one clear candidate.",
         free=True,
+        literal=True,
     )
     documents: str = flag(
         "line",
@@ -39,6 +67,7 @@ class CorpusSettings(Reading):
         choices=("line", "paragraph", "file"),
         free=True,
     )
+    strip_markup: bool = flag(False, "Leave out HTML and XML tags, and turn &amp; into &.", free=True)
     cache_dir: str | None = flag(
         None, "Where files that cannot be read in place are converted to. Default: ~/.cache/maskwright.", free=True
     )

@@ -138,7 +138,7 @@ class TextFile:
                 storage.is_remote(self.path),
             )
             return
-        was_cut = False
+        was_cut, unbroken = False, 0
         with self._opened() as file:
             for _ in range(-(-(sample or 1 << 62) // _CHUNK)):
                 if not (chunk := file.read(_CHUNK)):
@@ -146,7 +146,9 @@ class TextFile:
                 rest = file.readline(_CHUNK)
                 chunk, cut = chunk + rest, len(rest) == _CHUNK
                 yield _whole_lines(chunk, not was_cut) if cut or was_cut else chunk
-                was_cut = cut
+                was_cut, unbroken = cut, 0 if b"\n" in chunk or b"\r" in chunk else unbroken + len(chunk)
+                if unbroken > LONGEST_RECORD:  # a table is about to be refused for it
+                    return
 
 
 def _guess(evidence: bytes) -> str:

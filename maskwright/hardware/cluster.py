@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import dataclasses
 import functools
@@ -13,7 +14,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -122,6 +123,10 @@ class Cluster:
         """Every worker's value, which JSON must be able to hold. No worker goes on until all have called this."""
         return [value]
 
+    def gather_arrays(self, arrays: Iterable[np.ndarray]) -> Sequence[Iterable[np.ndarray]]:
+        """The same for float32 arrays, whose numbers would each take a Python object."""
+        return [arrays]
+
     def waiting(self) -> contextlib.AbstractContextManager[None]:
         """Around anything that needs the others."""
         return contextlib.nullcontext()
@@ -158,6 +163,12 @@ class Workers(Cluster):
         for at in range(_FIRST_WORDS, blocks[0][:, 0].max() + 1, _MORE_WORDS):
             blocks.append(self._exchange(own[at : at + _MORE_WORDS], _MORE_WORDS))
         return [json.loads(row[1 : 1 + row[0]].tobytes()) for row in np.concatenate(blocks, axis=1)]
+
+    def gather_arrays(self, arrays: Iterable[np.ndarray]) -> Sequence[Iterable[np.ndarray]]:
+        shares = self.gather([(array.shape, base64.b64encode(array.tobytes()).decode()) for array in arrays])
+        return [
+            (np.frombuffer(base64.b64decode(data), np.float32).reshape(shape) for shape, data in own) for own in shares
+        ]
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:

@@ -83,14 +83,16 @@ class Devices:
             return self.run(function, batch)
 
         def call(batch: Feed) -> tuple[Any, ...]:
-            try:
-                return tf.nest.map_structure(np.asarray, traced(batch))
-            except (tf.errors.ResourceExhaustedError, MemoryError):
-                rows, length = batch["ids"].shape
-                raise UserError(
-                    f"Evaluating ran out of memory, with {rows // self.local_replicas} row(s) of {length:,} tokens on "
-                    "a device. In a training run raise --accumulation_steps, and otherwise lower --batch_size."
-                ) from None
+            with self.cluster.waiting():  # which says whose failure it was
+                try:
+                    return tf.nest.map_structure(np.asarray, traced(batch))
+                except (tf.errors.ResourceExhaustedError, MemoryError):
+                    rows, length = batch["ids"].shape
+                    raise UserError(
+                        f"Evaluating ran out of memory, with {rows // self.local_replicas} row(s) of {length:,} "
+                        "tokens on "
+                        "a device. In a training run raise --accumulation_steps, and otherwise lower --batch_size."
+                    ) from None
 
         return call
 

@@ -35,3 +35,6 @@ class DeviceSettings(Settings):
     xla: bool | None = flag(
         None, "Compile all of the step with XLA, or none of it. Default: the parts that gain.", free=True
     )
+
+    def idle(self) -> dict[str, str | None]:
+        return super().idle() | {"tpu": None if self.strategy == "tpu" else "without --strategy=tpu"}

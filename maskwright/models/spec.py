@@ -29,7 +29,7 @@ class ModelSpec:
     trained_with: Tokenizer | None = None  # set if `tokenizer` extends the one that the weights know
 
     @classmethod
-    def new(cls, model: str, tokenizer: Tokenizer) -> "ModelSpec":
+    def new(cls, model: str, tokenizer: Tokenizer, first_edition: bool = False) -> "ModelSpec":
         """From `--model`: a preset or a config.json."""
         if model in PRESETS:
             given = PRESETS[model]
@@ -46,18 +46,18 @@ class ModelSpec:
         ids |= {"bos": tokenizer.cls_id, "eos": tokenizer.sep_id}
         config = {"vocab_size": tokenizer.size, **given, **{f"{role}_token_id": id_ for role, id_ in ids.items()}}
         config.pop(_PRETRAINED_LENGTH, None)  # of the model whose config this was
-        config = complete(config, f"--model={model}")
+        config = complete(config, f"--model={model}", first_edition)
         _check_room(config, tokenizer, f"--model={model}")
         return cls(config, tokenizer)
 
     @classmethod
-    def saved(cls, repo: Repo, tokenizer: Tokenizer | None = None) -> "ModelSpec":
+    def saved(cls, repo: Repo, tokenizer: Tokenizer | None = None, first_edition: bool = False) -> "ModelSpec":
         """A trained model. `tokenizer` may be its own with entries added, or stand in where it has none."""
-        config = complete(repo.json("config.json"), repo.flag)
-        own = tokenizer or tokenizer_of(repo)
+        config = complete(repo.json("config.json"), repo.flag, first_edition)
+        own = tokenizer or tokenizer_of(repo, by_its_files=first_edition)
         if tokenizer and has_tokenizer(repo):
             with contextlib.redirect_stderr(io.StringIO()):  # only its ids matter, and not how its case is inferred
-                own = tokenizer_of(repo)
+                own = tokenizer_of(repo, by_its_files=True)
         tokenizer = tokenizer or own
         _check_room(config, own, repo.flag)
         if own.vocabulary == tokenizer.vocabulary:
@@ -129,6 +129,10 @@ class ModelSpec:
 
     def changed(self, **config: Any) -> "ModelSpec":
         return dataclasses.replace(self, config=self.config | config)
+
+    def framed(self, strictly: bool = False) -> "ModelSpec":
+        """See `Tokenizer.framed`. A model that is already fine-tuned must read texts as it learned to."""
+        return dataclasses.replace(self, tokenizer=self.tokenizer.framed(strictly))
 
     def without_labels(self) -> "ModelSpec":
         return dataclasses.replace(self, config={k: v for k, v in self.config.items() if k not in _LABEL_KEYS})

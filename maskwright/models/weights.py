@@ -91,9 +91,8 @@ def _files(repo: Repo) -> list[str]:
             return [path]
         if parts := repo.json(f"{name}.index.json").get("weight_map"):
             return [_part(repo, part) for part in sorted(set(parts.values()))]
-    raise UserError(
-        f"{repo.flag} has neither model.safetensors nor pytorch_model.bin. Give a folder that holds a whole model."
-    )
+    remedy = "Check the name and the network" if repo.on_hub else "Give a folder that holds a whole model"
+    raise UserError(f"{repo.flag} has neither model.safetensors nor pytorch_model.bin. {remedy}.")
 
 
 def _part(repo: Repo, name: str) -> str:

@@ -1,5 +1,6 @@
 """Finding the tokenizer that a folder, a bare `vocab.txt` or a hub name stands for."""
 
+import json
 import posixpath
 import re
 from typing import Any
@@ -16,6 +17,7 @@ from maskwright.tokenizer import wordpiece
 from maskwright.tokenizer.tokenizer import GENERIC_CLASS, Tokenizer
 
 _TOKENIZER_FILE = re.compile(r"(.*(token|vocab|merges).*|config|dict)\.(json|txt)|.*\.(model|spm|codes|tokenizer)")
+_BEYOND_BERT = ("word_tokenizer_type", "subword_tokenizer_type", "additional_special_tokens", "added_tokens_decoder")
 _ROBERTA_SPECIALS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
 
 
@@ -28,10 +30,12 @@ class BareVocabulary(Settings):
     )
 
 
-def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
+def load_tokenizer(
+    name: str, cased: bool | None = None, strip_accents: bool | None = None, by_its_files: bool = False
+) -> Tokenizer:
     """Load the value of `--tokenizer`."""
     if not storage.exists(name) or storage.is_folder(name):
-        return tokenizer_of(Repo.named("tokenizer", name), cased, strip_accents)
+        return tokenizer_of(Repo.named("tokenizer", name), cased, strip_accents, by_its_files)
     folder, file_name = posixpath.split(name)
     beside = Repo(f"--tokenizer={name}", folder or ".")
     if file_name == "tokenizer.json":
@@ -44,39 +48,80 @@ def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | N
     return wordpiece.from_vocab_file(name, cased, strip_accents)
 
 
-def tokenizer_of(repo: Repo, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
-    config = repo.json("tokenizer_config.json")
-    declared = config.get("tokenizer_class")
+def tokenizer_of(
+    repo: Repo, cased: bool | None = None, strip_accents: bool | None = None, by_its_files: bool = False
+) -> Tokenizer:
+    """As the folder declares it. `by_its_files` passes over a class that only the model's config.json names."""
+    declared = repo.json("special_tokens_map.json") | repo.json("tokenizer_config.json")
+    kind, in_config = declared.get("tokenizer_class"), repo.json("config.json").get("tokenizer_class")
+    if not kind and not by_its_files and not _is_berts_class(in_config):
+        kind = in_config
     definition = repo.find("tokenizer.json")
-    if not definition and not declared and not repo.find("added_tokens.json") and (path := repo.find("vocab.txt")):
-        if cased is None and "do_lower_case" in config:
-            cased = not config["do_lower_case"]
+    bare = not (definition or kind or repo.find("added_tokens.json")) and (by_its_files or _is_berts(declared))
+    if bare and (entries := repo.find("vocab.txt")):
+        if cased is None and "do_lower_case" in declared:
+            cased = not declared["do_lower_case"]
             if strip_accents is None:
-                strip_accents = not cased if config.get("strip_accents") is None else config["strip_accents"]
-        return wordpiece.from_vocab_file(path, cased, strip_accents, config.get("tokenize_chinese_chars", True))
+                strip_accents = not cased if declared.get("strip_accents") is None else declared["strip_accents"]
+        return wordpiece.from_vocab_file(entries, cased, strip_accents, declared.get("tokenize_chinese_chars", True))
     if cased is not None or strip_accents is not None:
         raise UserError(
             f"--cased and --strip_accents apply to a bare vocab.txt, but {repo.flag} has its own settings. "
             "Drop them, or give its vocab.txt as --tokenizer."
         )
-    if definition and declared in (None, GENERIC_CLASS, "TokenizersBackend"):
-        try:
-            backend = tokenizers.Tokenizer.from_buffer(storage.read(definition))
-        except ValueError as error:
-            raise UserError(f"{definition} is damaged ({error}). Copy it again.") from None
-        return Tokenizer(backend, _specials(repo, backend, config))
+    if definition and kind in (None, GENERIC_CLASS, "TokenizersBackend"):
+        return _defined(repo, definition, declared)
     if not has_tokenizer(repo):
         raise UserError(f"{repo.flag} holds no tokenizer. Give --tokenizer a folder from `make vocab`, or a vocab.txt.")
-    # A model-specific class builds its pipeline from several files, so let it, and keep the result.
+    options = {}
+    if (
+        not (definition or by_its_files or "do_lower_case" in declared)
+        and _is_berts_class(kind)
+        and (entries := repo.find("vocab.txt"))
+    ):
+        # Transformers would lower-case the text, even for a vocabulary that is full of capitals.
+        options = {"do_lower_case": False} if wordpiece.is_cased(wordpiece.read_lines(entries)) else {}
+    return _built_by_transformers(repo, kind, options)
+
+
+def _is_berts_class(kind: str | None) -> bool:
+    return not kind or bool(re.fullmatch("(Bert|Electra|DistilBert|SqueezeBert)Tokenizer(Fast)?", kind))
+
+
+def _is_berts(declared: dict[str, Any]) -> bool:
+    """Whether nothing is declared that BERT's pipeline around its vocab.txt would pass over."""
+    renamed = any(_token(declared, role) not in (None, usual) for role, usual in wordpiece.SPECIALS.items())
+    return not (renamed or declared.get("do_basic_tokenize") is False or any(map(declared.get, _BEYOND_BERT)))
+
+
+def _defined(repo: Repo, path: str, declared: dict[str, Any]) -> Tokenizer:
+    try:
+        backend = tokenizers.Tokenizer.from_buffer(storage.read(path))
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Copy it again.") from None
+    return Tokenizer(backend, _specials(repo, backend, declared))
+
+
+def _built_by_transformers(repo: Repo, kind: str | None, options: dict[str, bool]) -> Tokenizer:
+    """A model's own class builds its pipeline from several files, so let it, and keep the result."""
     files = filter(_TOKENIZER_FILE.fullmatch, storage.children(repo.location))
     try:
-        with Mirror(repo.location, files) as local, converted("tokenizer", local, repo.revision or "") as folder:
-            return tokenizer_of(Repo(repo.flag, folder))
+        with (
+            Mirror(repo.location, files) as local,
+            converted("tokenizer", local, repo.revision or "", json.dumps(options)) as folder,
+        ):
+            made = Repo(repo.flag, folder)
+            return _defined(made, storage.join(folder, "tokenizer.json"), made.json("tokenizer_config.json"))
     except ConversionError as error:
         raise UserError(
-            f"{repo.flag}: its tokenizer cannot be expressed as a tokenizer.json ({error}). "
-            "Give --tokenizer a folder that has one."
+            f"{repo.flag}: its tokenizer{f', {kind},' * bool(kind)} is not supported, since it cannot be expressed "
+            f"as a tokenizer.json ({error}). Choose another model, or give --tokenizer a folder that has one."
         ) from None
+
+
+def _token(declared: dict[str, Any], role: str) -> str | None:
+    named = declared.get(f"{role}_token")
+    return named["content"] if isinstance(named, dict) else named
 
 
 def has_tokenizer(repo: Repo) -> bool:
@@ -86,8 +131,7 @@ def has_tokenizer(repo: Repo) -> bool:
 def _specials(repo: Repo, backend: tokenizers.Tokenizer, config: dict[str, Any]) -> dict[str, str]:
     specials = {}
     for role, usual in wordpiece.SPECIALS.items():
-        named = config.get(f"{role}_token")
-        candidates = [named["content"] if isinstance(named, dict) else named, usual, _ROBERTA_SPECIALS[role]]
+        candidates = [_token(config, role), usual, _ROBERTA_SPECIALS[role]]
         found = [token for token in candidates if token and backend.token_to_id(token) is not None]
         if not found:
             raise UserError(f"{repo.flag}: the tokenizer has no {role} token. Use one made for a BERT-like encoder.")

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import tokenizers
 
-from maskwright import storage
+from maskwright import outputs, storage
+from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.tokenizer.offsets import Splitter, splitter
 from maskwright.tokenizer.words import word_starts
@@ -98,6 +99,20 @@ class Tokenizer:
         """Tokenize texts or pairs as Transformers does with the saved tokenizer, special tokens included."""
         return self.backend.encode_batch(list(texts))
 
+    def framed(self, strictly: bool = False) -> "Tokenizer":
+        """With [CLS] and [SEP] around a text, if it adds no special tokens or, `strictly`, any others.
+
+        Pretraining's rows always have those two, and every later stage must see what it saw.
+        """
+        frame = self.backend.encode(self.specials["mask"]).ids
+        own = self.backend.encode(self.specials["mask"], add_special_tokens=False).ids
+        if frame == [self.cls_id, *own, self.sep_id] or (frame != own and not strictly):
+            return self
+        say("The tokenizer does not put {cls} and {sep} around a text, so they are added.".format(**self.specials))
+        backend = tokenizers.Tokenizer.from_str(self.definition)
+        backend.post_processor = framing(backend, self.specials["cls"], self.specials["sep"])
+        return Tokenizer(backend, self.specials)
+
     def token(self, id_: int) -> str:
         return self.backend.id_to_token(id_) or self.specials["unk"]
 
@@ -133,4 +148,12 @@ class Tokenizer:
                     f"--output_dir={folder} holds a different vocabulary, which a model may depend on. "
                     "Choose another folder, or delete that one."
                 )
-        storage.write_all(folder, files)
+        outputs.write_folder(folder, sorted(files.items(), key=lambda file: file[0] == "tokenizer.json"))
+
+
+def framing(backend: tokenizers.Tokenizer, cls: str, sep: str) -> tokenizers.processors.PostProcessor:
+    return tokenizers.processors.TemplateProcessing(
+        single=f"{cls} $A {sep}",
+        pair=f"{cls} $A {sep} $B:1 {sep}:1",
+        special_tokens=[(token, backend.token_to_id(token)) for token in (cls, sep)],
+    )

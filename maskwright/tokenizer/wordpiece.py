@@ -6,13 +6,13 @@ import unicodedata
 from collections.abc import Callable, Container
 
 import tokenizers
-from tokenizers import Regex, decoders, normalizers, pre_tokenizers, processors
+from tokenizers import Regex, decoders, normalizers, pre_tokenizers
 
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.tokenizer.offsets import INVISIBLE
-from maskwright.tokenizer.tokenizer import Tokenizer
+from maskwright.tokenizer.tokenizer import Tokenizer, framing
 
 SPECIALS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 CONTINUATION = "##"
@@ -30,13 +30,11 @@ def learned(entries: list[str], cased: bool, strip_accents: bool) -> Tokenizer:
 
 def from_vocab_file(path: str, cased: bool | None, strip_accents: bool | None, split_chinese: bool = True) -> Tokenizer:
     """BERT's own pipeline around a bare `vocab.txt`. What is not given is inferred from the entries."""
-    entries = read_entries(path)
-    words = [entry for entry in entries if not _RESERVED.fullmatch(entry)]
-    inferred = cased is None
+    entries, inferred = read_entries(path), cased is None
     if cased is None:
-        cased = _common(words, lambda word: word != word.lower())
+        cased = is_cased(entries)
     if strip_accents is None:
-        strip_accents = not cased and not _common(words, _has_accent)
+        strip_accents = not cased and not _common(entries, _has_accent)
     if inferred:
         say(
             f"Judging by its entries, the vocabulary is {'cased' if cased else 'uncased'} and "
@@ -46,6 +44,10 @@ def from_vocab_file(path: str, cased: bool | None, strip_accents: bool | None, s
         handle_chinese_chars=split_chinese, strip_accents=strip_accents, lowercase=not cased
     )
     return _assemble(entries, normalizer, pre_tokenizers.BertPreTokenizer())
+
+
+def is_cased(entries: list[str]) -> bool:
+    return _common(entries, lambda word: word != word.lower())
 
 
 def extended(tokenizer: Tokenizer, entries: list[str]) -> Tokenizer:
@@ -76,13 +78,17 @@ def segment(word: str, entries: Container[str]) -> list[str]:
     return tokens
 
 
-def read_entries(path: str) -> list[str]:
-    """The entries of a `vocab.txt`, where an id is a line number."""
+def read_lines(path: str) -> list[str]:
     try:
         text = storage.read(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8. Save the vocabulary as UTF-8, one entry a line.") from None
-    entries = [entry.rstrip(" \t") for entry in re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))]
+    return [entry.rstrip(" \t") for entry in re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))]
+
+
+def read_entries(path: str) -> list[str]:
+    """The entries of a `vocab.txt`, where an id is a line number."""
+    entries = read_lines(path)
     if missing := [token for token in SPECIALS.values() if token not in entries]:
         raise UserError(f"{path} lacks {', '.join(missing)}. Add each on a line of its own, or run `make vocab`.")
     last_line = {entry: line for line, entry in enumerate(entries, 1)}
@@ -94,8 +100,9 @@ def read_entries(path: str) -> list[str]:
     return entries
 
 
-def _common(words: list[str], test: Callable[[str], bool]) -> bool:
+def _common(entries: list[str], test: Callable[[str], bool]) -> bool:
     """More often than the stray entry or two that hand-edited vocabularies have."""
+    words = [entry for entry in entries if not _RESERVED.fullmatch(entry)]
     return sum(map(test, words)) >= min(5, len(words) / 100 + 1e-9)
 
 
@@ -111,11 +118,7 @@ def _assemble(
     backend = tokenizers.Tokenizer(model)
     backend.normalizer = normalizer
     backend.pre_tokenizer = splitter
-    backend.post_processor = processors.TemplateProcessing(
-        single="[CLS] $A [SEP]",
-        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
-        special_tokens=[(token, ids[token]) for token in ("[CLS]", "[SEP]")],
-    )
+    backend.post_processor = framing(backend, SPECIALS["cls"], SPECIALS["sep"])
     backend.decoder = decoders.WordPiece()
     backend.add_special_tokens(list(SPECIALS.values()))
     return Tokenizer(backend, SPECIALS)

@@ -9,10 +9,10 @@ import itertools
 import pathlib
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from maskwright import storage
+from maskwright import outputs, storage
 from maskwright.console import byte_size, say
 from maskwright.errors import UserError
 from maskwright.mirror import Mirror
@@ -43,6 +43,7 @@ class State:
     steps_at_scale: int = 0
     evaluation: dict[str, float] = dataclasses.field(default_factory=dict)  # of this step, if it had one
     scores: list[float] = dataclasses.field(default_factory=list)  # of every evaluation; higher is better
+    untrained: list[float] | None = None  # the score and the loss before the first step
     best_step: int | None = None
     best_score: float | None = None
     snapshots: list[int] = dataclasses.field(default_factory=list)  # the steps that --keep_every has kept
@@ -80,7 +81,18 @@ class Checkpoints:
             )
         return None
 
-    def open(self, step: int) -> Checkpoint | None:
+    def best(self, state: State) -> Checkpoint | None:
+        """That of the best step, or else the best that was evaluated and whose weights are intact."""
+        assert state.best_step
+        if found := self.open(state.best_step, weights_only=True):
+            return found
+        others = filter(None, (self.open(step, weights_only=True) for step in self.steps() if step <= state.step))
+        best = max((one for one in others if one.state.evaluation), key=lambda one: one.state.scores[-1], default=None)
+        instead = f" The best that is intact, of step {best.state.step:,}, takes its place." if best else ""
+        say(f"warning: the best checkpoint, {self.folder(state.best_step)}, is damaged.{instead}")
+        return best
+
+    def open(self, step: int, weights_only: bool = False) -> Checkpoint | None:
         """None if its files are not as they were written."""
         folder = self.folder(step)
         try:
@@ -95,6 +107,8 @@ class Checkpoints:
             return None
         for name, checksum in record["files"].items():
             path = storage.join(folder, name)
+            if weights_only and not name.endswith(WEIGHTS):
+                continue
             if not storage.exists(path) or _checksum(storage.read(path)) != checksum:
                 return None
         return Checkpoint(folder, State(**record["state"]), record["identity"])
@@ -151,12 +165,25 @@ def restore(folder: str, models: Models, optimizer: Optimizer | None = None) -> 
 
 
 def publish(folder: str, models: Models, settings: TrainingSettings, step: int, results: Mapping[str, float]) -> None:
-    """Write a finished run's result. A whole one may have been edited, so it stays."""
-    if not storage.exists(storage.join(folder, "config.json")):
-        for subfolder in sorted(models, reverse=True):  # the main model's config.json comes last of all
-            storage.write_all(
-                storage.join(folder, subfolder), models[subfolder].files_with_card(settings, step, results)
-            )
+    """Write a finished run's result. One that is there already may have been edited, so it stays."""
+    if not is_published(folder, models):
+        files = (
+            (storage.join(subfolder, name), data)
+            for subfolder in sorted(models, reverse=True)  # the main model's config.json comes last of all
+            for name, data in models[subfolder].files_with_card(settings, step, results).items()
+        )
+        outputs.write_folder(folder, files)
+
+
+def is_published(folder: str, subfolders: Iterable[str] = ("",)) -> bool:
+    """Whether it is whole, and is the result of the run at its present length."""
+    if not storage.exists(storage.join(folder, "config.json")) or outputs.is_outdated(folder):
+        return False
+    try:
+        return all(read_safetensors(storage.join(folder, subfolder, WEIGHTS)) for subfolder in subfolders)
+    except (UserError, FileNotFoundError):
+        say(f"warning: the weights in {folder} are missing or damaged, so it is written again.")
+        return False
 
 
 @dataclasses.dataclass(frozen=True)

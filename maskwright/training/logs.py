@@ -37,6 +37,8 @@ class Silent:
     def sizes(self) -> dict[str, int]:
         return {}
 
+    def finish(self) -> None: ...
+
     def close(self) -> None: ...
 
 
@@ -102,6 +104,9 @@ class Logger(Silent):
         self._events.upload()
         return {name: storage.size(path) for name, path in self._files().items()}
 
+    def finish(self) -> None:
+        self.bar.finish(self.state)
+
     def close(self) -> None:
         self.bar.tqdm.close()
         self.writer.close()
@@ -135,6 +140,11 @@ class ProgressBar:
             text += f", {tokens / seconds:,.0f} tokens/s, {self.tqdm.format_interval(left)} left"
         self.tqdm.set_description_str(text, refresh=False)
         self.tqdm.update(min(self.schedule.progress(state), 1 - 1e-9) - self.tqdm.n)
+
+    def finish(self, state: State) -> None:
+        """Also when patience has ended the run early."""
+        self.tqdm.n = 1.0
+        self.tqdm.set_description_str(f"step {state.step:,}, done in {self.tqdm.format_interval(state.seconds)}")
 
 
 class Profile:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from maskwright import storage
+from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import Diverged, Interrupted, UserError
 from maskwright.hardware.cluster import merge_positions
@@ -24,6 +24,8 @@ from maskwright.training.run_folder import RunPaths
 from maskwright.training.schedule import Schedule
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import LossScale, Step
+
+_FAR_WORSE = 5  # times the loss
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +68,11 @@ class Loop:
             restore(resume.folder, job.objective.models, self.step.optimizer)
             if not self.finished:
                 self.schedule.extend(state)
+                if state.best_step:  # if its weights are lost, a lesser evaluation is worth keeping
+                    best = Checkpoints(job.paths.checkpoints).best(state)
+                    state.best_step, state.best_score = (
+                        (best.state.step, best.state.scores[-1]) if best else (None, None)
+                    )
             say("This run has already finished." if self.finished else f"Resuming after step {state.step:,}.")
         state.length = self.schedule.length
         self._clock_zero, self._saved_at = job.started - state.seconds, state.seconds
@@ -80,9 +87,11 @@ class Loop:
             contextlib.closing(Profile(job.paths.tensorboard, settings.profile_steps * self.cluster.is_chief)) as trace,
             _stop_requests() as stop,
         ):
+            if job.evaluate and not state.step:
+                state.untrained = [(untrained := job.evaluate()).score, untrained.metrics["loss"]]
             while not self.finished:
                 with trace.call(state.step + 1, steps := self._steps_in_call()):
-                    stopping = self._train(list(itertools.islice(batches, steps)), stop, logger)
+                    stopping = self._train(self._next(batches, steps, logger), stop, logger)
                 evaluation = self._evaluate()
                 save = stopping or state.best_step == state.step or self._time_to_save()
                 if save or evaluation or self._due(settings.log_every):
@@ -93,7 +102,18 @@ class Loop:
                     job.watch(state)
                 if stopping and not self.finished:
                     raise Interrupted(f"Stopped and saved after step {state.step:,}. The same command resumes.")
+            logger.finish()
         return state
+
+    def _next(self, batches: Iterator[tuple[Feed, Any]], count: int, logger: Silent) -> list[tuple[Feed, Any]]:
+        try:
+            return list(itertools.islice(batches, count))
+        except (UserError, OSError):
+            # The data has failed, but the steps so far are good. Other workers would not join in a save.
+            if self.cluster.size == 1 and self.state.seconds > self._saved_at:
+                self._save(logger)
+                say(f"Saved after step {self.state.step:,}.")
+            raise
 
     def _train(self, batches: list[tuple[Feed, Any]], stop: threading.Event, logger: Silent) -> bool:
         """Returns whether any worker was asked to stop. All go by the chief's clock, so all stop on one step."""
@@ -139,8 +159,8 @@ class Loop:
         state.log_sizes, self._saved_at = logger.sizes(), state.seconds
         state.position = merge_positions(self.cluster.gather(state.position))
         if self.cluster.is_chief:
-            if state.extension:  # the shorter run's result is out of date; its checkpoint is kept
-                storage.remove(storage.join(job.paths.model, "config.json"))
+            if state.extension:
+                outputs.outdate(job.paths.model)
             Checkpoints(job.paths.checkpoints).save(state, job.identity, job.objective.models, optimizer)
         self.cluster.gather()  # so that none exits, or reads it, before it is whole
 
@@ -181,6 +201,17 @@ class Loop:
             f"{what} is not finite at step {self.state.step}. The last good checkpoint is untouched. "
             "Resume with --precision=float32, or start again with a lower --learning_rate."
         )
+
+
+def warn_if_worse(state: State) -> None:
+    """`state` is that of the weights that are saved. Overfitting raises a loss as a score improves, but not far."""
+    if state.untrained and state.evaluation:
+        (score, before), loss = state.untrained, state.evaluation["loss"]
+        if (state.scores[-1] < score and loss > before) or loss > _FAR_WORSE * before:
+            say(
+                f"warning: this model is worse than it was at step 0: its held-out loss went from {before:.4f} to "
+                f"{loss:.4f}. Try a lower --learning_rate, in a new --output_dir."
+            )
 
 
 @contextlib.contextmanager

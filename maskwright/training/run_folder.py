@@ -1,17 +1,21 @@
 """A run's folder: where its parts lie, which run it holds, and where its model is."""
 
 import dataclasses
-from typing import Any
+import os
+import re
+from typing import Any, TypeVar
 
-from maskwright import storage
+from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.flags import values_of
 from maskwright.hub import Repo
 from maskwright.models.spec import ModelSpec
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
-from maskwright.training.settings import LENGTHS, TrainingSettings
+from maskwright.training.settings import EDITION, LENGTHS, TrainingSettings
 
 _OURS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission"}
+S = TypeVar("S", bound=TrainingSettings)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,22 @@ class RunPaths:
     @property
     def log(self) -> str:
         return storage.join(self.root, "metrics.jsonl")
+
+
+def stored_flags(kind: type[TrainingSettings], paths: RunPaths, begun: bool = False) -> dict[str, Any] | None:
+    """Those of the run in this folder. None if there is none, or it died before it had `begun` to save."""
+    if not storage.exists(paths.flags):
+        return None
+    if not (begun or storage.exists(paths.model) or Checkpoints(paths.checkpoints).steps()):
+        return None
+    try:
+        return {name: value for name, value in values_of(kind, [f"--flagfile={paths.flags}"]).items() if value != ""}
+    except UserError:  # it is another stage's, or an early version wrote a line break into it
+        return {}
+
+
+def with_edition(settings: S, stored: dict[str, Any] | None) -> S:
+    return settings.with_defaults(edition=EDITION if stored is None else stored.get("edition", 1))
 
 
 def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSettings) -> Checkpoint | None:
@@ -77,11 +97,20 @@ def find_model(flag: str, value: str) -> Repo:
         raise UserError(f"{repo.flag} is neither a folder nor a Transformers model on the Hub. Check the spelling.")
     paths = RunPaths.under(repo.location)
     if storage.exists(storage.join(paths.model, "config.json")):
+        if outputs.is_outdated(paths.model):
+            say(f"That run has been made longer and has not finished, so its earlier result is used: {paths.model}")
         return Repo(repo.flag, paths.model)
     if checkpoint := Checkpoints(paths.checkpoints).newest():
         say(f"That run has not finished, so its newest checkpoint is used: {checkpoint.folder}")
         return Repo(repo.flag, checkpoint.folder)
     raise UserError(f"{repo.flag} has no config.json. Give a run's folder, its model/ or one of its checkpoints.")
+
+
+def run_of(repo: Repo) -> RunPaths | None:
+    """The run that a model was found in, as its model/ or one of its checkpoints."""
+    location = repo.location.rstrip("/") if storage.is_remote(repo.location) else os.path.realpath(repo.location)
+    found = not repo.on_hub and re.fullmatch(r"(.*)/(model|checkpoints/step-\d+)", location)
+    return paths if found and storage.exists((paths := RunPaths.under(found[1])).flags) else None
 
 
 def run_identity(stage: str, settings: TrainingSettings, spec: ModelSpec, **data: str | None) -> dict[str, Any]:
@@ -90,6 +119,7 @@ def run_identity(stage: str, settings: TrainingSettings, spec: ModelSpec, **data
     return {
         "stage": stage,
         "model": shape,
+        **{f"model's {key}": spec.config.get(key) for key in spec.family.optional},
         "tokenizer": spec.tokenizer.fingerprint(),
         "starting model": spec.fingerprint(),
         **{name.replace("_", " "): value for name, value in data.items()},

@@ -7,6 +7,7 @@ from maskwright.hardware.settings import DeviceSettings
 from maskwright.tokenizer.loading import BareVocabulary
 
 LENGTHS = ("--train_steps", "--epochs", "--train_minutes")  # raising one extends a run
+EDITION = 2  # raised when a correction changes what a run reads, so that a stopped one can go on as it began
 
 
 class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
@@ -83,7 +84,26 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)
     keep_every: int = flag(0, "Steps between snapshots: checkpoints that are never removed.", at_least=0, free=True)
 
+    edition: int | None = flag(
+        None,
+        "The rules by which data and models are read. Default: those that the run began with, or else the latest.",
+        at_least=1,
+        at_most=EDITION,
+        free=True,
+    )
+
+    @property
+    def is_first_edition(self) -> bool:
+        return self.edition == 1
+
+    @property
+    def trains(self) -> bool:
+        return True
+
+    def idle(self) -> dict[str, str | None]:
+        return super().idle() | {"muon_momentum": None if self.optimizer == "muon" else "without --optimizer=muon"}
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.init_from and not self.tokenizer:
+        if self.trains and not self.init_from and not self.tokenizer:
             raise UserError("Give --tokenizer (from `make vocab`) to start from random weights, or else --init_from.")

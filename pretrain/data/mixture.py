@@ -5,7 +5,8 @@ import math
 from collections.abc import Generator, Iterator
 from typing import Any
 
-from maskwright.corpus.corpus import Corpus, shares_of, split_patterns
+from maskwright.corpus.corpus import Corpus, shares_of
+from maskwright.corpus.files import split_patterns
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, Feed
 from maskwright.runtime import tf
@@ -40,6 +41,8 @@ class Mixture:
             Records(folder) if folder else Source(Corpus(pattern, "corpus", settings), holds_out)
             for pattern, folder in zip(patterns, folders, strict=False)
         ]
+        for source in sources if len(sources) > 1 and not settings.is_first_edition else ():
+            source.keep_apart([other for other in sources if other is not source])
         return cls(sources, list(shares), evaluation)
 
     @property

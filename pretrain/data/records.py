@@ -6,21 +6,22 @@ import hashlib
 import itertools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
-from maskwright import randomness, storage
+from maskwright import randomness, runtime, storage
+from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
 from maskwright.errors import UserError
-from maskwright.mirror import Mirror
 from maskwright.overlap import REQUESTS, overlapped
 from maskwright.runtime import tf
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.prefetch import read_ahead
-from pretrain.data.source import Source
+from pretrain.data.source import Source, is_always_held_out
 from pretrain.data.stream import LANES
 
 FORMAT = 1
@@ -44,6 +45,7 @@ class Records(Source):
                 raise UserError(f"{path} is missing or truncated. Copy it again, or prepare the records anew.")
         super().__init__(Corpus(storage.join(folder, SAMPLE)), enabled=False)
         self.corpus.flag, self.coverage = self.flag, manifest["sample_share"]
+        self._scored: Callable[[list[str]], list[str]] = list
         held_out = storage.join(folder, HELD_OUT)
         self._held_out = Corpus(held_out) if storage.size(held_out) else None
 
@@ -51,7 +53,14 @@ class Records(Source):
         return hashlib.sha256(storage.json_bytes(self.manifest)).hexdigest()[:16]
 
     def blocks(self) -> Iterator[list[str]]:
-        return self._held_out.scattered() if self._held_out else iter(())
+        return map(self._scored, self._held_out.scattered()) if self._held_out else iter(())
+
+    def keep_apart(self, others: Sequence[Source]) -> None:
+        """Rows that are packed cannot lose a document, so here it is evaluation that gives way."""
+        theirs = {document for other in others for block in other.corpus.scattered() for document in block}
+        if any(not theirs.isdisjoint(block) for block in self.blocks()):
+            say(f"{self.flag} shares text with another source, so it is scored only on what every source holds out.")
+            self._scored = lambda documents: list(filter(is_always_held_out, documents))
 
     def check(self, tokenizer: Tokenizer, length: int) -> None:
         if tokenizer.fingerprint() != self.manifest["tokenizer"]:
@@ -74,16 +83,16 @@ def folder_of(pattern: str) -> str | None:
     return folder
 
 
-def write_records(path: str, arrays: dict[str, np.ndarray]) -> None:
-    folder, file = posixpath.split(path)
-    storage.make_folder(folder)
+def as_tfrecord(arrays: dict[str, np.ndarray]) -> bytes:
     columns = {name: arrays[name].astype(kind) for name, kind in FIELDS.items()}
-    with Mirror(folder) as local, tf.io.TFRecordWriter(storage.join(local, file)) as writer:
-        for row in range(len(arrays["ids"])):
-            example = tf.train.Example()
-            for name, column in columns.items():
-                example.features.feature[name].bytes_list.value.append(column[row].tobytes())
-            writer.write(example.SerializeToString(deterministic=True))
+    with tempfile.NamedTemporaryFile() as file:
+        with tf.io.TFRecordWriter(file.name) as writer:
+            for row in range(len(arrays["ids"])):
+                example = tf.train.Example()
+                for name, column in columns.items():
+                    example.features.feature[name].bytes_list.value.append(column[row].tobytes())
+                writer.write(example.SerializeToString(deterministic=True))
+        return storage.read(file.name)
 
 
 def read_records(
@@ -126,7 +135,9 @@ def read_records(
         reader = tf.raw_ops.TFRecordDatasetV2(
             filenames=path[None], compression_type="", buffer_size=BLOCK * record_bytes, byte_offsets=offset[None]
         )
-        return tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).take(BLOCK).batch(BLOCK)
+        block = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).take(BLOCK)
+        # A file that has been cut short would give nothing, and no error.
+        return block.batch(BLOCK, drop_remainder=True).apply(tf.data.experimental.assert_cardinality(1))
 
     def parse(turn: tf.Tensor, by_lane: tf.Tensor) -> dict[str, tf.Tensor]:
         """A block of each lane, as rows in their order. Working on so many at once halves the cost of a row."""
@@ -183,6 +194,11 @@ def with_plain_errors(batches: Iterable[Any]) -> Iterator[Any]:
     """tf.data would bury a UserError in a traceback of its own."""
     try:
         yield from batches
+    except runtime.errors("DataLoss", "FailedPrecondition", "NotFound") as error:
+        raise UserError(
+            f"A file of records is damaged, or has changed during the run ({type(error).__name__}). "
+            "Run `pretrain.prepare` again, and then the same command resumes."
+        ) from None
     except tf.errors.UnknownError as error:
         if found := re.search("UserError: (.*)", error.message):
             raise UserError(found[1]) from None

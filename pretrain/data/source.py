@@ -1,12 +1,14 @@
 """One source of a mixture: a corpus, with the slice of it that is held out of training."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from maskwright.corpus.corpus import Corpus
+from maskwright.errors import UserError
 
 # The share aims at this many bytes. The lower bound also bounds how much is read to find them.
 _WANTED_BYTES, _LEAST_SHARE, _MOST_SHARE = 500_000, 0.005, 0.05
+_LEAST_LIMIT = int(_LEAST_SHARE * 2**32)
 _KEPT_BLOCKS = 1 << 17  # of which about 10 MB are held out
 
 
@@ -18,6 +20,7 @@ class Source:
     def __init__(self, corpus: Corpus, enabled: bool = True) -> None:
         self.corpus = corpus
         self._kept: list[list[str]] = []  # finding them again would read up to 200 times as much
+        self._held_elsewhere: set[str] = set()
         share = min(max(_WANTED_BYTES / corpus.size, _LEAST_SHARE), _MOST_SHARE)
         self._limit = int(share * 2**32) if enabled else 0
         if not any(map(self.training, corpus.scattered())):  # so few documents that all were drawn
@@ -27,7 +30,14 @@ class Source:
         return self.corpus.fingerprint()
 
     def training(self, documents: list[str]) -> list[str]:
-        return [document for document in documents if not self._holds(document)]
+        return [one for one in documents if not self._holds(one) and one not in self._held_elsewhere]
+
+    def keep_apart(self, others: Sequence["Source"]) -> None:
+        """Train on nothing that another source holds out. Only a smaller one can hold out more, so little is read."""
+        smaller = (other for other in others if other._limit > max(self._limit, _LEAST_LIMIT))
+        self._held_elsewhere = {document for other in smaller for block in other.blocks() for document in block}
+        if not any(map(self.training, self.corpus.scattered())):
+            raise UserError(f"All of {self.corpus.flag} is in another source's held-out slice. Leave it out.")
 
     def blocks(self) -> Iterator[list[str]]:
         """The held-out documents, in a fixed random order."""
@@ -40,3 +50,8 @@ class Source:
 
     def _holds(self, document: str) -> bool:
         return zlib.crc32(document.encode()) < self._limit
+
+
+def is_always_held_out(document: str) -> bool:
+    """By a source of any size."""
+    return zlib.crc32(document.encode()) < _LEAST_LIMIT

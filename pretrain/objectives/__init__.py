@@ -20,7 +20,7 @@ def open_masked_lm(repo: Repo) -> Model:
 
 
 def open_model(repo: Repo, head: Head) -> Model:
-    model = Model(ModelSpec.saved(repo), head)
+    model = Model(ModelSpec.saved(repo).framed(), head)
     tensors = model.spec.weights()
     if model.load(tensors).new:
         if any(name.startswith("discriminator_predictions.") for name in tensors):

@@ -63,7 +63,7 @@ class Evaluator:
         shares = self.cluster.gather({name: total.tolist() for name, total in totals.items()})
         metrics = self.objective.report(functools.reduce(lambda some, more: some | add(some, more), shares))
         legend = "Masked tokens are shown as [truth -> guess], or [truth] if the guess was right."
-        return Evaluation(metrics, -metrics["loss"], "\n\n".join([legend, *examples]))
+        return Evaluation(metrics, self.objective.score(metrics), "\n\n".join([legend, *examples]))
 
     def mixed(self, sources: Mapping[str, tuple[HeldOutRows, float]], given: HeldOutRows | None) -> Evaluation:
         """Each source's loss, beside the figures of the `given` rows or else the sources' mean by their shares."""
@@ -77,13 +77,13 @@ class Evaluator:
                 for name in metrics
             }
         losses = {f"loss_{name}": one.metrics["loss"] for name, one in each.items()}
-        return Evaluation(metrics | losses, -metrics["loss"], main.examples)
+        return Evaluation(metrics | losses, self.objective.score(metrics), main.examples)
 
     def _totals(self, batch: Batch) -> tuple[Sums, Batch]:
         batch = self.objective.prepare(batch)
-        guesses = tf.argmax(masked_logits(self.model, batch, Dropout()), axis=-1)  # the compiler shares the pass
-        totals = self.objective.sums(batch, Dropout()) | self.objective.counts(batch)
-        return totals, batch | {"guesses": tf.reshape(guesses, batch["labels"].shape)}
+        logits = masked_logits(self.model, batch, Dropout())
+        totals = self.objective.sums_after(logits, batch, Dropout()) | self.objective.counts(batch)
+        return totals, batch | {"guesses": tf.reshape(tf.argmax(logits, axis=-1), batch["labels"].shape)}
 
 
 def held_out_evaluation(

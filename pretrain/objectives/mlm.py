@@ -52,7 +52,15 @@ class MaskedLanguageModelling(Objective):
         return {"tokens": count(batch["segment_ids"] > 0), "masked": count(batch["labels"] != IGNORED)}
 
     def sums(self, batch: Batch, dropout: Dropout) -> Sums:
-        return masked_sums(masked_logits(self.masked_lm, batch, dropout), batch["labels"])
+        return self.sums_after(masked_logits(self.masked_lm, batch, dropout), batch, dropout)
+
+    def sums_after(self, logits: tf.Tensor, batch: Batch, dropout: Dropout) -> Sums:
+        """From `masked_logits`, which evaluation also wants for its examples."""
+        return masked_sums(logits, batch["labels"])
+
+    def score(self, metrics: Mapping[str, float]) -> float:
+        """What chooses the best checkpoint. Higher is better."""
+        return -metrics["loss"]
 
     def means(self, totals: Mapping[str, Any]) -> Sums:
         masked = tf.maximum(totals["masked"], 1.0)

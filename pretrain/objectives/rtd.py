@@ -23,7 +23,7 @@ from maskwright.training.initialization import build_model
 from maskwright.training.objective import Batch, Sums
 from maskwright.training.run_folder import find_model
 from pretrain.objectives.masking import IGNORED, Masking, row_seeds
-from pretrain.objectives.mlm import MaskedLanguageModelling, masked_logits, masked_sums
+from pretrain.objectives.mlm import MaskedLanguageModelling, masked_sums
 from pretrain.settings import PretrainSettings
 
 GENERATOR = "generator"  # its subfolder
@@ -56,8 +56,11 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
         weight, temperature = settings.discriminator_weight, settings.generator_temperature
         return cls(discriminator, generator, Masking.of(settings), weight, temperature)
 
-    def sums(self, batch: Batch, dropout: Dropout) -> Sums:
-        logits = masked_logits(self.masked_lm, batch, dropout)
+    def score(self, metrics: Mapping[str, float]) -> float:
+        """Not the total loss, which can rise while both halves improve: a better generator is harder to detect."""
+        return metrics["discriminator_auc"] - metrics["generator_loss"]
+
+    def sums_after(self, logits: tf.Tensor, batch: Batch, dropout: Dropout) -> Sums:
         corrupted = self.corrupt(batch, logits)
         scores = self.models[""].network(Tokens(corrupted, batch["segment_ids"]), dropout)
         # A sample that happens to be right counts as original.

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finetune.data.rows import RowEncoder
-from finetune.serving.graph_tokenizer import Unmatched, WordPiece, framed
+from finetune.serving.graph_rows import clipped, framed
+from finetune.serving.graph_tokenizer import Unmatched, WordPiece
 from finetune.tasks import TASKS
 from maskwright import api, storage
 from maskwright.errors import UserError
@@ -72,24 +73,43 @@ def test_texts_and_pairs_are_cut_and_framed_as_in_training(truncation, count):
     encoding = RowEncoder(tokenizer := samples.tokenizer(), 12, truncation)
     columns = [["", *samples.sentences(60, seed)] for seed in range(count)]
     tokens = [[one.ids for one in tokenizer.backend.encode_batch(each, add_special_tokens=False)] for each in columns]
-    actual = framed(encoding, *map(tf.ragged.constant, tokens))
+    actual = framed(encoding, [*map(tf.ragged.constant, tokens)], [*map(tf.strings.length, columns)])
     encoded = encoding(columns[0] if count == 1 else list(zip(*columns, strict=True)))
     expected = encoded.batch(np.arange(61), 61, 12, tokenizer.pad_id)
     assert encoded.truncated.any() and not encoded.truncated.all()
     assert [value.numpy().tolist() for value in actual.values()] == [value.tolist() for value in expected.values()]
 
 
+@pytest.mark.parametrize("truncation", ["head", "head_tail"])
+def test_only_the_ends_of_a_long_text_are_tokenized_with_the_same_result(truncation):
+    encoding, long = RowEncoder(tokenizer := samples.tokenizer(), 12, truncation), " ".join(samples.sentences(3000))
+    pairs = [(long, "a cat"), (" " * 90_000 + long, long), (long[:3000], long[:2500]), (long[:100], "猫" * 30_000)]
+    columns = [tf.constant(column) for column in zip(*pairs, strict=True)]
+    short = [[text.decode(errors="replace") for text in clipped(encoding, column).numpy()] for column in columns]
+    tokens = [[one.ids for one in tokenizer.backend.encode_batch(each, add_special_tokens=False)] for each in short]
+    actual = framed(encoding, [*map(tf.ragged.constant, tokens)], [*map(tf.strings.length, columns)])["input_ids"]
+    assert actual.numpy().ravel().tolist() == encoding(pairs).ids.tolist()
+    assert max(map(len, short[0])) < 3100
+
+
+def test_cls_pooling_is_refused_for_a_classifier(classifier, tmp_path):
+    with pytest.raises(UserError, match="--pooling=cls is for an encoder"):
+        api.export(model=classifier, output_dir=tmp_path, pooling="cls")
+
+
 def test_a_classifier_answers_as_predict_does_in_a_process_without_our_code(classifier, tmp_path):
+    storage.write(str(tmp_path / "1/variables/variables.index"), b"left by an export that was killed")
     folder = api.export(model=classifier, output_dir=tmp_path / "1")
-    texts = [*samples.sentences(9, seed=3), "", "The CAT [SEP] 猫", "a saw " * 50]
+    texts = [*samples.sentences(9, seed=3), "The CAT [SEP] 猫", "a saw " * 50, "the cat " * 900]
     done = subprocess.run(
         [sys.executable, "-I", "-c", _SERVE, folder],
-        input=json.dumps(texts),
+        input=json.dumps([*texts, " "]),
         capture_output=True,
         text=True,
         check=True,
     )
     served, expected = json.loads(done.stdout), api.predict(classifier, texts)
+    assert served["label"].pop() == "" and np.isnan(served["scores"].pop()).all() and served["label_names"].pop()
     assert served["label"] == [one["label"] for one in expected]
     scores = [dict(zip(*row, strict=True)) for row in zip(served["label_names"], served["scores"], strict=True)]
     assert scores == [pytest.approx(one["scores"], abs=1e-4) for one in expected]

@@ -38,7 +38,7 @@ class Words(Task):
     head = Head("ForTokenClassification", "token-classification", token_classifier, {"classifier": "classifier"})
 
     @classmethod
-    def read(cls, tables, columns, settings):
+    def read(cls, tables, columns, settings, names):
         def example(row):
             words, tags = zip(*(pair.split("/") for pair in row.fields[0].split()), strict=True)
             return Example(" ".join(words), list(tags), "", row.line)

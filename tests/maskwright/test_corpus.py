@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.documents import LONGEST_LINE
+from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.randomness import permuted
 
@@ -60,3 +61,18 @@ def test_one_pattern_without_a_match_is_enough_to_stop(files):
 @given(st.integers(1, 300), st.integers())
 def test_permuted_is_a_permutation(count, seed):
     assert sorted(permuted(index, count, seed) for index in range(count)) == list(range(count))
+
+
+def test_markup_and_ids_are_pointed_out_and_can_be_left_out(tmp_path, capsys):
+    def documents(content, **flags):
+        (path := tmp_path / "text.txt").write_text(content)
+        corpus = Corpus(str(path), settings=CorpusSettings(corpus=str(path), **flags))
+        return [one for block in corpus.each(range(corpus.blocks)) for one in block], capsys.readouterr().err
+
+    wiki = '<doc id="1" title="A > B">\nSalt &amp; 2 < 3, p<0.05 and q>1.\n</doc>\n'
+    assert "--strip_markup leaves it out" in documents(wiki)[1]
+    assert documents(wiki, strip_markup=True) == (["Salt & 2 < 3, p<0.05 and q>1."], "")
+    assert "give its index as --text_column" in documents("301\tOne text.\n302\tAnother.\n")[1]
+    assert documents("301\tOne text.\n302\tAnother.\n", text_column="1")[0] == ["One text.", "Another."]
+    assert documents("a1|One text.\na2|Another.\n", text_column="1", delimiter="|")[0] == ["One text.", "Another."]
+    assert not documents("Seen by <NAME> today.\n1,200 mg were given.\n")[1]

@@ -1,8 +1,13 @@
+import contextlib
+import dataclasses
 import pathlib
 import subprocess
 import sys
+import typing
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from finetune.settings import FinetuneSettings
 from maskwright import flags
@@ -85,3 +90,29 @@ def test_a_leading_tilde_is_the_home_folder(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     settings = parse("--output_dir=~/out", "--corpus=~/a.txt,~/b~/c.txt")
     assert (settings.output_dir, settings.corpus) == ("/home/me/out", "/home/me/a.txt,/home/me/b~/c.txt")
+
+
+@given(
+    st.text(st.characters(), min_size=1) | st.sampled_from(["\t", "a\n--seed=3", " x ", "~/x", '"', "#", "\u2028"]),
+    st.data(),
+)
+def test_every_flag_value_survives_run_flags(tmp_path_factory, text, data):
+    kind = data.draw(st.sampled_from([FinetuneSettings, PretrainSettings]))
+    kinds = {name: (typing.get_args(hint) or [hint])[0] for name, hint in typing.get_type_hints(kind).items()}
+    settings = kind(output_dir="x", init_from="x", **{"corpus" if kind is PretrainSettings else "train_file": "x"})
+    for name, rule in flags.rules(kind).items():
+        drawn = {str: st.just(text), bool: st.booleans(), int: st.integers(0, 99), float: st.floats(0, 1)}[kinds[name]]
+        value = data.draw(st.sampled_from(rule.choices) if rule.choices else drawn)
+        if rule.literal or "~/" not in str(value):  # in a path, that is the home folder before it is ever written
+            with contextlib.suppress(UserError):  # not a value that this flag takes
+                settings = dataclasses.replace(settings, **{name: value})
+    (path := tmp_path_factory.mktemp("run") / "run.flags").write_bytes(settings.as_flagfile().encode())
+    assert flags.parse(kind, [f"--flagfile={path}"]) == settings
+
+
+@pytest.mark.parametrize("given", ["--discriminator_weight=3", "--muon_momentum=0.5", "--tpu=pod"])
+def test_a_flag_that_would_do_nothing_is_warned_of(given, capsys):
+    parse(given)
+    assert f"{given.partition('=')[0]} has no effect without" in capsys.readouterr().err
+    parse(given, "--objective=rtd", "--optimizer=muon", "--strategy=tpu")
+    assert not capsys.readouterr().err

@@ -1,6 +1,8 @@
 import csv
+import gzip
 import io
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -82,3 +84,29 @@ def test_a_workbook_reads_like_a_csv_from_the_sheet_that_has_the_columns(tmp_pat
 def test_a_field_past_the_limit_is_refused(tmp_path):
     with pytest.raises(UserError, match="line 2: field larger than field limit"):
         read(tmp_path / "t.csv", "text,label\n" + "x" * 17_000_000 + ",a\n")
+
+
+def test_a_stray_quote_that_joins_rows_is_warned_of_and_can_be_turned_off(tmp_path, capsys):
+    content = 'text,label\n"Best ever,a\nsecond,b\nit is 15",b\n"Hello, you\nall",a\n"Dear Sir,\nthanks",b\n'
+    assert len(read(tmp_path / "t.csv", content)) == 3
+    assert re.search(r"t.csv, lines 2 to 4: quotes join .* --quote=none", capsys.readouterr().err)
+    assert len(read(tmp_path / "t.csv", content.partition('"Hello')[0], quote="none")) == 3
+
+
+def test_a_files_own_delimiter_and_quote_can_be_given_and_the_message_names_them(tmp_path):
+    content = "text;label\n'a; b''s';x\nsay \"c\";y\n'd; e';x\n"
+    with pytest.raises(UserError, match="--delimiter and --quote"):
+        read(tmp_path / "t.csv", content)
+    assert read(tmp_path / "t.csv", delimiter=";", quote="'") == [["a; b's", "x"], ['say "c"', "y"], ["d; e", "x"]]
+
+
+def test_an_endless_line_is_refused_without_reading_it_all(tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.corpus.text_file.LONGEST_RECORD", 1 << 17)
+    endless = b"text,label\n" + b"x" * 3_000_000
+    with pytest.raises(UserError, match="line 2: this is over 131,072 characters"):
+        read(tmp_path / "t.csv.gz", gzip.compress(endless)[:-100])  # whoever gets to its end finds it truncated
+
+
+def test_a_flag_that_the_format_has_no_use_for_is_warned_of(tmp_path, capsys):
+    read(tmp_path / "t.csv", "text,label\nx,a\n", sheet="Data")
+    assert "--sheet has no effect" in capsys.readouterr().err

@@ -65,6 +65,8 @@ def test_a_hub_name_is_downloaded(files, monkeypatch):
 
     def download(name, file, revision):
         asked.add((name, revision))
+        if not (files / "vocab" / file).exists():
+            raise huggingface_hub.errors.RemoteEntryNotFoundError("404", response=mock.Mock(headers={}))
         return str(files / "vocab" / file)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)

@@ -69,7 +69,11 @@ def test_code_in_a_pickle_is_never_run(public, tmp_path):
 def test_the_pooler_is_handed_on_to_the_classifier(files, public, tmp_path, capsys):
     pretrain(files, tmp_path / "continued", init_from=public, train_steps=3)
     said = capsys.readouterr().err
-    assert "every weight" in said and "the pooler" in said and "not used: cls.seq_relationship" in said
+    assert (
+        "every weight" in said
+        and "the pooler" in said
+        and "only its earlier task needs them: cls.seq_relationship" in said
+    )
     finetune(files, tmp_path / "classifier", init_from=tmp_path / "continued", train_steps=1)
     assert "new: classifier\n" in capsys.readouterr().err
     for folder in ("continued/model", "continued/checkpoints/step-000000003", "classifier/model"):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pretrain.run as command
-from maskwright import flags, locks, storage
+from maskwright import flags, locks, outputs, storage
 from maskwright.errors import Interrupted, UserError
 from maskwright.training.checkpoints import State
 from maskwright.training.step import Step
@@ -164,18 +164,18 @@ def test_saves_also_go_by_the_clock(run, tmp_path, monkeypatch):
 
 def test_a_file_system_that_refuses_locks_gets_a_heartbeat(tmp_path, monkeypatch):
     monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.EINVAL, "Invalid argument")))
-    with locks.run_lock(str(tmp_path)):
+    with outputs.locked(str(tmp_path)):
         assert (tmp_path / ".heartbeat").exists()
 
 
 def test_a_remote_folder_is_refused_while_its_heartbeat_goes_on_and_taken_once_it_stops(monkeypatch):
     monkeypatch.setattr(locks, "HEARTBEAT", 0.2)
     with (
-        locks.run_lock("ram://locks/run"),
+        outputs.locked("ram://locks/run"),
         pytest.raises(UserError, match="in use"),
-        locks.run_lock("ram://locks/run"),
+        outputs.locked("ram://locks/run"),
     ):
         pass
     storage.write("ram://locks/run/.heartbeat", b"of a dead process")
-    with locks.run_lock("ram://locks/run"):
+    with outputs.locked("ram://locks/run"):
         assert storage.read("ram://locks/run/.heartbeat") != b"of a dead process"

@@ -91,7 +91,7 @@ def test_a_sample_equal_to_the_original_is_labelled_original(files, monkeypatch)
     batch = rtd.prepare(packed())
     assert all(len(set(row)) == len(row) for row in batch["positions"].numpy())
     always_cat = certain_of(tf.fill(batch["labels"].shape, 5))
-    monkeypatch.setattr("pretrain.objectives.rtd.masked_logits", lambda *_: always_cat)
+    monkeypatch.setattr("pretrain.objectives.mlm.masked_logits", lambda *_: always_cat)
     was_cat = batch["ids"].numpy() == 5
     assert (chosen(batch) & was_cat).any()
     assert np.array_equal(rtd.corrupt(batch, always_cat), np.where(chosen(batch), 5, batch["ids"]))
@@ -180,7 +180,7 @@ def test_a_whole_run_is_evaluated_and_fine_tuned(files, run, tmp_path, capsys):
     assert "its generator does the guessing" in output.err
     assert {"loss", "perplexity", "accuracy", "discriminator_auc"} <= json.loads(output.out).keys()
     finetune(files, tmp_path, init_from=run, train_steps=1)
-    assert "not used: discriminator_predictions.dense" in capsys.readouterr().err
+    assert "only its earlier task needs them: discriminator_predictions.dense" in capsys.readouterr().err
     assert np.array_equal(weights(tmp_path / "model")[WORDS], weights(run / "model")[WORDS])
 
 

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-import functools
 import itertools
 import json
 import re
@@ -10,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 from maskwright.corpus import columns
-from maskwright.corpus.damage import StrictErrors
+from maskwright.corpus.damage import StrictErrors, Tally
 from maskwright.corpus.settings import Reading
 from maskwright.corpus.text_file import TextFile
 
@@ -36,7 +35,9 @@ class Format(abc.ABC):
     reading: Reading
     file: TextFile | None  # for the formats that are text
     bare_tabs: bool = False  # it is known to be TSV in which a quote is just a character
+    every_row: bool = False  # each row needs an answer, so an empty one or a repeated header is kept too
 
+    flags: ClassVar[tuple[str, ...]] = ()  # those of `Reading` that it acts on
     is_text: ClassVar[bool] = False
     always_named: ClassVar[bool] = False  # its columns have names, and no header to find
 
@@ -54,40 +55,81 @@ class Format(abc.ABC):
     ) -> tuple[list[str], Iterator[Fields]]:
         """The names or else the first row, and the rows of data. See `Table.select`."""
 
+    def class_names(self, column: str) -> list[str] | None:
+        """What the file declares a column's numbers to stand for."""
+        return None
+
 
 class Grid(Format):
     """A format whose rows are all alike, so that a header and any title above it have to be found among them."""
 
     @abc.abstractmethod
     def rows(self, names: set[str], errors: StrictErrors) -> Iterator[Fields]:
-        """Those that are not empty. `names` are the folded names of the columns that are sought."""
+        """An empty line has no fields. `names` are the folded names of the columns that are sought."""
 
     def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
-        return [row for _, row in itertools.islice(self.rows(set(), errors), count)]
+        return [row for _, row in itertools.islice(filter(is_filled, self.rows(set(), errors)), count)]
 
     def read(
         self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
     ) -> tuple[list[str], Iterator[Fields]]:
-        rows = self.rows(names := columns.names_in(wanted.values()), errors)
-        if not (top := list(itertools.islice(rows, ROWS_ABOVE_HEADER))):
+        rows, ahead = itertools.tee(self.rows(names := columns.names_in(wanted.values()), errors))
+        if not (top := list(itertools.islice(filter(is_filled, ahead), ROWS_ABOVE_HEADER))):
             return [], iter(())
-        # The header is the first row with most of the names, or else the first that is no title.
-        fit = functools.partial(names_found, names) if names else lambda row: sum(map(bool, row)) > 1
-        at = max(range(len(top)), key=lambda index: fit(top[index][1])) if header else 0
-        first_line, first = top[at]
+        first_line, first = top[at := _header_among([row for _, row in top], names) if header else 0]
+        if at:
+            errors.note(f"{self.path}: line {first_line} is taken for the header, and what is above it for a title.")
+        rows = itertools.dropwhile(lambda row: header and row[0] <= first_line, rows)
+        return first, self._records(_without_empty_lines(rows, len(first)), first_line, first, header, errors)
 
-        def records() -> Iterator[Fields]:
-            for line, row in itertools.chain(top[at + header :], rows):
-                if any(field.strip() for field in row[len(first) :]):
-                    errors.damaged(
-                        f"{self.path}, line {line}",
-                        f"{len(row)} fields, where line {first_line} has {len(first)}. "
-                        "Put quotes around a text that holds the delimiter",
-                    )
-                elif not (header and row == first):  # files joined with `cat` repeat their header
-                    yield line, row[: len(first)] + [""] * (len(first) - len(row))
+    def _records(
+        self, rows: Iterator[Fields], first_line: int, first: list[str], header: bool, errors: StrictErrors
+    ) -> Iterator[Fields]:
+        empty, repeats = Tally(), Tally()  # files joined with `cat` repeat their header
+        for line, row in rows:
+            if any(field.strip() for field in row[len(first) :]):
+                errors.damaged(
+                    f"{self.path}, line {line}",
+                    f"{len(row)} fields, where line {first_line} has {len(first)}. Put quotes around a text that "
+                    "holds the delimiter, or give the file's own --delimiter and --quote",
+                )
+                continue
+            odd = repeats if header and row == first else None if is_filled((line, row)) else empty
+            if odd is not None:
+                odd.add(line)
+            if odd is None or self.every_row:
+                yield line, row[: len(first)] + [""] * (len(first) - len(row))
+        if empty and not self.every_row:
+            errors.note(f"{self.path}, {empty}: {empty.count:,} empty row(s) are skipped.")
+        if repeats:
+            fate = "answered like any other" if self.every_row else "skipped"
+            errors.note(f"{self.path}, {repeats}: {repeats.count:,} row(s) repeat the header, and are {fate}.")
 
-        return first, records()
+
+def is_filled(row: Fields) -> bool:
+    return any(field.strip() for field in row[1])
+
+
+def _without_empty_lines(rows: Iterator[Fields], width: int) -> Iterator[Fields]:
+    """Except among the rows of one column, where that is how a spreadsheet writes an empty cell."""
+    waiting = range(0)
+    for line, row in rows:
+        if is_filled((line, row)) or len(row) >= min(width, 2):
+            yield from ((number, [""]) for number in waiting)
+            yield line, row
+            waiting = range(0)
+        elif width == 1:
+            waiting = range(waiting.start if waiting else line, line + 1)
+
+
+def _header_among(rows: list[list[str]], names: set[str]) -> int:
+    """The first row with most of the names, or else the first that is no title."""
+    if names:
+        return max(range(len(rows)), key=lambda index: names_found(names, rows[index]))
+    filled = [[index for index, field in enumerate(row) if field.strip()] for row in rows]
+    at = next((index for index, own in enumerate(filled) if len(own) > 1), 0)
+    # A title starts at the table's left edge. pandas leaves that very cell empty, above its index.
+    return at if filled[0][0] <= filled[at][0] and columns.could_be_names(rows[at]) else 0
 
 
 def names_found(names: set[str], row: list[str]) -> int:

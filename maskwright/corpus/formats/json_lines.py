@@ -22,6 +22,7 @@ Object = dict[str, str]
 class JsonLines(Format):
     file: TextFile
     is_text = always_named = True
+    flags = ("encoding",)
 
     def recognized(self) -> bool:
         named = suffix(self.path) in (".jsonl", ".ndjson", ".json")

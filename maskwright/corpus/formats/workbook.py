@@ -21,6 +21,8 @@ _MOST_PADDING = 256  # a sheet may claim any number of columns
 
 
 class Workbook(Grid):
+    flags = ("header", "sheet")
+
     def recognized(self) -> bool:
         return suffix(self.path) in (".xlsx", ".xlsm")
 
@@ -37,8 +39,10 @@ class Workbook(Grid):
             chosen = asked or max(sheets, key=fits.__getitem__)
             if not asked and sum(map(bool, tops.values())) > 1:
                 errors.note(f"{self.path} has several sheets, and only {chosen!r} is read. --sheet chooses another.")
+            last = None
             for number, row in _rows(sheets[chosen]):
-                yield number, row + [""] * (widths[chosen] - len(row))
+                yield from ((empty, ["", ""]) for empty in range((last or number) + 1, number))
+                yield (last := number), row + [""] * (widths[chosen] - len(row))
 
 
 def _rows(sheet: Any) -> Iterator[Fields]:

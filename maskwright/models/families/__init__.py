@@ -32,10 +32,11 @@ _STALE_KEYS = (
     "transformers_version",
     "_name_or_path",
     "num_labels",
+    "tokenizer_class",
 )
 
 
-def complete(given: Config, flag: str) -> Config:
+def complete(given: Config, flag: str, first_edition: bool = False) -> Config:
     """Fill in the family's defaults, and refuse what cannot be built."""
     model_type = given.get("model_type") or _guess_type(given)
     if not isinstance(model_type, str) or model_type not in FAMILIES:
@@ -43,6 +44,9 @@ def complete(given: Config, flag: str) -> Config:
     if "AutoModel" in given.get("auto_map", ()):
         raise UserError(f"{flag} brings its own code, which is never run here. Choose a model of a stock architecture.")
     family = FAMILIES[model_type]
+    if first_edition or any(key.startswith("maskwright") for key in given):  # its weights never knew of the alias
+        given = {key: value for key, value in given.items() if key != "sliding_window"}
+    given = family.respelled(given)
     config = family.defaults | {k: v for k, v in given.items() if k not in _STALE_KEYS} | {"model_type": model_type}
     for key, default in family.defaults.items():
         if expected := _unmet(key, config[key], default):

@@ -21,6 +21,8 @@ class Family:
     dropout_keys: tuple[str, ...]
     head_dropout_key: str = "classifier_dropout"
     padding_side: str = "right"  # in Transformers; we always pad on the right
+    optional: tuple[str, ...] = ()  # keys that change the arithmetic, but have no default to fill in
+    respelled: Callable[[Config], Config] = dict  # with one key for each option that Transformers takes in two ways
     fixed: Config = dataclasses.field(default_factory=dict)  # options that only work at this value
     overrides: Config = dataclasses.field(default_factory=dict)  # options that we always save at this value
     carried: tuple[str, ...] = ()  # weights that are handed on by pretraining, which has no use for them

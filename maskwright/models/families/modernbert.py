@@ -54,6 +54,10 @@ class Encoder:
         self.config = config
         every, depth = config["global_attn_every_n_layers"], config["num_hidden_layers"]
         self.kinds = config.get("layer_types") or [LOCAL if index % every else GLOBAL for index in range(depth)]
+        if len(self.kinds) != depth or not set(self.kinds) <= {GLOBAL, LOCAL}:
+            raise UserError(
+                f"layer_types must have {GLOBAL} or {LOCAL} for each of the {depth} layers. Fix the config."
+            )
         self.thetas = {kind: _theta(config, kind) for kind in (GLOBAL, LOCAL)}
         self.words = Embedding(
             scope / "words", config["vocab_size"], config["hidden_size"], config["initializer_range"]
@@ -87,6 +91,12 @@ def _theta(config: Config, kind: str) -> float:
     if rope.get("rope_type", "default") != "default":
         raise UserError(f"The model's config asks for {rope['rope_type']} rotary scaling. Only 'default' is supported.")
     return rope.get("rope_theta") or config["global_rope_theta" if kind == GLOBAL else "local_rope_theta"]
+
+
+def _respelled(config: Config) -> Config:
+    """`sliding_window` is half of `local_attention`, and overrides it."""
+    half, rest = config.get("sliding_window"), {key: value for key, value in config.items() if key != "sliding_window"}
+    return rest if half is None else rest | {"local_attention": 2 * half}
 
 
 def _transform(scope: Scope, config: Config) -> Transform:
@@ -159,6 +169,8 @@ MODERNBERT = Family(
     },
     decoder="decoder",
     dropout_keys=("attention_dropout", "embedding_dropout", "mlp_dropout"),
+    optional=("layer_types", "rope_parameters"),
+    respelled=_respelled,
     fixed={"rope_scaling": None, "tie_word_embeddings": True},
     pretraining_rate=5e-4,
     finetuning_rates=(2e-3, 8e-5),

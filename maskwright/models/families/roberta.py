@@ -32,6 +32,7 @@ ROBERTA = Family(
     },
     decoder="lm_head.decoder",
     dropout_keys=bert.DROPOUT_KEYS,
+    optional=("pad_token_id",),
     fixed=bert.FIXED,
     carried=("roberta.pooler.dense.weight", "roberta.pooler.dense.bias"),
     position_offset=_position_offset,

@@ -1,0 +1,83 @@
+"""How every command writes: alone, whole or not at all, and leaving the old output until the new one is complete."""
+
+import contextlib
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from maskwright import storage
+from maskwright.errors import UserError
+from maskwright.locks import only_writer
+
+_STAGE, _OUTDATED = ".partial", ".outdated"
+
+
+@contextlib.contextmanager
+def new_file(flag: str, path: str) -> Iterator[IO[bytes]]:
+    with only_writer(f"--{flag}={path}", *posixpath.split(path)):
+        if storage.exists(path):
+            raise UserError(f"--{flag}={path} exists already. Remove it, or choose another name.")
+        with storage.creating(path) as file:
+            yield file
+
+
+@contextlib.contextmanager
+def locked(output_dir: str, active: bool = True) -> Iterator[None]:
+    """Around all of a command's work on its folder. Among workers, only the chief's lock is `active`."""
+    if (existed := storage.exists(output_dir)) and not storage.is_folder(output_dir):
+        raise UserError(f"--output_dir={output_dir} is a file. Choose a new --output_dir.")
+    try:
+        with only_writer(f"--output_dir={output_dir}", output_dir) if active else contextlib.nullcontext():
+            yield
+    finally:
+        if active and not existed and not storage.is_remote(output_dir):
+            with contextlib.suppress(OSError):
+                os.rmdir(output_dir)  # if it was made only for the lock
+
+
+def write_folder(folder: str, files: Iterable[tuple[str, storage.Content]], stale: str | None = None) -> None:
+    """The last file marks a whole folder. Old files whose names match `stale` are removed, and any others stay.
+
+    Local files are all written aside, and then renamed. A bucket has no renaming, but replaces each file at once.
+    """
+    aside = folder if storage.is_remote(folder) else storage.join(folder, _STAGE)
+    names = []
+    with _emptied(storage.join(folder, _STAGE)):
+        for name, data in files:
+            storage.write(storage.join(aside, name), data)
+            names.append(name)
+        for name in names if aside != folder else ():
+            storage.make_folder(posixpath.dirname(target := storage.join(folder, name)))
+            os.replace(storage.join(aside, name), target)
+    for name in set(storage.children(folder)).difference(names) if stale else ():
+        if re.fullmatch(stale or "", name):
+            storage.remove(storage.join(folder, name))
+    storage.remove(storage.join(folder, _OUTDATED))
+
+
+def outdate(folder: str) -> None:
+    """It stays as it is until `write_folder` replaces it, but is no longer the command's result."""
+    if storage.exists(folder):
+        storage.write(storage.join(folder, _OUTDATED), b"")
+
+
+def is_outdated(folder: str) -> bool:
+    return storage.exists(storage.join(folder, _OUTDATED))
+
+
+def refuse_others(output_dir: str, ours: str) -> None:
+    """Names that match `ours` are what an unfinished attempt left, and may be replaced."""
+    for name, path in storage.entries(output_dir).items():
+        if not name.startswith(".") and not re.fullmatch(ours, name) and any(storage.files_under(path)):
+            raise UserError(f"--output_dir={output_dir} is not empty: it already holds {name}. Choose a new folder.")
+
+
+@contextlib.contextmanager
+def _emptied(path: str) -> Iterator[None]:
+    storage.remove(path)
+    try:
+        yield
+    finally:
+        storage.remove(path)

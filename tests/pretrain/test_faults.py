@@ -1,0 +1,151 @@
+"""What would spoil or lose a pretraining run without a word."""
+
+import functools
+import os
+import re
+import shutil
+import subprocess
+import sys
+from unittest import mock
+
+import pytest
+
+from maskwright import api, flags, outputs, storage
+from maskwright.errors import Interrupted, UserError
+from maskwright.hardware.devices import Devices
+from maskwright.models.heads import CLASSIFIER, MASKED_LM
+from maskwright.models.spec import ModelSpec
+from maskwright.training.initialization import build_model
+from maskwright.training.run_folder import find_model
+from pretrain.data.mixture import Mixture
+from pretrain.objectives.evaluation import Evaluator
+from pretrain.objectives.masking import Masking
+from pretrain.objectives.mlm import MaskedLanguageModelling
+from pretrain.objectives.rtd import ReplacedTokenDetection
+from pretrain.prepare import PrepareSettings, prepare
+from pretrain.settings import PretrainSettings
+from tests import samples
+from tests.commands import arguments, during_step, logged, pretrain, terminate
+from tests.models import packed, tiny
+
+
+def prepared(files, corpus, folder, **more):
+    given = arguments(corpus=corpus, tokenizer=files / "vocab", output_dir=folder, seq_length=24, workers=1, **more)
+    prepare(flags.parse(PrepareSettings, given))
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture
+def overlapping(tmp_path, monkeypatch):
+    """A small file, and a large one that holds it too."""
+    monkeypatch.setattr("pretrain.data.source._WANTED_BYTES", 2000)
+    texts = [f"the cat {at} is near" for at in range(20_000)]
+    return [samples.write_corpus(tmp_path / f"{count}.txt", texts[:count]) for count in (1500, 20_000)]
+
+
+def held_out_and_trained(*parts, **more):
+    given = {"corpus": ",".join(map(str, parts)), "corpus_weights": "1,1", "tokenizer": "x", "output_dir": "x"}
+    sources = Mixture.open(PretrainSettings(**given, **more)).sources
+    held_out = {document for source in sources for block in source.blocks() for document in block}
+    trained = {one for source in sources for block in source.corpus.scattered() for one in source.training(block)}
+    assert held_out
+    return held_out & trained
+
+
+def test_what_one_source_holds_out_is_held_out_everywhere(overlapping, files, tmp_path):
+    assert not held_out_and_trained(*overlapping) and held_out_and_trained(*overlapping, edition=1)
+    for path in overlapping:
+        prepared(files, path, tmp_path / path.stem)
+    assert not held_out_and_trained(*(tmp_path / path.stem for path in overlapping))
+
+
+def test_the_best_rtd_checkpoint_goes_by_a_score_that_improves_with_both_halves():
+    score = functools.partial(ReplacedTokenDetection.score, None)
+    before = {"loss": 20.0, "generator_loss": 6.0, "discriminator_auc": 0.7}
+    for better in ({"generator_loss": 5.0}, {"discriminator_auc": 0.8}):
+        assert score(before | better | {"loss": 21.0}) > score(before)
+
+
+def test_a_model_that_is_worse_than_at_step_0_is_warned_of(files, tmp_path, capsys):
+    pretrain(files, tmp_path / "wild", train_steps=6, learning_rate=10)
+    assert "worse than it was at step 0" in capsys.readouterr().err
+    pretrain(files, tmp_path / "calm", train_steps=6, learning_rate=1e-2)
+    assert "warning" not in (said := capsys.readouterr().err) and "100%|##########| step 6, done" in said.replace(
+        "█", "#"
+    )
+
+
+def test_evaluation_makes_one_forward_pass(files):
+    model = tiny(files, "bert")
+    evaluator = Evaluator(MaskedLanguageModelling(model, Masking()), 8, Devices.one())
+    model.network = mock.Mock(wraps=model.network)
+    evaluator._totals(packed())
+    assert model.network.call_count == 1
+
+
+@pytest.mark.parametrize("left", [b"", b"the cat\n", None])
+def test_a_corpus_that_changes_during_a_run_stops_it_with_its_steps_saved(left, files, tmp_path, capsys):
+    corpus = shutil.copy(files / "corpus.txt", tmp_path)
+    text = storage.read(corpus)
+    damage = during_step(2, lambda _: storage.write(corpus, b" " * len(text) if left is None else left))
+    with damage, pytest.raises(UserError, match="has been cut short or changed"):
+        pretrain(files, tmp_path / "run", corpus=corpus, train_steps=1000)
+    storage.write(corpus, text)
+    with during_step(1, terminate), pytest.raises(Interrupted):
+        pretrain(files, tmp_path / "run", corpus=corpus, train_steps=1000)
+    assert "Resuming after step" in capsys.readouterr().err
+
+
+def test_records_that_are_emptied_during_a_run_stop_it(files, tmp_path):
+    prepared(files, files / "corpus.txt", tmp_path / "records")
+    emptied = during_step(2, lambda _: os.truncate(tmp_path / "records/rows-000000.tfrecord", 0))
+    with emptied, pytest.raises(UserError, match="has changed during the run"):
+        pretrain(files, tmp_path / "run", corpus=tmp_path / "records", train_steps=5000)
+
+
+@pytest.mark.parametrize("pattern", ["", "/**/*.txt"])
+def test_a_runs_own_files_and_a_vocabulary_are_not_corpus(pattern, files, tmp_path, capsys):
+    shutil.copy(files / "corpus.txt", tmp_path)
+    given = {"corpus": f"{tmp_path}{pattern}", "train_steps": 4, "eval_every": 1}
+    with during_step(2, terminate), pytest.raises(Interrupted):
+        pretrain(files, tmp_path / "run", **given)
+    shutil.copytree(files / "vocab", tmp_path / "vocab")
+    pretrain(files, tmp_path / "run", **given)
+    assert "Resuming after step 2" in capsys.readouterr().err and logged(tmp_path / "run")[-1]["step"] == 4
+
+
+def test_preparing_again_mends_a_damaged_file_and_notices_any_change_of_the_text(files, tmp_path, capsys):
+    corpus, folder = samples.write_corpus(tmp_path / "text.txt", samples.sentences(6000)), tmp_path / "records"
+    whole = prepared(files, corpus, folder)
+    (folder / "rows-000000.tfrecord").write_bytes(whole["rows-000000.tfrecord"].replace(b"\x05", b"\x06", 1))
+    assert prepared(files, corpus, folder) == whole and "is missing or damaged" in capsys.readouterr().err
+    corpus.write_text(corpus.read_text().replace("horse", "XXXXX", 1))
+    for manifest in (whole["records.json"], whole["records.json"].replace(b'"checksums"', b'"unknown"')):
+        (folder / "records.json").write_bytes(manifest)
+        with pytest.raises(UserError, match="holds other records"):
+            prepared(files, corpus, folder)
+
+
+def test_a_second_writer_of_one_folder_is_refused(files, tmp_path):
+    with outputs.locked(str(tmp_path)):
+        with pytest.raises(UserError, match="is in use"):
+            prepared(files, files / "corpus.txt", tmp_path)
+        with pytest.raises(UserError, match="is in use"):
+            api.build_vocab(corpus=files / "corpus.txt", output_dir=tmp_path)
+
+
+def test_the_workers_of_prepare_end_with_their_parent():
+    program = (
+        "import functools, time; from pretrain.prepare import _in_parallel\n"
+        "for _ in _in_parallel(functools.partial(abs), 2, 2): print(flush=True); time.sleep(100)"
+    )
+    with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        assert parent.stdout.readline()
+        parent.kill()
+        assert parent.communicate(timeout=30)[0] == b""  # a worker that lived on would hold the pipe open
+
+
+def test_a_new_masked_lm_head_gets_a_plain_warning(files, tmp_path, capsys):
+    storage.write_all(str(tmp_path), tiny(files, "bert", CLASSIFIER).files())
+    build_model(ModelSpec.saved(find_model("init_from", str(tmp_path))), MASKED_LM, "float32", 0)
+    assert re.search("warning: .* has no masked-LM head", capsys.readouterr().err)
