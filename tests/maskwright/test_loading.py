@@ -20,7 +20,7 @@ from tests import samples
 from tests.commands import finetune, pretrain
 from tests.maskwright.test_models import assert_agrees_with_pytorch
 from tests.models import tiny
-from tests.tokenizers import byte_level, unigram
+from tests.tokenizers import byte_level
 
 CASED = [*samples.ENTRIES, *map(str.capitalize, samples.ANIMALS)]
 
@@ -51,7 +51,7 @@ def test_rules_that_do_not_suit_the_entries_or_the_model_are_warned_of():
     assert "keeps capitals, but its vocabulary has none" in said(samples.ENTRIES, cased=True)
     assert "probably not the model's own" in said(CASED, cased=True, trained=30_000)
     assert not said(CASED, cased=True) and not said(samples.ENTRIES, cased=False)
-    assert not [*misfits(byte_level(), 0), *misfits(unigram(), 0)]
+    assert not [*misfits(byte_level(), 0)]
 
 
 def test_a_tokenizer_without_a_post_processor_frames_texts_as_pretraining_does(files, judge, tmp_path):

@@ -75,7 +75,7 @@ def test_the_pooler_is_handed_on_to_the_classifier(files, public, tmp_path, caps
         and "only its earlier task needs them: cls.seq_relationship" in said
     )
     finetune(files, tmp_path / "classifier", init_from=tmp_path / "continued", train_steps=1)
-    assert "new: classifier\n" in capsys.readouterr().err
+    assert "new, as expected for a new task: classifier\n" in capsys.readouterr().err
     for folder in ("continued/model", "continued/checkpoints/step-000000003", "classifier/model"):
         assert all(np.array_equal(weights(tmp_path / folder)[name], weights(public)[name]) for name in POOLER)
     assert "--learning_rate=0.0003\n" in (tmp_path / "continued/run.flags").read_text()  # half that of a new BERT
