@@ -11,34 +11,23 @@ import numpy as np
 from finetune.data.examples import Text, is_empty, parts_of, text_of
 from finetune.data.rows import in_groups
 from finetune.serving.answers import Answered, Sheet, json_line, writer_for
+from finetune.serving.inputs import COLUMNS, InputSettings, selector
 from finetune.serving.predictor import Predictor, takes_pairs
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
-from maskwright.corpus.columns import names_in
-from maskwright.corpus.damage import StrictErrors, Tally
-from maskwright.corpus.formats.delimited import Delimited
-from maskwright.corpus.formats.format import as_text, names_found
+from maskwright.corpus.damage import Tally
+from maskwright.corpus.formats.format import as_text
 from maskwright.corpus.frames import is_missing
-from maskwright.corpus.layout import starts_with_header
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.tables import Row, Selection, Table
-from maskwright.corpus.text_file import suffix
+from maskwright.corpus.tables import Row, Selection
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hub import Repo
 from maskwright.training.run_folder import find_model
 
-_COLUMNS = ("text_column", "text_pair_column")
 
-
-class PredictSettings(Reading):
+class PredictSettings(InputSettings):
     model: str = flag(REQUIRED, "A fine-tuning run's folder, its model/, one of its checkpoints or a hub name.")
-    input: str | None = flag(None, "A table, or a .txt with one text a line.", group="texts")
-    text: str | None = flag(None, "One text.", group="texts", literal=True)
-    text_pair: str | None = flag(None, "The second text, for a model of pairs.", literal=True)
-    text_column: str | None = flag(None, "Header names or indices from 0. Default: as in training.", literal=True)
-    text_pair_column: str | None = flag(None, "The second text of a pair. Default: as in training.", literal=True)
     output: str | None = flag(
         None, "A new file. .csv, .tsv, .xlsx and .parquet get the input's columns too. Any other is JSON Lines."
     )
@@ -51,16 +40,13 @@ class PredictSettings(Reading):
     )
     batch_size: int = flag(32, "Texts that the model takes at once.", at_least=1)
 
-    def idle(self) -> dict[str, str | None]:
-        of_files = ("text_column", "text_pair_column", "header", "delimiter", "quote", "sheet", "encoding")
-        return super().idle() | dict.fromkeys(of_files, "on a --text" if self.text else None)
-
 
 def predict(settings: PredictSettings) -> None:
     writer = writer_for(settings.output or "")
-    with outputs.new_file("output", settings.output) if settings.output else contextlib.nullcontext() as file:
+    with contextlib.ExitStack() as keep:
+        file = keep.enter_context(outputs.new_file("output", settings.output)) if settings.output else None
         repo = find_model("model", settings.model)
-        select = functools.partial(_select, settings, repo, writer.has_columns, StrictErrors())
+        select = selector(settings, repo, keep, writer.has_columns)
         if writer.check:
             writer.check(select())
         selection = select()
@@ -75,8 +61,9 @@ def predict(settings: PredictSettings) -> None:
 
 
 def of_table(settings: PredictSettings) -> list[dict[str, Any]]:
-    selection = _select(settings, repo := find_model("model", settings.model))
-    return [answer for _, answer in Answerer(settings, repo).of_rows(selection, selection.path)]
+    with contextlib.ExitStack() as keep:
+        selection = selector(settings, repo := find_model("model", settings.model), keep)()
+        return [answer for _, answer in Answerer(settings, repo).of_rows(selection, selection.path)]
 
 
 def of_texts(settings: PredictSettings, texts: Iterable[Text]) -> list[dict[str, Any]]:
@@ -89,7 +76,7 @@ def of_texts(settings: PredictSettings, texts: Iterable[Text]) -> list[dict[str,
         if len(parts) != 1 + (is_pair or pairs) or not all(isinstance(part, str) for part in parts):
             wanted = "a pair of strings, as this model takes" if pairs else "a string"
             raise UserError(f"texts[{index}] is a {type(one).__name__}. Give {wanted}.")
-        rows.append(Row(index + 1, [], {flag: [as_text(part)] for flag, part in zip(_COLUMNS, parts, strict=False)}))
+        rows.append(Row(index + 1, [], {flag: [as_text(part)] for flag, part in zip(COLUMNS, parts, strict=False)}))
     return [answer for _, answer in Answerer(settings, repo).of_rows(rows, "texts")]
 
 
@@ -128,47 +115,6 @@ class Answerer:
         values = self.predictor.outputs(texts) if texts else np.zeros(0)
         for at in range(0, len(values), 32):
             yield from self.predictor.task.predictions(values[at : at + 32], self.top_n)
-
-
-def _select(
-    settings: PredictSettings, repo: Repo, every_field: bool = False, errors: StrictErrors | None = None
-) -> Selection:
-    config = repo.json("config.json")
-    trained = config.get("maskwright", {})
-    pair_column = settings.text_pair_column or trained.get("text_pair_column")
-    if (settings.text_pair or settings.text_pair_column) and "text_column" in trained and not takes_pairs(config):
-        say(f"warning: {repo.flag} was fine-tuned on single texts, so it has never seen a pair.")
-    if settings.text:
-        if takes_pairs(config) and not settings.text_pair:
-            raise UserError("This model takes pairs of texts. Give the second as --text_pair.")
-        texts = [text.encode(errors="replace").decode() for text in (settings.text, settings.text_pair) if text]
-        at = {flag: [index] for index, flag in enumerate(_COLUMNS[: len(texts)])}
-        return Selection("--text", ["text", "text_pair"][: len(texts)], at, iter([(1, texts)]))
-    if not settings.input or settings.text_pair:
-        raise UserError("Give --input with a file of texts, or --text with one. --text_pair goes with --text.")
-    table = Table(settings.input, "input", settings, errors, every_row=True)
-    columns = {"text_column": settings.text_column or trained.get("text_column", "text")}
-    columns |= {"text_pair_column": pair_column} if pair_column else {}
-    if not (settings.text_column or pair_column or settings.header or settings.delimiter) and _is_lines(table, columns):
-        return table.lines()
-    header = settings.header
-    if header is None and not table.format.always_named and not names_in(columns.values()):
-        header = starts_with_header(table, config.get("label2id", {}), likely=trained.get("header") is not False)
-    return table.select(columns, header, every_field)
-
-
-def _is_lines(table: Table, columns: dict[str, str]) -> bool:
-    """A .txt has one text a line, unless it is a table whose header names the model's column."""
-    if suffix(table.path) != ".txt" or not isinstance(table.format, Delimited):
-        return False
-    lines = [line.strip() for line in table.file.head.splitlines()[:200]] or [""]
-    if "\t" in lines[0] and names_found(names_in(columns.values()), lines[0].split("\t")):
-        return False
-    if sum("\t" in line for line in lines) > len(lines) / 2:
-        table.errors.note(
-            f"warning: each line of {table.path} is read as one text, tabs and all. For a table, give --text_column."
-        )
-    return True
 
 
 COMMAND = Command(PredictSettings, predict, __doc__)

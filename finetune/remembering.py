@@ -9,6 +9,7 @@ from finetune.data.settings import DataSettings
 from finetune.settings import FinetuneSettings
 from maskwright import storage
 from maskwright.console import say
+from maskwright.corpus.files import is_there
 from maskwright.errors import UserError
 from maskwright.flags import rules
 from maskwright.hub import Repo
@@ -86,7 +87,7 @@ def _changed(settings: FinetuneSettings, values: dict[str, Any]) -> FinetuneSett
 
 def _inherited(settings: FinetuneSettings, stored: dict[str, Any] | None, names: list[str]) -> FinetuneSettings:
     taken = {name: (stored or {})[name] for name in names if name in (stored or {}) and not settings.is_given(name)}
-    taken = {name: value for name, value in taken.items() if name not in _FILES or storage.exists(value)}
+    taken = {name: value for name, value in taken.items() if name not in _FILES or is_there(value)}
     if settings.train_file or settings.glue_task:  # they are alternatives
         taken = {name: value for name, value in taken.items() if name not in ("train_file", "glue_task", "data_dir")}
     if changed := [name for name, value in taken.items() if value != getattr(settings, name)]:

@@ -49,6 +49,11 @@ class SearchSettings(FinetuneSettings):
 
 
 def search(settings: SearchSettings) -> dict[str, Any]:
+    print_for_a_pipe(best := best_trial(settings))
+    return best
+
+
+def best_trial(settings: SearchSettings) -> dict[str, Any]:
     if settings.evaluate_only:
         raise UserError("--evaluate_only trains nothing, so there is nothing to search. Use `finetune.run`.")
     shared = {field.name: getattr(settings, field.name) for field in dataclasses.fields(FinetuneSettings)}
@@ -58,7 +63,6 @@ def search(settings: SearchSettings) -> dict[str, Any]:
         f"The best is trial {best['trial']}, with a dev {metric} of {score:.4f}. "
         f"To train it, give `finetune.run` --flagfile={best['flagfile']}"
     )
-    print_for_a_pipe(best)
     return best
 
 

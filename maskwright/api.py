@@ -1,11 +1,15 @@
-"""The main job from Python. Each function takes its command's flags as keywords, and `flagfile` too.
+"""Every command from Python. Each function takes its command's flags as keywords, and `flagfile` too.
+
+A corpus or a table may also be a DataFrame, an Arrow table, a `datasets.Dataset` or a list.
 
 A mistake raises `UserError`. Ctrl-C during training saves and raises `Interrupted`, and the same call resumes.
 """
 
 import contextlib
+import glob
 import numbers
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,13 +18,34 @@ import numpy as np
 import finetune.export as _export
 import finetune.pipeline as _finetune
 import finetune.predict as _predict
+import finetune.search as _search
+import pretrain.evaluate as _evaluate
+import pretrain.fill_mask as _fill_mask
 import pretrain.pipeline as _pretrain
+import pretrain.preflight as _preflight
+import pretrain.prepare as _prepare
 import vocab.build as _vocab
+import vocab.extend as _extend
 from maskwright import flags
 from maskwright.corpus import frames
 from maskwright.errors import Interrupted, UserError
 
-__all__ = ["Interrupted", "UserError", "build_vocab", "export", "finetune", "predict", "pretrain"]
+__all__ = [
+    "Interrupted",
+    "UserError",
+    "build_vocab",
+    "evaluate",
+    "export",
+    "extend_vocab",
+    "fill_mask",
+    "finetune",
+    "predict",
+    "preflight",
+    "prepare",
+    "pretrain",
+    "search",
+]
+_LIKE_A_PATH = re.compile(r"[!-~]*[/*][!-~]*|.*\.(txt|[ct]sv|json|jsonl|parquet|arrow|xlsx|gz|bz2|xz|zst|zip|tar)")
 _TAKE_TABLES = ("corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input")
 
 
@@ -31,16 +56,55 @@ def build_vocab(**given: Any) -> str:
     return settings.output_dir
 
 
+def extend_vocab(**given: Any) -> str:
+    """As `vocab.extend`. Returns the tokenizer's folder."""
+    with _settings(_extend.ExtendSettings, given) as settings:
+        _extend.extend(settings)
+    return settings.output_dir
+
+
+def preflight(**given: Any) -> str:
+    """As `pretrain.preflight`. Prints the forecast as it becomes known, and returns it."""
+    with _settings(_preflight.PreflightSettings, given) as settings:
+        return _preflight.preflight(settings)
+
+
+def prepare(**given: Any) -> str:
+    """As `pretrain.prepare`. Returns the records' folder."""
+    # A new process would run the caller's script again, unless that guards against it.
+    with _settings(_prepare.PrepareSettings, {"workers": 1} | given) as settings:
+        _prepare.prepare(settings)
+    return settings.output_dir
+
+
 def pretrain(**given: Any) -> str:
     """As `pretrain.run`. Returns the model's folder."""
     with _settings(_pretrain.PretrainSettings, given) as settings:
         return _pretrain.pretrain(settings)
 
 
+def evaluate(**given: Any) -> dict[str, float]:
+    """What `pretrain.evaluate` prints."""
+    with _settings(_evaluate.EvaluateSettings, given) as settings:
+        return _evaluate.scores(settings)
+
+
+def fill_mask(model: str | os.PathLike[str], text: str, **given: Any) -> list[dict[str, Any]]:
+    """What `pretrain.fill_mask` prints, for each gap."""
+    with _settings(_fill_mask.FillMaskSettings, {"model": model, "text": text, **given}) as settings:
+        return _fill_mask.gaps(settings)
+
+
 def finetune(**given: Any) -> dict[str, Any] | None:
     """As `finetune.run`. Returns what metrics.json holds; in a cluster, only on the chief."""
     with _settings(_finetune.FinetuneSettings, given) as settings:
         return _finetune.finetune(settings)
+
+
+def search(**given: Any) -> dict[str, Any]:
+    """What `finetune.search` prints: the best `trial`, its `dev` score, its `flags` and their `flagfile`."""
+    with _settings(_search.SearchSettings, given) as settings:
+        return _search.best_trial(settings)
 
 
 def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:
@@ -70,7 +134,7 @@ def _settings(kind: type[flags.S], given: dict[str, Any]) -> Iterator[flags.S]:
 
         def spelled(name: str, value: Any) -> str:
             parts = value if isinstance(value, list | tuple) else [value]
-            if name in _TAKE_TABLES and not _are_paths(parts):
+            if name in _TAKE_TABLES and not isinstance(value, str) and not _are_paths(parts):
                 return files.enter_context(frames.as_file(name, value))
             if not all(isinstance(part, str | os.PathLike | numbers.Number | np.bool_) for part in parts):
                 raise UserError(
@@ -83,4 +147,14 @@ def _settings(kind: type[flags.S], given: dict[str, Any]) -> Iterator[flags.S]:
 
 
 def _are_paths(parts: Sequence[Any]) -> bool:
-    return all(isinstance(part, str | os.PathLike) for part in parts)
+    """A list of strings holds documents, unless each is a path, or is spelled as only a path would be."""
+
+    def is_path(part: Any) -> bool:
+        return (
+            isinstance(part, str)
+            and len(part) < 4096
+            and "\0" not in part
+            and bool(_LIKE_A_PATH.fullmatch(part) or next(glob.iglob(part), os.path.exists(part)))
+        )
+
+    return bool(parts) and all(isinstance(part, os.PathLike) or is_path(part) for part in parts)

@@ -10,6 +10,7 @@ from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
 
+_OLDER_NAMES = {"config.json": "bert_config.json"}
 _HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+))?")
 
 
@@ -35,9 +36,10 @@ class Repo:
     def find(self, name: str) -> str | None:
         """The path of one of its files, downloaded if need be, or None if it has no such file."""
         if self.on_hub:
-            return _download(self, name)
-        path = storage.join(self.location, name)
-        return path if storage.exists(path) else None
+            found = _download(self, name)
+        else:
+            found = path if storage.exists(path := storage.join(self.location, name)) else None
+        return found or (self.find(_OLDER_NAMES[name]) if name in _OLDER_NAMES else None)
 
     def json(self, name: str) -> dict[str, Any]:
         path = self.find(name)

@@ -50,7 +50,7 @@ class Listed(str):
     def of(cls, path: str, found: Mapping[str, Any]) -> "Listed":
         made = cls(path)
         made.size, made.is_folder, made.listing = found["size"], found["type"] == "directory", uuid.uuid4().hex
-        made.modified = found.get("LastModified") or found.get("mtime")
+        made.modified = found.get("LastModified") or found.get("mtime") or found.get("blob_id")
         return made
 
 
@@ -82,6 +82,10 @@ def is_remote(path: str) -> bool:
     return "://" in path and path not in _stand_ins
 
 
+def is_on_hub(path: str) -> bool:
+    return is_remote(path) and path.startswith("hf://")
+
+
 def _scheme(path: str) -> str:
     scheme = path.partition("://")[0] if is_remote(path) else "file"
     return {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
@@ -95,8 +99,8 @@ def _connected(scheme: str) -> fsspec.AbstractFileSystem:
         # long run at one error in twenty. gcsfs retries all three.
         ours = {"max_pool_connections": REQUESTS, "retries": {"total_max_attempts": 8}}
         options["config_kwargs"] = ours | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    # Other processes change a bucket too, so no listing is remembered.
-    return fsspec.filesystem(scheme, use_listings_cache=False, skip_instance_cache=True, **options)
+    # Other processes change a bucket too, so no listing is remembered. The Hub's client cannot do without.
+    return fsspec.filesystem(scheme, use_listings_cache=scheme == "hf", skip_instance_cache=True, **options)
 
 
 @contextlib.contextmanager
@@ -111,13 +115,15 @@ def _system(path: str) -> Iterator[fsspec.AbstractFileSystem]:
         _require_bucket("/".join(path.split("/")[:3]))
         raise FileNotFoundError(f"{path} does not exist") from None
     except Exception as error:  # each library has errors of its own
-        if system and scheme not in _SIGNING_IN:
+        if system and scheme not in (*_SIGNING_IN, "hf"):
             raise
         raise UserError(f"{path} cannot be opened: {_explained(scheme, error)}.") from None
 
 
 def _explained(scheme: str, error: Exception) -> str:
     said = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    if scheme == "hf":
+        return f"{said}. Check the name and the network. For a private or gated data set, run `hf auth login` first"
     if scheme not in _SIGNING_IN:
         return f"{said}. Check what stands before its ://"
     if isinstance(error, ImportError) and scheme == "s3":
@@ -222,17 +228,17 @@ def matches(pattern: str) -> list[str]:
         return []
     root, parts = "/".join(parts[:fixed]), [part or "*" for part in parts[fixed:]]
     found = _below(root) if len(parts) > 1 or parts == ["**"] else entries(root)
-    return [path for name, path in found.items() if _fits(name.split("/"), parts)]
+    return [path for name, path in found.items() if fits(name.split("/"), parts)]
 
 
-def _fits(names: list[str], parts: list[str]) -> bool:
+def fits(names: list[str], parts: list[str]) -> bool:
     """Whether a pattern matches the file or a folder above it. Only a dot in the pattern matches a hidden name."""
     if not names or not parts:
         return parts in ([], ["**"]) and not any(name.startswith(".") for name in names)
     visible = not names[0].startswith(".")
     if parts[0] == "**":
-        return _fits(names, parts[1:]) or (visible and _fits(names[1:], parts))
-    return (visible or parts[0][0] == ".") and fnmatch.fnmatchcase(names[0], parts[0]) and _fits(names[1:], parts[1:])
+        return fits(names, parts[1:]) or (visible and fits(names[1:], parts))
+    return (visible or parts[0][0] == ".") and fnmatch.fnmatchcase(names[0], parts[0]) and fits(names[1:], parts[1:])
 
 
 def files_under(path: str) -> Iterator[str]:
@@ -240,7 +246,7 @@ def files_under(path: str) -> Iterator[str]:
     if not is_folder(path):
         yield path
     elif is_remote(path):
-        yield from (file for name, file in _below(path).items() if _fits(name.split("/"), []))
+        yield from (file for name, file in _below(path).items() if fits(name.split("/"), []))
     else:
         for name, child in entries(path).items():
             if not name.startswith("."):

@@ -28,9 +28,14 @@ class EvaluateSettings(CorpusSettings):
 
 
 def evaluate(settings: EvaluateSettings) -> None:
+    print(json.dumps(scores(settings)))
+
+
+def scores(settings: EvaluateSettings) -> dict[str, float]:
     corpus, repo = Corpus(settings.corpus, "corpus", settings), find_model("model", settings.model)
-    print(json.dumps(measure(repo, corpus, settings.seq_length, settings.eval_rows, settings.batch_size)))
+    found = measure(repo, corpus, settings.seq_length, settings.eval_rows, settings.batch_size)
     corpus.sum_up()
+    return found
 
 
 def measure(repo: Repo, corpus: Corpus, length: int | None, most_rows: int, batch_size: int) -> dict[str, float]:

@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import re
+from typing import Any
 
 import numpy as np
 
@@ -32,10 +33,14 @@ class FillMaskSettings(Settings):
 
 
 def fill_mask(settings: FillMaskSettings) -> None:
-    repo = find_model("model", settings.model)
-    text = settings.text.encode(errors="replace").decode()
-    for gap, guesses in enumerate(Guesser(open_masked_lm(repo), settings.top_k)(text, settings.max_pieces), 1):
-        print(json.dumps({"gap": gap, "guesses": [dataclasses.asdict(guess) for guess in guesses]}, ensure_ascii=False))
+    for gap in gaps(settings):
+        print(json.dumps(gap, ensure_ascii=False))
+
+
+def gaps(settings: FillMaskSettings) -> list[dict[str, Any]]:
+    guesser = Guesser(open_masked_lm(find_model("model", settings.model)), settings.top_k)
+    found = guesser(settings.text.encode(errors="replace").decode(), settings.max_pieces)
+    return [{"gap": gap, "guesses": list(map(dataclasses.asdict, guesses))} for gap, guesses in enumerate(found, 1)]
 
 
 @dataclasses.dataclass(frozen=True)

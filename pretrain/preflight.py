@@ -36,12 +36,13 @@ class PreflightSettings(PretrainSettings):
     output_dir: str = flag(".", "The run's folder, for its free space. Nothing is written there.", free=True)
 
 
-def preflight(settings: PreflightSettings) -> None:
-    mixture = Mixture.open(settings)
-
+def preflight(settings: PreflightSettings) -> str:
+    mixture, lines = Mixture.open(settings), []
     for line in forecast(settings, mixture):
         print(line, flush=True)
+        lines.append(line)
     mixture.sum_up()
+    return "\n".join(lines)
 
 
 def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:

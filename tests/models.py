@@ -16,11 +16,13 @@ from pretrain.objectives.mlm import MaskedLanguageModelling
 from tests import samples
 
 PRETRAINABLE = [name for name, family in FAMILIES.items() if MASKED_LM in family.heads]
+TWINS = {"xlm-roberta", "camembert"}  # RoBERTa under other names
 
 
 def tiny(files, family, head=MASKED_LM, dtype=tf.float32, **config):
     """Its weights are large and all different, so that a mistake anywhere shows."""
     spec = ModelSpec.new(str(files / f"{family}.json"), samples.tokenizer()).with_dropout(0.0)
+    spec = spec.changed(**{key: value for key, value in samples.CONFIGS[family].items() if "layer" in key})
     model = Model(spec.changed(**{"id2label": {"0": "a", "1": "b", "2": "c"}, **config}), head, dtype)
     random = np.random.default_rng(0)
     for variable in model.variables.values():

@@ -4,9 +4,12 @@ import bz2
 import csv
 import gzip
 import importlib
+import io
 import json
 import lzma
 import random
+import tarfile
+import zipfile
 
 import openpyxl
 import pyarrow
@@ -35,6 +38,14 @@ CONFIGS = {
     "modernbert": {"model_type": "modernbert", **_SHAPE, "local_attention": 4, "classifier_pooling": "mean"},
     "roberta": {"model_type": "roberta", **_SHAPE, "type_vocab_size": 1, "max_position_embeddings": 514},
     "xlm-roberta": {"model_type": "xlm-roberta", **_SHAPE, "type_vocab_size": 1},
+    "camembert": {"model_type": "camembert", **_SHAPE, "type_vocab_size": 1},
+    "mpnet": {"model_type": "mpnet", **_SHAPE},
+    "deberta-v2": {  # as v3 has it
+        "model_type": "deberta-v2",
+        **_SHAPE,
+        **{"relative_attention": True, "position_biased_input": False, "share_att_key": True, "position_buckets": 8},
+        **{"pos_att_type": "p2c|c2p", "norm_rel_ebd": "layer_norm", "max_relative_positions": 10},
+    },
     "distilbert": {"model_type": "distilbert", "n_layers": 2, "dim": 16, "n_heads": 2, "hidden_dim": 24},
     "squeezebert": {"model_type": "squeezebert", **_SHAPE, "embedding_size": 16, "q_groups": 2},
     "xlnet": {"model_type": "xlnet", "n_layer": 2, "d_model": 16, "n_head": 2, "d_inner": 24},
@@ -92,6 +103,25 @@ def write_corpus(path, texts):
     return path
 
 
+def write_files(folder, files):
+    """Or, if its name says so, an archive of them."""
+    files = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+    if folder.suffix == ".zip":
+        with zipfile.ZipFile(folder, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, data in files.items():
+                archive.writestr(name, data)
+    elif ".tar" in folder.suffixes:
+        with tarfile.open(folder, "w:" + "".join(folder.suffixes[1:])[1:]) as archive:
+            for name, data in files.items():
+                (member := tarfile.TarInfo(name)).size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+    else:
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+    return folder
+
+
 def write_workbook(path, sheets):
     book = openpyxl.Workbook(write_only=True)
     for name, rows in sheets.items():
@@ -108,7 +138,9 @@ def write(folder):
     for name, data in tokenizer().files().items():
         (folder / "vocab" / name).write_bytes(data)
     for family, config in CONFIGS.items():
-        (folder / f"{family}.json").write_text(json.dumps(config))
+        # Tracing takes most of a test's time, so whole runs get one layer. Tests of arithmetic take `CONFIGS`.
+        depth = {key: 1 for key in ("num_hidden_layers", "n_layers", "n_layer") if key in config}
+        (folder / f"{family}.json").write_text(json.dumps(config | depth))
     write_table(folder / "train.csv", labelled(100))
     write_table(folder / "dev.csv", labelled(33, seed=1))
     return folder

@@ -1,6 +1,7 @@
 """What a user without a checkout gets: the wheel, the `maskwright` command, the recipes and the Python API."""
 
 import dataclasses
+import json
 import pathlib
 import re
 import tomllib
@@ -45,23 +46,33 @@ def test_a_recipe_can_be_named_from_anywhere_unless_a_file_has_its_name(name, tm
     assert flags.parse(kind, given).model == "bert-tiny"
 
 
-def test_the_api_does_the_main_job_twice_in_one_process(files, tmp_path):
-    def job(folder):
-        corpus = [files / "corpus.txt"]
-        tokenizer = api.build_vocab(corpus=corpus, vocab_size=80, output_dir=folder / "vocab")
-        start = {"model": files / "bert.json", "tokenizer": tokenizer, "flagfile": "bert_base"}
-        model = api.pretrain(**start, corpus=corpus, train_steps=2, eval_rows=8, output_dir=folder / "run", **QUICK)
-        table = {"train_file": files / "train.csv", "baseline": False}
-        scores = api.finetune(init_from=model, **table, train_steps=2, output_dir=folder / "tuned", **QUICK)
-        return scores, api.predict(folder / "tuned", samples.sentences(3), top_n=1)
-
-    scores, predictions = first = job(tmp_path / "first")
-    assert scores["dev"]["examples"] and [len(one["scores"]) for one in predictions] == [1, 1, 1]
-    assert job(tmp_path / "second") == first
+def test_the_notebook_does_the_main_job_from_a_dataframe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for cell in json.loads((ROOT / "docs/dataframe.ipynb").read_text())["cells"]:
+        exec("".join(cell["source"]) * (cell["cell_type"] == "code"), names)
+    assert names["scores"]["test"]["accuracy"] > 0.9
+    assert (names["labelled"].clinic == names["clinics"][400:]).mean() > 0.9
     with pytest.raises(api.UserError, match="Did you mean --corpus"):
         api.pretrain(corpsu="x")
     with pytest.raises(api.UserError, match=r"texts\[1\] is a float"):
-        api.predict(tmp_path / "first/tuned", ["a cat", 2.5])
+        api.predict("runs/notes/classifier", ["a cat", 2.5])
+
+
+def test_every_command_has_its_function(files, pretrained, tmp_path):
+    named = {name.partition(".")[2] for name in cli.NAMES} - {"build", "extend", "run"}
+    assert named | {"build_vocab", "extend_vocab", "pretrain", "finetune"} <= set(api.__all__)
+    texts, start = samples.sentences(200), {"init_from": pretrained, **QUICK}
+    assert (
+        pathlib.Path(api.extend_vocab(corpus=texts, tokenizer=files / "vocab", output_dir=tmp_path / "v")) / "vocab.txt"
+    ).exists()
+    records = api.prepare(corpus=texts, tokenizer=files / "vocab", seq_length=16, output_dir=tmp_path / "records")
+    assert "Parameters" in api.preflight(corpus=records, **start)
+    assert api.evaluate(model=pretrained, corpus=texts).keys() == {"loss", "perplexity", "accuracy"}
+    assert len(api.fill_mask(pretrained, "the [MASK], a [MASK]", top_k=2)) == 2
+    best = api.search(train_file=samples.labelled(30), trials=1, train_steps=1, output_dir=tmp_path / "s", **start)
+    with pytest.raises(api.UserError, match="was a Python object"):
+        api.finetune(flagfile=best["flagfile"])
 
 
 def test_the_page_of_flags_is_current():

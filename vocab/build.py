@@ -6,6 +6,7 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.flags import flag
 from maskwright.tokenizer import wordpiece
+from maskwright.tokenizer.extending import keeping
 from maskwright.tokenizer.tokenizer import Tokenizer
 from vocab.counting import Coverage, count_mixture, open_mixture
 from vocab.settings import LearningSettings
@@ -20,7 +21,7 @@ class VocabSettings(LearningSettings):
 
 def build(settings: VocabSettings) -> None:
     def assembled(entries: list[str]) -> Tokenizer:
-        return wordpiece.keeping(wordpiece.learned(entries, settings.cased, settings.strip_accents), settings.kept)
+        return keeping(wordpiece.learned(entries, settings.cased, settings.strip_accents), settings.kept)
 
     if len(settings.kept) > settings.vocab_size // 2:
         raise UserError("--keep_tokens would fill over half of the vocabulary. Raise --vocab_size.")

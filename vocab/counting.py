@@ -65,8 +65,9 @@ def _add_words(words: Counter[str], chunks: Counter[str], pipeline: Tokenizer) -
     normalize = pipeline.backend.normalizer.normalize_str if pipeline.backend.normalizer else str
     split = pipeline.backend.pre_tokenizer.pre_tokenize_str
     kept = re.compile("|".join(map(re.escape, sorted(pipeline.kept, key=len, reverse=True))) or "$^")
+    space = " " * pipeline.is_byte_level  # as it stood in the text
     for chunk, count in chunks.items():
-        for word, _ in split(normalize(kept.sub(" ", chunk))):
+        for word, _ in split(normalize(space + kept.sub(" ", chunk))):
             words[word] += count
 
 

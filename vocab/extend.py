@@ -1,21 +1,24 @@
-"""Add a corpus's most useful missing tokens to a WordPiece tokenizer. Every old entry keeps its id."""
+"""Add a corpus's most useful missing tokens to a WordPiece or byte-level BPE tokenizer. Old entries keep their ids."""
 
 import bisect
 import heapq
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
-from maskwright.tokenizer import wordpiece
+from maskwright.tokenizer.extending import extended, keeping
 from maskwright.tokenizer.loading import BareVocabulary, load_tokenizer
+from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.tokenizer.wordpiece import CONTINUATION, LONGEST_WORD, segment
 from vocab.counting import Coverage, commonest, count_mixture, open_mixture
 from vocab.settings import LearningSettings
+from vocab.trainer import Pair, merges
 
 _MOST_WORDS = 200_000
 _LONGEST_RUN = 12  # old tokens that one new token may replace
@@ -30,17 +33,21 @@ class ExtendSettings(BareVocabulary, LearningSettings):
 def extend(settings: ExtendSettings) -> None:
     mixture = open_mixture(settings)
     before = load_tokenizer(settings.tokenizer, settings.cased, settings.strip_accents)
-    if not before.is_wordpiece:
+    if not before.is_extendable:
         raise UserError(
-            f"--tokenizer={settings.tokenizer} is {type(before.backend.model).__name__}, and only WordPiece can be "
-            "extended. Continue pretraining with the model's own tokenizer instead."
+            f"--tokenizer={settings.tokenizer} is {type(before.backend.model).__name__}, and only WordPiece and "
+            "byte-level BPE can be extended. Continue pretraining with the model's own tokenizer instead."
         )
-    start = wordpiece.keeping(before, settings.kept)
+    start = keeping(before, settings.kept)
     with outputs.locked(settings.output_dir):
         words = count_mixture(mixture, start)
-        chosen = itertools.islice(useful_tokens(words, start.vocabulary), settings.add)
-        added = list(counted(chosen, total=settings.add, desc="Choosing tokens", unit="token"))
-        after = wordpiece.extended(start, added)
+        found: Iterator[Any] = (
+            useful_tokens(words, start.vocabulary) if start.is_wordpiece else useful_merges(words, start)
+        )
+        added = list(
+            counted(itertools.islice(found, settings.add), total=settings.add, desc="Choosing tokens", unit="token")
+        )
+        after = extended(start, added) if start.is_wordpiece else extended(start, list(map("".join, added)), added)
         after.save(settings.output_dir)
     if len(added) < settings.add:
         say(f"Only {len(added):,} new tokens shorten this corpus.")
@@ -48,6 +55,16 @@ def extend(settings: ExtendSettings) -> None:
     print(f"Added {after.size - before.size:,} entries to {before.size:,}, and wrote them to {settings.output_dir}")
     print(f"Tokens per word: {old.tokens_per_word:.3f} before, {new.tokens_per_word:.3f} after")
     print(f"Unknown words: {old.unknown:.3%} before, {new.unknown:.3%} after")
+
+
+def useful_merges(words: Counter[str], tokenizer: Tokenizer) -> Iterator[Pair]:
+    """BPE's own training goes on from where it stopped. New merges come last, so they only join today's tokens."""
+    entries, tokenize = set(tokenizer.vocabulary), tokenizer.backend.model.tokenize
+    split = [([token.value for token in tokenize(word)], count) for word, count in commonest(words, _MOST_WORDS)]
+    # A second way to an old entry would let old merges act again, on text that the model never saw so.
+    for pair in merges(split, lambda left, right: None if left + right in entries else left + right):
+        entries.add("".join(pair))
+        yield pair
 
 
 def useful_tokens(words: Counter[str], entries: Iterable[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ The `tokenizers` trainer settles ties by hash order, so it gives another vocabul
 import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from maskwright.tokenizer.wordpiece import CONTINUATION, SPECIALS
 from vocab.counting import commonest
@@ -28,15 +28,16 @@ def learn(words: Counter[str], size: int) -> list[str]:
     other_forms = [form for letter in letters for form in (letter, CONTINUATION + letter) if form not in entries]
     spare = other_forms if len(other_forms) <= (size - len(entries)) // 10 else []
     kept = commonest(words, _MOST_MERGED_WORDS)
-    for token in itertools.chain(spare, merges([(_spell(word), count) for word, count in kept])):
+    merged = (_joined(*pair) for pair in merges([(_spell(word), count) for word, count in kept], _joined))
+    for token in itertools.chain(spare, merged):
         if len(entries) >= size:
             break
         entries[token] = None
     return list(entries)
 
 
-def merges(words: list[tuple[list[str], int]]) -> Iterator[str]:
-    """Yield the token that joins the commonest pair, again and again. The words' tokens are merged in place."""
+def merges(words: list[tuple[list[str], int]], join: Callable[[str, str], str | None]) -> Iterator[Pair]:
+    """Yield the commonest pair that `join` takes, again and again. The words' tokens are merged in place."""
     counts: defaultdict[Pair, int] = defaultdict(int)
     places: defaultdict[Pair, list[int]] = defaultdict(list)
     for index, (tokens, count) in enumerate(words):
@@ -52,8 +53,9 @@ def merges(words: list[tuple[list[str], int]]) -> Iterator[str]:
                 heapq.heappush(heap, (-counts[pair], pair))
             continue
         left, right = pair
-        merged = left + right.removeprefix(CONTINUATION)
-        yield merged
+        if (merged := join(left, right)) is None:
+            continue
+        yield pair
         risen = set()
         for index in places.pop(pair, ()):
             tokens, count = words[index]
@@ -74,6 +76,10 @@ def merges(words: list[tuple[list[str], int]]) -> Iterator[str]:
         for new in risen:
             if counts[new] > 0:
                 heapq.heappush(heap, (-counts[new], new))
+
+
+def _joined(left: str, right: str) -> str:
+    return left + right.removeprefix(CONTINUATION)
 
 
 def _spell(word: str) -> list[str]:

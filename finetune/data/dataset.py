@@ -1,5 +1,6 @@
 """All of a run's examples: read, checked and split before any training."""
 
+import contextlib
 import dataclasses
 import hashlib
 from typing import Any
@@ -15,7 +16,7 @@ from finetune.tasks import TASKS, choose_task, task_of
 from finetune.tasks.task import Task
 from maskwright import storage
 from maskwright.console import say
-from maskwright.corpus.tables import Table
+from maskwright.corpus.sources import open_tables
 from maskwright.errors import UserError
 from maskwright.models.heads import Config
 
@@ -60,7 +61,7 @@ def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> t
     if names and not benchmark and (first := remembered.get("first_label") or first_index(read, names)):
         settings = settings.with_defaults(first_label=first)
 
-    kind = choose_task(settings.task, next(iter(read.values())), named=bool(names))
+    kind = choose_task(settings.task, next(iter(read.values())), bool(names), settings.is_first_edition)
     _check_flags(kind, settings)
     task, targets = kind.parse(read, names, settings.with_defaults(positive_label=remembered.get("positive_label")))
     if not settings.missing_label:
@@ -96,12 +97,17 @@ def _read(
     for name in ("train", "dev", "test"):
         if path := getattr(settings, f"{name}_file"):
             files[name] = (f"{name}_file", path)
-    tables = {name: Table(path, flag, settings, bare_tabs=bool(benchmark)) for name, (flag, path) in files.items()}
     known: dict[str, str] = {
         flag: trained[flag] for flag in ("text_column", "text_pair_column", "label_column") if flag in trained
     }
-    kind = TASKS[settings.task] if settings.task else Task
-    read, reading = kind.read(tables, benchmark.columns if benchmark else known, settings, names or ())
+    kind, known = TASKS[settings.task] if settings.task else Task, benchmark.columns if benchmark else known
+    sought = [getattr(settings, f"{one}_column") or known.get(f"{one}_column", one) for one in ("text", "label")]
+    with contextlib.ExitStack() as keep:
+        tables = {
+            name: open_tables(path, flag, settings, keep, bare_tabs=bool(benchmark), columns=sought)
+            for name, (flag, path) in files.items()
+        }
+        read, reading = kind.read(tables, known, settings, names or ())
     if settings.missing_label:
         read = {name: without_missing(examples, settings.missing_label) for name, examples in read.items()}
     return read, reading

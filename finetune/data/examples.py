@@ -1,8 +1,10 @@
 """Labelled examples, and reading them from tables."""
 
 import dataclasses
+import itertools
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 
 from finetune.data.settings import DataSettings
 from maskwright.console import say
-from maskwright.corpus.columns import names_in
+from maskwright.corpus.columns import fold, names_in
 from maskwright.corpus.damage import Tally
 from maskwright.corpus.layout import about_the_first_row
 from maskwright.corpus.tables import Row, Table
@@ -34,7 +36,8 @@ class Example:
     text: Text
     cells: list[str]  # of the label columns
     group: str
-    line: int
+    line: int  # 0 if it is a whole file
+    file: str = ""  # if its split has several
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -58,14 +61,30 @@ class Examples:
     def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
         selection = table.select(columns, header)
         rows = [
-            Example(text_of(row), row.chosen["label_column"], " ".join(row.chosen.get("group_column", ())), row.line)
-            for row in selection
+            Example(text_of(row), row.chosen["label_column"], group_of(row), *place_of(table, row)) for row in selection
         ]
         if not rows:
             raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
         labels = [selection.names[index] for index in selection.at["label_column"]]
+        return cls(table.path, labels, rows, class_names=table.class_names(labels[0]) if len(labels) == 1 else None)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Examples"]) -> "Examples":
+        """Those of several files, which must agree on what their labels mean."""
+        first, *others = parts
+        if not others:
+            return first
+        declaring = next((one for one in parts if one.class_names), first)
+        for one in parts:
+            if len(first.label_columns) > 1 and list(map(fold, one.label_columns)) != list(
+                map(fold, first.label_columns)
+            ):
+                raise UserError(f"{first.path} and {one.path} have different label columns. Give them by name.")
+            if one.class_names not in (None, declaring.class_names):
+                raise UserError(f"{declaring.path} and {one.path} declare different classes. Make them agree.")
+        rows = [dataclasses.replace(row, file=row.file or one.path) for one in parts for row in one.rows]
         return cls(
-            table.path, labels, rows, class_names=table.format.class_names(labels[0]) if len(labels) == 1 else None
+            f"{first.path} and {len(others):,} more", first.label_columns, rows, class_names=declaring.class_names
         )
 
     def __len__(self) -> int:
@@ -85,17 +104,20 @@ class Examples:
 
     def where(self, rows: Iterable[Example]) -> str:
         """Such as `dev.csv, lines 2, 7`."""
-        lines = Tally()
+        files: defaultdict[str, Tally] = defaultdict(Tally)
         for row in rows:
-            lines.add(row.line)
-        return f"{self.path}, {lines}"
+            files[row.file or self.path].add(row.line)
+        whole = bool(self.rows) and not self.rows[0].line
+        places = [file if whole else f"{file}, {lines}" for file, lines in itertools.islice(files.items(), 3)]
+        return "; ".join(places) + f" and {len(files) - 3:,} more files" * (len(files) > 3)
 
 
 Splits = dict[str, Examples]
+Tables = Mapping[str, Sequence[Table]]  # by split
 
 
 def read_tables(
-    tables: Mapping[str, Table], columns: dict[str, str], settings: DataSettings, labels: Sequence[str] = ()
+    tables: Tables, columns: dict[str, str], settings: DataSettings, labels: Sequence[str] = ()
 ) -> tuple[Splits, dict[str, Any]]:
     """The examples, and the columns and header that they were read by.
 
@@ -103,14 +125,23 @@ def read_tables(
     """
     flags = ("text_column", "text_pair_column", "label_column", "group_column")
     columns = columns | {flag: value for flag in flags if (value := getattr(settings, flag))}
-    headers = dict.fromkeys(tables, settings.header)
+    every = [table for own in tables.values() for table in own]
+    headers = dict.fromkeys(every, settings.header)
     if settings.header is None and not names_in(columns.values()):
-        headers |= _headers({name: one for name, one in tables.items() if not one.format.always_named}, columns, labels)
-    first = headers[next(iter(tables))]
-    headers = dict.fromkeys(tables, first) if settings.is_first_edition else headers
-    return {name: Examples.read(table, columns, headers[name]) for name, table in tables.items()}, columns | {
-        "header": first
-    }
+        headers |= _headers([table for table in every if not table.format.always_named], columns, labels)
+    first = headers[every[0]]
+    headers = dict.fromkeys(every, first) if settings.is_first_edition else headers
+    read = {name: [Examples.read(table, columns, headers[table]) for table in own] for name, own in tables.items()}
+    return {name: Examples.joined(parts) for name, parts in read.items()}, columns | {"header": first}
+
+
+def group_of(row: Row) -> str:
+    return " ".join(row.chosen.get("group_column", ()))
+
+
+def place_of(table: Table, row: Row) -> tuple[int, str]:
+    """Its line and file, as an `Example` has them."""
+    return (0, file) if (file := table.format.file_of(row.line)) else (row.line, "")
 
 
 def text_of(row: Row) -> Text:
@@ -118,25 +149,25 @@ def text_of(row: Row) -> Text:
     return (first, row.text("text_pair_column")) if "text_pair_column" in row.chosen else first
 
 
-def _headers(tables: Mapping[str, Table], columns: Mapping[str, str], labels: Sequence[str]) -> dict[str, bool]:
+def _headers(tables: Sequence[Table], columns: Mapping[str, str], labels: Sequence[str]) -> dict[Table, bool]:
     """Columns given by index leave it open. A first label that is no number and is met nowhere else is a name."""
 
     def parts(cells: Iterable[str]) -> set[str]:
         return set(map(label_key, re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", ",".join(cells))))
 
     firsts, known = {}, parts(labels)
-    for name, table in tables.items():
+    for table in tables:
         rows = (tuple(row.chosen["label_column"]) for row in table.select(columns, header=False))
-        firsts[name] = next(rows)
+        first = firsts[table] = next(rows)
         later = set(rows)
         # Files that were joined repeat their header, which does not make it a label.
-        known = known.union(*map(parts, later - {firsts[name]} if _are_usual_names(firsts[name]) else later))
+        known = known.union(*map(parts, later - {first} if _are_usual_names(first) else later))
     headers = {}
-    for name, first in firsts.items():
+    for table, first in firsts.items():
         own = parts(first)
-        headers[name] = bool(own) and not own & known and not any(re.fullmatch(r"[-+−\d. e]*\d", part) for part in own)
-        if headers[name]:
-            say(about_the_first_row(tables[name], True))
+        headers[table] = bool(own) and not own & known and not any(re.fullmatch(r"[-+−\d. e]*\d", one) for one in own)
+        if headers[table]:
+            say(about_the_first_row(table, True))
     return headers
 
 

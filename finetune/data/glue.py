@@ -50,7 +50,7 @@ class GlueTask:
         """By the name of their submission. Each row's index stands in its label's place."""
         folder = self.folder(data_dir)
         paths = {name: storage.join(folder, file) for name, file in (self.tests or {self.name: "test.tsv"}).items()}
-        columns = _text_columns(self.test_texts or self.texts) | {"label_column": "index"}
+        columns = _text_columns(self.test_texts or self.texts) | {"label_column": "0"}  # called index, or id
         return {
             name: Examples.read(Table(path, "data_dir", Reading(), bare_tabs=True), columns, header=True)
             for name, path in paths.items()

@@ -14,7 +14,7 @@ from maskwright.errors import UserError
 
 MOST_CLASSES = 10_000
 Lists = dict[str, list[list[str]]]  # by split, each example's labels
-_LOOKS_MISSING = re.compile(r"-1|-9+|-100|nan|null|n/?a|#n/a|<na>|\?+|-+|unlabell?ed")
+_LOOKS_MISSING = re.compile(r"-1|-9+|-100|nan|null|n/?a|#n/a|<na>|\?+|-+|unlabell?ed|unsup")
 
 
 def read_names(path: str) -> list[str]:

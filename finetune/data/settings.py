@@ -6,7 +6,12 @@ from maskwright.flags import flag
 
 class DataSettings(Reading):
     # A run is tied to the examples that these yield, and not to how they were named.
-    train_file: str | None = flag(None, "A table of labelled examples.", free=True, group="data")
+    train_file: str | None = flag(
+        None,
+        "Labelled examples: tables or globs of them, a data set, class folders or an archive.",
+        free=True,
+        group="data",
+    )
     dev_file: str | None = flag(
         None, "Examples that choose the best weights. Default: a split of the above.", free=True
     )

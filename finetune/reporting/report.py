@@ -155,7 +155,13 @@ def _mistakes(assessment: Assessment, name: str, show_text: bool) -> list[dict[s
     predicted = task.decisions(outputs)
     worst = [at for at in np.argsort(-losses, kind="stable") if predicted[at] != true[at]][:_MISTAKES]
     return [
-        {"line": split.rows[at].line, "true": true[at], "predicted": predicted[at], "loss": round(float(losses[at]), 4)}
+        ({"file": split.rows[at].file} if split.rows[at].file and show_text else {})
+        | {
+            "line": split.rows[at].line or 1,
+            "true": true[at],
+            "predicted": predicted[at],
+            "loss": round(float(losses[at]), 4),
+        }
         | dict(zip(("text", "text_pair"), split.rows[at].parts if show_text else (), strict=False))
         for at in worst
     ]

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from finetune.data.examples import Splits, Text, read_tables
+from finetune.data.examples import Splits, Tables, Text, read_tables
 from finetune.data.rows import RowEncoder, Rows
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.reporting.metrics import Measure, defined
 from maskwright.console import say
-from maskwright.corpus.tables import Table
 from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config, Head
 from maskwright.models.model import Model
@@ -45,7 +44,7 @@ class Task(abc.ABC):
 
     @classmethod
     def read(
-        cls, tables: Mapping[str, Table], columns: dict[str, str], settings: DataSettings, names: Sequence[str]
+        cls, tables: Tables, columns: dict[str, str], settings: DataSettings, names: Sequence[str]
     ) -> tuple[Splits, dict[str, Any]]:
         """The examples, and what the model should remember of how they were read."""
         return read_tables(tables, {"text_column": "text", "label_column": "label"} | columns, settings, names)

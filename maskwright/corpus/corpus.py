@@ -12,7 +12,7 @@ from maskwright.console import say
 from maskwright.corpus import markup
 from maskwright.corpus.damage import SkippedErrors
 from maskwright.corpus.documents import LineFile, converted, in_place
-from maskwright.corpus.files import find_files, split_patterns
+from maskwright.corpus.files import Packed, find_files, split_patterns
 from maskwright.corpus.settings import CorpusSettings, MixtureSettings
 from maskwright.errors import UserError
 from maskwright.overlap import overlapped, pool
@@ -32,12 +32,16 @@ class Corpus:
         self.flag = f"--{flag}={patterns}"
         settings = settings or CorpusSettings(corpus=patterns)
         self.damage, self._strips_markup = SkippedErrors(), settings.strip_markup
-        paths = [path for path in find_files(patterns, flag, settings.is_first_edition) if storage.size(path)]
+        found = find_files(patterns, flag, settings.is_first_edition)
+        paths = [path for path in found if isinstance(path, str) and storage.size(path)]
         sample = max(_SAMPLE // (len(paths) or 1), 1 << 16)
         look = functools.partial(in_place, settings=settings, errors=self.damage, sample=sample)
         openers = overlapped(look, paths, any(map(storage.is_remote, paths)))
         direct = {path: opener for path, opener in zip(paths, openers, strict=True) if opener}
-        if others := [path for path in paths if path not in direct]:
+        if others := [
+            *(path for path in paths if path not in direct),
+            *(one for one in found if isinstance(one, Packed)),
+        ]:
             text, lines = converted(others, settings, self.damage)
             self._refuse_many(self.damage.count, lines + self.damage.count, few=10 * bool(direct))
             direct[text] = functools.partial(LineFile, text)

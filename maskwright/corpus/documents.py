@@ -4,15 +4,17 @@ import codecs
 import dataclasses
 import functools
 import hashlib
+import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from maskwright import storage
 from maskwright.console import progress_bar, say
 from maskwright.corpus.columns import fold, names_in, value_of
 from maskwright.corpus.damage import SkippedErrors, Tally
+from maskwright.corpus.files import Packed
 from maskwright.corpus.formats import json_lines
 from maskwright.corpus.formats.delimited import Delimited
 from maskwright.corpus.formats.format import Nested
@@ -32,7 +34,7 @@ _LINE_END = re.compile(rb"[\r\n]")
 _PART = re.compile(rf".{{1,{LONGEST_LINE}}}\S{{0,1000}}")
 _CHARACTER_START = re.compile(rb"[^\x80-\xbf]|\Z")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
-_VERSION = 1  # of what conversion makes of a file
+_VERSION = 2  # of what conversion makes of a file
 
 
 @dataclasses.dataclass
@@ -172,7 +174,9 @@ def in_place(
     path: str, settings: CorpusSettings, errors: SkippedErrors, sample: int
 ) -> Callable[[int], LineFile] | None:
     """What opens the file for a block size, if it can be read by byte range."""
-    table = Table(path, "corpus", settings, SkippedErrors(), sample=sample)
+    if storage.is_on_hub(path) and not settings.is_first_edition:  # the Hub allows too few requests
+        return None
+    table = Table(path, "corpus", settings, SkippedErrors(), sample=sample, columns=_columns(settings))
     if not isinstance(table.format, Delimited | JsonLines) or table.file.compression or table.file.encoding != "utf-8":
         return None
     if isinstance(table.format, Delimited):
@@ -192,7 +196,14 @@ def in_place(
 
 def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
     """Parts of a text with one document a line, each with the number of the file's lines or rows that it took."""
-    table = Table(path, "corpus", settings, errors, sample=None if storage.size(path) < 1 << 24 else 1 << 22)
+    table = Table(
+        path,
+        "corpus",
+        settings,
+        errors,
+        sample=None if storage.size(path) < 1 << 24 else 1 << 22,
+        columns=_columns(settings),
+    )
     _note_idle(path, settings, errors, plain := isinstance(table.format, Delimited) and _is_plain(table, settings))
     if plain:
         yield from _joined(table.file, settings.documents, errors)
@@ -207,6 +218,11 @@ def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) ->
     elif isinstance(table.format, JsonLines):
         for _ in json_lines.objects(table.file, errors):  # if it has lines, they are damaged
             pass
+
+
+def _columns(settings: CorpusSettings) -> list[str]:
+    """As for `Format`. The first edition read any labels in a line as text."""
+    return ["0" if settings.is_first_edition else settings.text_column or "text"]
 
 
 def _note_idle(path: str, settings: CorpusSettings, errors: SkippedErrors, plain: bool) -> None:
@@ -256,7 +272,7 @@ def _joined(file: TextFile, documents: str, errors: SkippedErrors) -> Iterator[t
     yield "\n", 0
 
 
-def converted(paths: list[str], settings: CorpusSettings, errors: SkippedErrors) -> tuple[str, int]:
+def converted(paths: Sequence[str | Packed], settings: CorpusSettings, errors: SkippedErrors) -> tuple[str, int]:
     """A UTF-8 file with one document a line, and how many lines or rows it came from."""
     folder = settings.cache_dir or os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "maskwright"
@@ -280,11 +296,11 @@ def converted(paths: list[str], settings: CorpusSettings, errors: SkippedErrors)
     return text, made["lines"]
 
 
-def _convert(paths: list[str], settings: CorpusSettings, target: str) -> dict:
+def _convert(paths: Sequence[str | Packed], settings: CorpusSettings, target: str) -> dict:
     errors, lines = SkippedErrors(), 0
     with storage.creating(target) as file, progress_bar(desc="Converting", unit="B", unit_scale=True) as bar:
-        for path in paths:
-            for part, count in as_plain_text(path, settings, errors):
+        for path in itertools.chain.from_iterable([one] if isinstance(one, str) else one.files() for one in paths):
+            for part, count in as_plain_text(path, settings, errors) if storage.size(path) else ():
                 file.write(data := part.encode())
                 bar.update(len(data))
                 lines += count
@@ -292,10 +308,12 @@ def _convert(paths: list[str], settings: CorpusSettings, target: str) -> dict:
     return found | {"lines": lines, "size": storage.size(target)}
 
 
-def _name(paths: list[str], settings: CorpusSettings) -> str:
+def _name(found: Sequence[str | Packed], settings: CorpusSettings) -> str:
     options = (settings.text_column, settings.documents, settings.encoding, settings.header, settings.sheet)
     dialect = [(settings.delimiter, settings.quote)] * bool(settings.delimiter or settings.quote)
-    digest = hashlib.sha256(repr((_VERSION, options, *dialect)).encode())
+    paths = [one if isinstance(one, str) else one.path for one in found]
+    members = [one for one in found if isinstance(one, Packed)]
+    digest = hashlib.sha256(repr((1 if settings.is_first_edition else _VERSION, options, *dialect, *members)).encode())
 
     def marks(path: str) -> bytes:
         size = storage.size(path)

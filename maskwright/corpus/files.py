@@ -1,20 +1,25 @@
 """The files that a flag's paths, folders and globs stand for."""
 
+import contextlib
+import dataclasses
 import functools
 import glob
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from maskwright import storage
 from maskwright.console import say
+from maskwright.corpus import archives
+from maskwright.corpus.datasets import data_files, without_saved_state
 from maskwright.errors import UserError
 from maskwright.overlap import overlapped
 
 # What our commands write, by the file that shows a folder to be theirs.
 _RUN = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission", "run.flags"}
 _TOKENIZER = {"vocab.txt", "tokenizer.json", "tokenizer_config.json"}
+_ARCHIVE = re.compile(r"(.*?\.(?:zip|tar|tgz|gz|bz2|xz|zst))/(.*)", re.IGNORECASE)
 _OUTPUTS = {
     "run.flags": _RUN | {"tokenized", "seeds", "evaluation"},
     "tokenizer.json": _TOKENIZER | {"config.json", "model.safetensors", "README.md", "generator"},
@@ -27,23 +32,75 @@ def split_patterns(patterns: str) -> list[str]:
     return [patterns] if whole else [part.strip() for part in patterns.strip(", ").split(",")]
 
 
-def find_files(patterns: str, flag: str, first_edition: bool = False) -> list[str]:
-    paths: set[str] = set()
-    marks, exists = ["run.flags"] if first_edition else _OUTPUTS, functools.cache(storage.exists)
+@dataclasses.dataclass(frozen=True)
+class Packed:
+    """Some of an archive's files."""
+
+    path: str
+    inside: tuple[str, ...]  # patterns; none for all
+    flag: str
+    labelled: bool = False
+
+    def files(self, keep: contextlib.ExitStack | None = None) -> Iterator[str]:
+        """As `archives.unpacked` gives them."""
+        allowance, root = archives.Allowance(self.path), "/".join([self.path, *self.inside[:1]])
+        names = archives.names(self.path, allowance)
+        if self.inside:
+            patterns = [[part for part in pattern.split("/") if part] for pattern in self.inside]
+            within = {name: name[len(self.path) + 1 :].split("/") for name in names}
+            names = [name for name in names if any(storage.fits(within[name], pattern) for pattern in patterns)]
+        if not glob.has_magic("".join(self.inside)) and len(self.inside) < 2:
+            names = data_files(names, root, self.flag, self.labelled)
+        if not names:
+            raise UserError(f"--{self.flag}: no file matches {root!r}. Check the names in the archive.")
+        return archives.unpacked(self.path, set(names), allowance, keep)
+
+
+def find_files(patterns: str, flag: str, first_edition: bool = False, labelled: bool = False) -> list[str | Packed]:
+    """In order, and each once. A path may go on into an archive, as in `reviews.zip/train`."""
+    inside: dict[str, list[str]] = {}  # by file; "" for all of it
     for pattern in split_patterns(patterns):
-        groups = overlapped(list, map(storage.files_under, storage.matches(pattern)), storage.is_remote(pattern))
-        found: list[str] = list(itertools.chain.from_iterable(groups))
-        if ours := {path for path in found if _is_output(path, pattern, marks, exists)}:
-            say(f"--{flag}: {len(ours):,} file(s) of a run or a vocabulary are left out, such as {min(ours)}.")
-        if not (found := [path for path in found if path not in ours]):
-            raise UserError(f"--{flag}: no file matches {pattern!r}. Give files, folders or globs, split by commas.")
+        outer, inner = pattern, ""
+        if not (found := _matching(pattern, flag, first_edition, labelled)) and (cut := _ARCHIVE.fullmatch(pattern)):
+            outer, inner = cut.groups()
+            found = [path for path in storage.matches(outer) if not storage.is_folder(path)]
+        if not found and pattern.startswith(f"<{flag} "):
+            raise UserError(f"--{flag} was a Python object, and is no file. Give it again through `maskwright.api`.")
+        if not found:
+            remedy = "Give files, folders or globs, split by commas"
+            remedy = "Check the name, or run `hf auth login` if it is private" if storage.is_on_hub(pattern) else remedy
+            raise UserError(f"--{flag}: no file matches {pattern!r}. {remedy}.")
         for path in found:
             if storage.is_pipe(path):
                 raise UserError(f"--{flag}: {path} is a pipe or a broken link. Save the text to a file and give that.")
-            paths.add(
-                storage.listed(path) if storage.is_remote(path) or storage.is_stand_in(path) else os.path.abspath(path)
-            )
-    return sorted(paths)
+            as_given = labelled or storage.is_remote(path) or storage.is_stand_in(path)
+            inside.setdefault(storage.listed(path) if as_given else os.path.abspath(path), []).append(inner)
+    paths = sorted(inside)
+    packed = overlapped(archives.is_archive, paths, any(map(storage.is_remote, paths)))
+    return [
+        Packed(path, tuple(inside[path]) * all(inside[path]), flag, labelled)
+        if is_packed or all(inside[path])
+        else path
+        for path, is_packed in zip(paths, packed, strict=True)
+    ]
+
+
+def is_there(patterns: str) -> bool:
+    outer = (cut[1] if (cut := _ARCHIVE.fullmatch(one)) else one for one in split_patterns(patterns))
+    return all(map(storage.matches, outer))
+
+
+def _matching(pattern: str, flag: str, first_edition: bool, labelled: bool) -> list[str]:
+    marks, exists = ["run.flags"] if first_edition else _OUTPUTS, functools.cache(storage.exists)
+    roots = storage.matches(pattern)
+    groups = list(overlapped(list, map(storage.files_under, roots), storage.is_remote(pattern)))
+    found: list[str] = list(itertools.chain.from_iterable(groups))
+    if ours := {path for path in found if _is_output(path, pattern, marks, exists)}:
+        say(f"--{flag}: {len(ours):,} file(s) of a run or a vocabulary are left out, such as {min(ours)}.")
+    found = [path for path in found if path not in ours]
+    if roots == [pattern] and not first_edition:
+        return data_files(found, pattern, flag, labelled)
+    return without_saved_state(found)  # what a glob matches is wanted, whatever its split
 
 
 def _is_output(path: str, pattern: str, marks: Iterable[str], exists: Callable[[str], bool]) -> bool:

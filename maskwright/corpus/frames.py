@@ -19,6 +19,8 @@ def as_file(flag: str, data: Any) -> Iterator[str]:
     """Its name follows from its content, so a corpus is converted only once."""
     import pyarrow.ipc
 
+    if isinstance(data, Mapping) and any(map(has_columns, data.values())):
+        raise UserError(f"{flag}: this {type(data).__name__} holds several tables. Give one, such as data['train'].")
     with tempfile.NamedTemporaryFile(prefix="maskwright-") as file:  # only its owner can read it
         try:
             schema, batches = _as_arrow(data)
@@ -43,8 +45,10 @@ def has_columns(data: Any) -> bool:
 def _as_arrow(data: Any) -> tuple[Any, Iterable[Any]]:
     import pyarrow
 
-    if hasattr(data, "features") and hasattr(data, "with_format") and not hasattr(data, "iloc"):
+    if hasattr(type(data), "features") and hasattr(data, "with_format"):
         # A Dataset's own table still has the rows that shuffling and filtering moved or left out.
+        if data.features is None:  # a stream that has not declared them
+            return _as_arrow(list(data.with_format(None)))
         schema = data.features.arrow_schema
         return schema, (
             part.select(schema.names).cast(schema) for part in data.with_format("arrow").iter(_ROWS_AT_ONCE)
@@ -52,7 +56,7 @@ def _as_arrow(data: Any) -> tuple[Any, Iterable[Any]]:
     if hasattr(type(data), "iloc") and has_columns(data):  # pandas would add its index, and refuse mixed values
         table = _of_columns([(name, data.iloc[:, at].tolist()) for at, name in enumerate(data.columns)])
     elif isinstance(data, Mapping):
-        if any(isinstance(values, str) or has_columns(values) for values in data.values()):
+        if any(isinstance(values, str) for values in data.values()):
             raise TypeError
         table = _of_columns([(name, list(values)) for name, values in data.items()])
     elif has_columns(data):

@@ -45,8 +45,13 @@ def choose_text_column(table: Table, given: str | None) -> tuple[str, bool | Non
         return None
     names = [name if header and name.strip() else str(index) for index, name in enumerate(first[:width])]
     candidates = [index for index, name in enumerate(names) if fold(name) == "text"] or _candidates(columns)
-    if len(candidates) != 1:
-        shown = ", ".join(repr(names[index][:30]) for index in candidates or range(min(width, 20)))
+    shown = ", ".join(repr(names[index][:30]) for index in candidates or range(min(width, 20)))
+    if not candidates:
+        raise UserError(
+            f"{table.path} seems to hold no text. Leave it out, by naming the other files or with a glob. "
+            f"If it does hold text, give --text_column, such as one of {shown}."
+        )
+    if len(candidates) > 1:
         raise UserError(
             f"{table.path}: it is not clear which column is the text. Give --text_column, such as one of {shown}."
         )

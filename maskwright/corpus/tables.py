@@ -1,13 +1,15 @@
 """Reading chosen columns of a table as text."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from maskwright import storage
 from maskwright.corpus import columns as naming
 from maskwright.corpus.damage import StrictErrors
+from maskwright.corpus.datasets import class_names_beside
 from maskwright.corpus.formats import FORMATS
-from maskwright.corpus.formats.format import Fields, Nested
+from maskwright.corpus.formats.format import Fields, Format, Nested
 from maskwright.corpus.settings import Reading
 from maskwright.corpus.text_file import UNDECODED, TextFile
 from maskwright.errors import UserError
@@ -51,21 +53,21 @@ class Table:
         flag: str,
         reading: Reading,
         errors: StrictErrors | None = None,
-        bare_tabs: bool = False,
         sample: int | None = None,
-        every_row: bool = False,
+        kinds: Sequence[Callable[..., Format]] = (),
+        **options: Any,
     ) -> None:
-        """`bare_tabs` and `every_row` are as for `Format`, and `sample` as for `TextFile`."""
-        if not storage.exists(path) or storage.is_folder(path):
+        """`sample` is as for `TextFile`, and the `options` as for `Format`. `kinds` is for what is not one file."""
+        if not kinds and (not storage.exists(path) or storage.is_folder(path)):
             raise UserError(f"--{flag}={path}: there is no such file. Check the path.")
-        if storage.is_pipe(path):
+        if not kinds and storage.is_pipe(path):
             raise UserError(f"--{flag}={path} is a pipe. Save the rows to a file and give that.")
-        path = storage.listed(path)
+        path = path if kinds else storage.listed(path)
         self.path, self.reading, self.errors = path, reading, errors or StrictErrors()
         file = None
-        for kind in FORMATS:
-            file = file or (TextFile(path, reading.encoding, sample) if kind.is_text else None)
-            self.format = kind(path, reading, file, bare_tabs, every_row)
+        for kind in kinds or FORMATS:
+            file = file or (TextFile(path, reading.encoding, sample) if getattr(kind, "is_text", False) else None)
+            self.format = kind(path, reading, file, **options)
             if self.format.recognized():
                 break
         if file and file.note:
@@ -73,6 +75,10 @@ class Table:
         for name in sorted({name for kind in FORMATS for name in kind.flags} - set(self.format.flags)):
             if reading.is_changed(name):
                 self.errors.note(f"warning: --{name} has no effect on {path}, given its format.")
+
+    def class_names(self, column: str) -> list[str] | None:
+        """What the file, or the data set that it is part of, declares a column's numbers to stand for."""
+        return self.format.class_names(column) or class_names_beside(self.path, column)
 
     @property
     def file(self) -> TextFile:
@@ -101,6 +107,7 @@ class Table:
             raise UserError(f"{self.path} has no rows. Give a table with a text in each row.")
         shown = self.reading.show_text
         hint = " If its fields are cut wrongly, give --delimiter and --quote." * ("quote" in self.format.flags)
+        hint += " For a label, a space and a text, give --delimiter=space." * (bool(hint) and len(first) == 1)
         at = {flag: naming.find(flag, value, first, header, self.path, shown, hint) for flag, value in columns.items()}
         names = first if header else [str(index) for index in range(len(first))]
         used = {index for indices in at.values() for index in indices}

@@ -35,7 +35,7 @@ _COMPRESSIONS = {  # by content, since downloads often have the wrong name
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1a]")
 _NOT_TEXT = {
     rb"%PDF-": "a PDF. Extract its text",
-    rb"PK\x03\x04": "a zip archive or an Office document. Unpack it, or save it as text or .xlsx",
+    rb"PK\x03\x04": "an Office document or an archive. Save it as text or .xlsx",
     rb"(?s).{257}ustar": "a tar archive. Unpack it",
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Office document. Save it as text or .xlsx",
 }
@@ -47,12 +47,30 @@ def suffix(path: str) -> str:
     return posixpath.splitext(re.sub(r"\.(gz|gzip|bz2|xz|zstd?)$", "", path.lower()))[1]
 
 
+def compression(path: str) -> str | None:
+    mark = storage.read(path, 0, 8)
+    return next((kind for kind, pattern in _COMPRESSIONS.items() if re.match(pattern, mark)), None)
+
+
+@contextlib.contextmanager
+def decompressed(path: str) -> Iterator[IO[bytes]]:
+    kind = compression(path)
+    with storage.open_bytes(path) as file:
+        try:
+            yield fsspec.compression.compr[kind](file, mode="rb")
+        except UserError:
+            raise
+        except Exception as error:  # each decompressor has errors of its own
+            if not kind:
+                raise
+            raise UserError(f"{path} is a truncated or damaged {kind} archive ({error}). Copy it again.") from None
+
+
 class TextFile:
     def __init__(self, path: str, encoding: str | None = None, sample: int | None = None) -> None:
         """The encoding is judged on about `sample` bytes, or on all. A byte order mark overrides `encoding`."""
-        self.path, self.note, mark = path, None, storage.read(path, 0, 8)
-        self.compression = next((kind for kind, pattern in _COMPRESSIONS.items() if re.match(pattern, mark)), None)
-        with self._opened() as file:
+        self.path, self.note, self.compression = path, None, compression(path)
+        with decompressed(self.path) as file:
             head = file.read(2 * _CHUNK)
         for pattern, what in _NOT_TEXT.items():
             if re.match(pattern, head):
@@ -76,7 +94,7 @@ class TextFile:
         """With their ends, as the csv module needs. A longer one comes in parts. Bad bytes become `UNDECODED`."""
         # Windows reads the five bytes that cp1252 leaves open as invisible characters.
         errors = "ignore" if self.encoding == "cp1252" else "maskwright"
-        with self._opened() as file:
+        with decompressed(self.path) as file:
             text = io.TextIOWrapper(file, self.encoding, errors, newline="")
             try:
                 while line := text.readline(longest):
@@ -90,20 +108,6 @@ class TextFile:
             if len(line) > LONGEST_RECORD:
                 raise UserError(f"{self.path}, line {number}: this is over {LONGEST_RECORD:,} characters. Split it.")
             yield line
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[IO[bytes]]:
-        with storage.open_bytes(self.path) as file:
-            try:
-                yield fsspec.compression.compr[self.compression](file, mode="rb")
-            except UserError:
-                raise
-            except Exception as error:  # each decompressor has errors of its own
-                if not self.compression:
-                    raise
-                raise UserError(
-                    f"{self.path} is a truncated or damaged {self.compression} archive ({error}). Copy it again."
-                ) from None
 
     def _code_page(self, sample: int | None) -> str | None:
         """None for UTF-8, also with a few damaged lines, which chardet would take for a code page."""
@@ -139,7 +143,7 @@ class TextFile:
             )
             return
         was_cut, unbroken = False, 0
-        with self._opened() as file:
+        with decompressed(self.path) as file:
             for _ in range(-(-(sample or 1 << 62) // _CHUNK)):
                 if not (chunk := file.read(_CHUNK)):
                     return

@@ -18,6 +18,8 @@ from maskwright.runtime import tf
 
 LONGEST_WHOLE = 1024  # tokens; up to here, keeping all scores is faster than computing them twice
 _SMALLEST_TILE, _QUERIES_AT_ONCE = 32, 256
+# Relative positions. From a whole row's scores, scaled queries and keys, each `[batch, heads, 1, length, ...]`.
+Rescore = Callable[["tf.Tensor", "tf.Tensor", "tf.Tensor"], "tf.Tensor"]
 
 
 class Visible(NamedTuple):
@@ -49,6 +51,15 @@ class Tokens:
         run = tf.cumsum(tf.cast(changes, tf.int32), axis=1) - 1 + tf.range(self.batch)[:, None] * self.length
         columns = tf.broadcast_to(self.columns, [self.batch, self.length])
         return columns - tf.gather(tf.math.unsorted_segment_min(columns, run, self.batch * self.length), run)
+
+    @property
+    def distances(self) -> tf.Tensor:
+        """`[2 * length]`: a query's column less a key's, in the order that `by_key` takes."""
+        return self.length - tf.concat([self.columns, self.columns + self.length], axis=0)
+
+    def whole(self) -> Visible:
+        """At any length, for attention that cannot be cut into tiles."""
+        return Visible(None, self.seen_from(self.columns)[:, None, None])
 
     def seen_from(self, columns: tf.Tensor, reach: int | None = None) -> tf.Tensor:
         """`[batch, columns, length]`. Padding sees padding, so that no softmax is empty."""
@@ -91,7 +102,13 @@ class Rotary(NamedTuple):
 
 
 def attend(
-    qkv: tf.Tensor, tokens: Tokens, heads: int, visible: Visible, drop: Mask, rotary: Rotary | None = None
+    qkv: tf.Tensor,
+    tokens: Tokens,
+    heads: int,
+    visible: Visible,
+    drop: Mask,
+    rotary: Rotary | None = None,
+    rescore: Rescore | None = None,
 ) -> tf.Tensor:
     """Fused queries, keys and values `[tokens, 3 * hidden]` to contexts `[tokens, hidden]`."""
     hidden = qkv.shape[-1] // 3
@@ -100,14 +117,24 @@ def attend(
     if visible.mask is None:
         context = _tile_by_tile(query, key, value, tokens, visible.reach, drop)
     else:
-        context = _context(query, key, value, visible.mask, drop)
+        context = _context(query, key, value, visible.mask, drop, rescore)
     context = _untiled(context, tokens.length) if tokens.long else context
     context = tf.reshape(context, [tokens.batch, heads, tokens.length, hidden // heads])
     return tf.reshape(tf.transpose(context, [0, 2, 1, 3]), [-1, hidden])
 
 
-def _context(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, visible: tf.Tensor, drop: Mask) -> tf.Tensor:
-    return tf.matmul(_softmax(tf.matmul(query, key, transpose_b=True), visible, drop), value)
+def by_key(scores: tf.Tensor) -> tf.Tensor:
+    """From each query's scores for `Tokens.distances`, those for each key (Dai et al. 2019, appendix B)."""
+    *rows, length, _ = _shape(scores)
+    shifted = tf.reshape(scores, [*rows, 2 * length * length])[..., length:]
+    return tf.reshape(shifted, [*rows, length, 2 * length - 1])[..., :length]
+
+
+def _context(
+    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, visible: tf.Tensor, drop: Mask, rescore: Rescore | None = None
+) -> tf.Tensor:
+    scores = tf.matmul(query, key, transpose_b=True)
+    return tf.matmul(_softmax(rescore(scores, query, key) if rescore else scores, visible, drop), value)
 
 
 def _tile_by_tile(

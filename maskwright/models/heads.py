@@ -48,11 +48,18 @@ class Transform:
         return self.norm(activate(self.dense(x), self.activation))
 
 
+def is_tied(config: Config) -> bool:
+    """Whether the output embeddings are the input ones."""
+    return bool(config.get("tie_word_embeddings", True))
+
+
 class MaskedLM:
-    def __init__(self, scope: Scope, encoder: Encoder, transform: Transform, bias: bool = True) -> None:
+    def __init__(self, scope: Scope, config: Config, encoder: Encoder, transform: Transform, bias: bool = True) -> None:
         self.encoder = encoder
         self.transform = transform
         self.weight = encoder.words.weight
+        if not is_tied(config):
+            self.weight = (scope / "decoder").normal("weight", tuple(self.weight.shape), config["initializer_range"])
         self.bias = (scope / "output").constant("bias", self.weight.shape[0], 0) if bias else None
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:

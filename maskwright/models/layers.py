@@ -65,6 +65,11 @@ class Dense:
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return project(x, self.weight, self.bias)
 
+    def part(self, x: tf.Tensor, index: int, parts: int) -> tf.Tensor:
+        """One of several projections that are stacked along the outputs."""
+        bias = None if self.bias is None else tf.split(self.bias, parts)[index]
+        return project(x, tf.split(self.weight, parts)[index], bias)
+
     def halves(self, x: tf.Tensor) -> list[tf.Tensor]:
         """Cutting the weights costs less than cutting the result, and joining its gradient."""
         biases = [None, None] if self.bias is None else tf.split(self.bias, 2)

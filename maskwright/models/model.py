@@ -78,7 +78,7 @@ class Model:
         def depth(name: str) -> int:
             if name.startswith("layers."):
                 return layers - int(name.split(".")[1])
-            return layers + 1 if name.startswith((*EMBEDDINGS, "widen.")) else 0
+            return layers + 1 if name.startswith((*EMBEDDINGS, "widen.", "distance", "convolution")) else 0
 
         def parameter(name: str, variable: tf.Variable) -> Parameter:
             decays = variable.shape.rank > 1 and "bias" not in name
@@ -89,7 +89,7 @@ class Model:
     def stored_names(self, name: str) -> list[str]:
         """Transformers' names for one of our variables."""
         layer, _, leaf = name.rpartition(".")
-        theirs = {**self.family.names, **self.head.names}[re.sub(r"\d+", "{}", layer)]
+        theirs = {"decoder": self.family.decoder, **self.family.names, **self.head.names}[re.sub(r"\d+", "{}", layer)]
         numbers = re.findall(r"\d+", layer)
         return [f"{part.format(*numbers)}.{leaf}" for part in ([theirs] if isinstance(theirs, str) else theirs)]
 
@@ -138,16 +138,20 @@ class Model:
         own = {stored for name in self.variables for stored in self.stored_names(name)}
         carried = self.family.carried if self.head is not CLASSIFIER else ()
         self.carried = {name: tensors[name] for name in carried if name in tensors}
-        return Loaded(_layers(missing), _layers(sorted(tensors.keys() - own - self.carried.keys())))
+        return Loaded(_layers(missing), _layers(sorted(tensors.keys() - own - {*self.carried, *self.family.idle})))
 
     def files(self) -> dict[str, storage.Content]:
         """A folder that Transformers loads. config.json comes last, so that it marks a whole one."""
         spec = self.spec
         config = {"architectures": [self.architecture], **spec.config, "dtype": "float32"}
-        shapes = self.stored_shapes() | {name: tensor.shape for name, tensor in self.carried.items()}
+        shapes, more = self.stored_shapes(), dict(self.carried)
+        if "decoder.weight" in self.variables and (twin := f"{self.family.decoder}.bias") not in shapes:
+            # Transformers unties the bias along with the embeddings, and wants it in both places.
+            more |= {twin: self.variables["output.bias"].numpy()} if "output.bias" in self.variables else {}
+        shapes |= {name: tensor.shape for name, tensor in more.items()}
         return {
             **spec.tokenizer.files(spec.text_length, spec.has_token_types, self.family.padding_side),
-            "model.safetensors": as_safetensors(shapes, itertools.chain(self.stored_values(), self.carried.values())),
+            "model.safetensors": as_safetensors(shapes, itertools.chain(self.stored_values(), more.values())),
             "config.json": storage.json_bytes(config),
         }
 

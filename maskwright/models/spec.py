@@ -10,7 +10,7 @@ from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.families import FAMILIES, complete
 from maskwright.models.families.family import Family
-from maskwright.models.heads import Config
+from maskwright.models.heads import Config, is_tied
 from maskwright.models.presets import PRESETS
 from maskwright.models.weights import Tensors, fingerprint, grow, read_weights
 from maskwright.tokenizer.loading import has_tokenizer, tokenizer_of
@@ -62,7 +62,7 @@ class ModelSpec:
         _check_room(config, own, repo.flag)
         if own.vocabulary == tokenizer.vocabulary:
             return cls(config, tokenizer, repo)
-        if not (own.is_wordpiece and own.vocabulary.items() <= tokenizer.vocabulary.items()):
+        if not (own.is_extendable and own.vocabulary.items() <= tokenizer.vocabulary.items()):
             raise UserError(
                 f"The tokenizer is not the vocabulary that {repo.flag} was trained with, so its ids would mean "
                 "other words. Drop --tokenizer, or add entries with `python -m vocab.extend`."
@@ -75,13 +75,17 @@ class ModelSpec:
         family, stored = self.family, read_weights(self.repo)
         prefix = family.prefix + "."
         bare = not any(name.startswith(prefix) for name in stored)  # saved without a head
-        tensors = {prefix * bare + _current_name(name): tensor for name, tensor in stored.items()}
-        # Of two tied tensors, a file may have either or both.
-        tied = {f"{family.names['words']}.weight": "weight", f"{family.names['output']}.bias": "bias"}
-        for name, leaf in tied.items():
-            if (twin := tensors.pop(f"{family.decoder}.{leaf}", None)) is not None:
-                tensors.setdefault(name, twin)
-        return grow(tensors, list(tied), self.trained_with, self.tokenizer) if self.trained_with else tensors
+        tensors = {prefix * bare + _respelled(name, _OLD_NAMES | dict(family.renamed)): stored[name] for name in stored}
+        words, bias = f"{family.names['words']}.weight", f"{family.names['output']}.bias"
+        decoder, tied = f"{family.decoder}.weight", is_tied(self.config)
+        # Of two tied tensors, a file may have either or both. If untied, the decoder's bias is the one that counts.
+        if (twin := tensors.pop(f"{family.decoder}.bias", None)) is not None:
+            tensors[bias] = tensors.get(bias, twin) if tied else twin
+        if tied and (twin := tensors.pop(decoder, None)) is not None:
+            tensors.setdefault(words, twin)
+        return (
+            grow(tensors, [words, decoder, bias], self.trained_with, self.tokenizer) if self.trained_with else tensors
+        )
 
     def fingerprint(self) -> str | None:
         """Of the trained weights, if it has any."""
@@ -156,7 +160,7 @@ def _check_room(config: Config, tokenizer: Tokenizer, flag: str) -> None:
         )
 
 
-def _current_name(name: str) -> str:
-    for old, new in _OLD_NAMES.items():
+def _respelled(name: str, spellings: dict[str, str]) -> str:
+    for old, new in spellings.items():
         name = name.replace(old, new)
     return name

@@ -16,8 +16,8 @@ from maskwright.conversion import ConversionError, converted
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.mirror import Mirror
+from maskwright.tokenizer.extending import pieces
 from maskwright.tokenizer.tokenizer import Tokenizer
-from maskwright.tokenizer.wordpiece import segment
 
 Tensors = dict[str, np.ndarray]
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
@@ -104,7 +104,7 @@ def _part(repo: Repo, name: str) -> str:
 def grow(tensors: Tensors, names: list[str], before: Tokenizer, after: Tokenizer) -> Tensors:
     """Give the named tensors a row for each new entry: the mean of the rows of the tokens that it replaces."""
     replaced = {
-        id_: [before.vocabulary.get(token, before.unk_id) for token in segment(entry, before.vocabulary)]
+        id_: [before.vocabulary.get(token, before.unk_id) for token in pieces(before, entry)]
         for entry, id_ in after.vocabulary.items()
         if entry not in before.vocabulary
     }

@@ -18,6 +18,13 @@ from maskwright.tokenizer.tokenizer import GENERIC_CLASS, Tokenizer
 
 _TOKENIZER_FILE = re.compile(r"(.*(token|vocab|merges).*|config|dict)\.(json|txt)|.*\.(model|spm|codes|tokenizer)")
 _BEYOND_BERT = ("word_tokenizer_type", "subword_tokenizer_type", "additional_special_tokens", "added_tokens_decoder")
+# Where nothing names a tokenizer's class: the family that has a file of this name.
+_BY_FILE = {
+    "vocab.json": "roberta",
+    "sentencepiece.bpe.model": "xlm-roberta",
+    "spm.model": "deberta-v2",
+    "spiece.model": "xlnet",
+}
 _ROBERTA_SPECIALS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
 
 
@@ -73,7 +80,9 @@ def tokenizer_of(
         return _defined(repo, definition, declared)
     if not has_tokenizer(repo):
         raise UserError(f"{repo.flag} holds no tokenizer. Give --tokenizer a folder from `make vocab`, or a vocab.txt.")
-    options = {}
+    options: dict[str, Any] = {}
+    if not (kind or definition or repo.json("config.json").get("model_type")):
+        options = next(({"tokenizer_type": family} for name, family in _BY_FILE.items() if repo.find(name)), {})
     if (
         not (definition or by_its_files or "do_lower_case" in declared)
         and _is_berts_class(kind)
@@ -102,7 +111,7 @@ def _defined(repo: Repo, path: str, declared: dict[str, Any]) -> Tokenizer:
     return Tokenizer(backend, _specials(repo, backend, declared))
 
 
-def _built_by_transformers(repo: Repo, kind: str | None, options: dict[str, bool]) -> Tokenizer:
+def _built_by_transformers(repo: Repo, kind: str | None, options: dict[str, Any]) -> Tokenizer:
     """A model's own class builds its pipeline from several files, so let it, and keep the result."""
     files = filter(_TOKENIZER_FILE.fullmatch, storage.children(repo.location))
     try:
@@ -125,7 +134,7 @@ def _token(declared: dict[str, Any], role: str) -> str | None:
 
 
 def has_tokenizer(repo: Repo) -> bool:
-    return any(map(repo.find, ("tokenizer.json", "vocab.txt", "vocab.json", "sentencepiece.bpe.model", "spiece.model")))
+    return any(map(repo.find, ("tokenizer.json", "vocab.txt", *_BY_FILE)))
 
 
 def _specials(repo: Repo, backend: tokenizers.Tokenizer, config: dict[str, Any]) -> dict[str, str]:

@@ -12,7 +12,7 @@ import tokenizers
 from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.tokenizer.offsets import Splitter, splitter
+from maskwright.tokenizer.offsets import Splitter, splitter, stages
 from maskwright.tokenizer.words import word_starts
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"  # the model-specific classes rebuild the normalizer their own way
@@ -49,6 +49,18 @@ class Tokenizer:
     @property
     def is_wordpiece(self) -> bool:
         return isinstance(self.backend.model, tokenizers.models.WordPiece)
+
+    @functools.cached_property
+    def is_byte_level(self) -> bool:
+        """BPE over bytes, in which the space before a word is part of it."""
+        definition = json.loads(self.definition)
+        by_bytes = any(stage["type"] == "ByteLevel" for stage in stages(definition["pre_tokenizer"]))
+        affixed = definition["model"].get("continuing_subword_prefix") or definition["model"].get("end_of_word_suffix")
+        return by_bytes and isinstance(self.backend.model, tokenizers.models.BPE) and not affixed
+
+    @property
+    def is_extendable(self) -> bool:
+        return self.is_wordpiece or self.is_byte_level
 
     @property
     def kept(self) -> list[str]:

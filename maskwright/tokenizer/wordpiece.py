@@ -1,6 +1,5 @@
 """WordPiece tokenizers, assembled from a list of entries."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Callable, Container
@@ -48,22 +47,6 @@ def from_vocab_file(path: str, cased: bool | None, strip_accents: bool | None, s
 
 def is_cased(entries: list[str]) -> bool:
     return _common(entries, lambda word: word != word.lower())
-
-
-def extended(tokenizer: Tokenizer, entries: list[str]) -> Tokenizer:
-    """The same pipeline, with these entries after the last id."""
-    definition = json.loads(tokenizer.definition)
-    definition["model"]["vocab"] = tokenizer.vocabulary | {
-        entry: id_ for id_, entry in enumerate(entries, tokenizer.size)
-    }
-    return Tokenizer(tokenizers.Tokenizer.from_str(json.dumps(definition)), tokenizer.specials)
-
-
-def keeping(tokenizer: Tokenizer, tokens: list[str]) -> Tokenizer:
-    """The same, with these as special tokens: each is one token wherever it stands, and is never masked."""
-    backend = extended(tokenizer, [token for token in tokens if token not in tokenizer.vocabulary]).backend
-    backend.add_special_tokens(tokens)
-    return Tokenizer(backend, tokenizer.specials)
 
 
 def segment(word: str, entries: Container[str]) -> list[str]:

@@ -10,6 +10,7 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.flags import values_of
 from maskwright.hub import Repo
+from maskwright.models.heads import is_tied
 from maskwright.models.spec import ModelSpec
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
 from maskwright.training.settings import EDITION, LENGTHS, TrainingSettings
@@ -120,6 +121,7 @@ def run_identity(stage: str, settings: TrainingSettings, spec: ModelSpec, **data
         "stage": stage,
         "model": shape,
         **{f"model's {key}": spec.config.get(key) for key in spec.family.optional},
+        "tying of its embeddings": is_tied(spec.config),
         "tokenizer": spec.tokenizer.fingerprint(),
         "starting model": spec.fingerprint(),
         **{name.replace("_", " "): value for name, value in data.items()},

@@ -19,6 +19,7 @@ from maskwright.models.heads import CLASSIFIER, MASKED_LM
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer import wordpiece
+from maskwright.tokenizer.extending import keeping
 from tests import samples, tokenizers
 from tests.models import padded, tiny
 
@@ -48,7 +49,7 @@ def both(request, tmp_path_factory):
         (path := tmp_path_factory.mktemp("bert") / "vocab.txt").write_text("\n".join(entries), encoding="utf-8")
         tokenizer = wordpiece.from_vocab_file(str(path), cased=False, strip_accents=True)
     else:
-        tokenizer = wordpiece.keeping(wordpiece.learned(entries, "cased" in request.param, False), ["__", "___"])
+        tokenizer = keeping(wordpiece.learned(entries, "cased" in request.param, False), ["__", "___"])
     return tokenizer, tf.function(WordPiece(tokenizer).__call__, [tf.TensorSpec([None], tf.string)], autograph=False)
 
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from finetune.data import glue
 from finetune.data.dataset import load_dataset
 from finetune.settings import FinetuneSettings
+from tests import samples
 from tests.commands import finetune
 
 # A and B stand for the texts, Y for the label and N for the row's number.
@@ -65,3 +67,9 @@ def test_mnli_scores_both_dev_sets_and_writes_both_submissions(files, tmp_path):
         )
         assert (header, [index for index, _ in rows]) == (["index", "prediction"], list("012345"))
         assert {label for _, label in rows} <= {"entailment", "neutral"}
+
+
+@pytest.mark.parametrize("first", ["index", "id"])
+def test_the_first_column_of_a_test_file_may_have_either_name(first, tmp_path):
+    samples.write_files(tmp_path, {"train.tsv": "", "test.tsv": f"{first}\tquestion1\tquestion2\n7\tA cat?\tA dog?\n"})
+    assert glue.named("qqp").unlabelled_tests(str(tmp_path))["QQP"].rows[0].cells == ["7"]

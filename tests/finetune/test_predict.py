@@ -13,7 +13,7 @@ from tests.commands import predictions
 from tests.models import tiny
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_and_task_scores_as_in_pytorch(family, task, files, judge, tmp_path):
     labels = {"0": "value"} if task == "regression" else {"0": "a", "1": "b", "2": "c"}

@@ -29,7 +29,7 @@ from pretrain.prepare import PrepareSettings, prepare
 from pretrain.settings import PretrainSettings
 from tests import samples
 from tests.commands import finetune
-from tests.models import PRETRAINABLE, assert_close, packed, stepper, tiny
+from tests.models import PRETRAINABLE, TWINS, assert_close, packed, stepper, tiny
 
 ONE_LAYER = {"num_hidden_layers": 1, "n_layers": 1, "n_layer": 1}
 ONE_LAYER |= dict.fromkeys(("hidden_dropout_prob", "embedding_dropout", "dropout"), 0.01)
@@ -40,9 +40,9 @@ TARGETS = {
 }
 # The tasks differ only in their losses, so they take turns on the families.
 CASES = [
-    *((family, "mlm") for family in PRETRAINABLE),
+    *((family, "mlm") for family in PRETRAINABLE if family not in TWINS),
     ("electra", "rtd"),
-    *zip(FAMILIES, list(TASKS) * 3, strict=False),
+    *zip(sorted(FAMILIES.keys() - TWINS), itertools.cycle(TARGETS)),
 ]
 
 

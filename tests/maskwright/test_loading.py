@@ -1,9 +1,11 @@
 """A model's folder is read as it declares itself, or is refused."""
 
 import json
+import shutil
 from unittest import mock
 
 import pytest
+import sentencepiece
 
 from finetune.serving.predictor import Predictor
 from maskwright import storage
@@ -99,3 +101,26 @@ def test_a_dropped_download_gives_one_message(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", mock.Mock(side_effect=RuntimeError("peer closed")))
     with pytest.raises(UserError, match=r"download of config.json failed .*run the command again"):
         find_model("model", "some/dropped")
+
+
+def test_a_tokenizer_of_vocab_json_and_merges_alone_loads(tmp_path):
+    own, texts = byte_level(), samples.sentences(5)
+    own.backend.model.save(str(tmp_path))
+    assert [one.ids for one in load_tokenizer(str(tmp_path)).encode(texts)] == [one.ids for one in own.encode(texts)]
+
+
+def test_a_deberta_with_only_sentencepiece_gives_that_librarys_ids(files, tmp_path):
+    roles = {"pad": "[PAD]", "bos": "[CLS]", "eos": "[SEP]", "unk": "[UNK]"}
+    specials = {f"{role}_id": id_ for id_, role in enumerate(roles)} | {f"{role}_piece": roles[role] for role in roles}
+    sentencepiece.SentencePieceTrainer.train(
+        input=files / "corpus.txt", model_prefix=tmp_path / "spm", vocab_size=40, minloglevel=2, **specials
+    )
+    shutil.copy(files / "deberta-v2.json", tmp_path / "config.json")
+    theirs, texts = sentencepiece.SentencePieceProcessor(str(tmp_path / "spm.model")), samples.sentences(9)
+    ours = ModelSpec.saved(Repo("--init_from", str(tmp_path))).tokenizer
+    assert [one.ids for one in ours.encode(texts)] == theirs.encode(texts, add_bos=True, add_eos=True)
+
+
+def test_a_config_under_googles_name_is_found(files, tmp_path):
+    shutil.copy(files / "bert.json", tmp_path / "bert_config.json")
+    assert ModelSpec.saved(find_model("init_from", str(tmp_path)), samples.tokenizer()).config["hidden_size"] == 16

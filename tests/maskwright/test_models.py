@@ -24,8 +24,8 @@ def run(model, ids, segment_ids, type_ids=None):
     return logits if len(logits) == len(ids) > 1 else logits.reshape(*np.shape(ids), -1)
 
 
-def assert_agrees_with_pytorch(model, head, folder, judge):
-    ids, real = padded()
+def assert_agrees_with_pytorch(model, head, folder, judge, **rows):
+    ids, real = padded(**rows)
     inputs = {"input_ids": ids, "attention_mask": real}
     if model.spec.has_token_types:
         inputs["token_type_ids"] = real * (np.arange(ids.shape[1], dtype=np.int32) > 4)
@@ -56,6 +56,10 @@ def test_an_export_loads_whole_in_pytorch_with_the_same_logits(family, head, fil
         ("electra", {"embedding_size": 16, "hidden_act": "relu"}),
         ("modernbert", {"norm_bias": True, "mlp_bias": True, "attention_bias": True, "decoder_bias": False}),
         ("modernbert", {"global_attn_every_n_layers": 1, "global_rope_theta": 50.0}),
+        ("deberta-v2", {"conv_kernel_size": 3, "conv_act": "gelu", "share_att_key": False, "type_vocab_size": 2}),
+        ("deberta-v2", {"pos_att_type": ["p2c"], "position_buckets": -1, "norm_rel_ebd": "none", "embedding_size": 8}),
+        ("deberta-v2", {"relative_attention": False, "position_biased_input": True, "norm_rel_ebd": "none"}),
+        *((family, {"tie_word_embeddings": False}) for family in ("bert", "roberta", "modernbert", "electra")),
     ],
 )
 def test_config_options_mean_what_they_do_in_pytorch(family, config, files, judge, tmp_path):
@@ -73,6 +77,41 @@ def test_a_model_that_pytorch_saved_loads_here(family, files, judge, tmp_path):
     model = Model(ModelSpec.saved(source, samples.tokenizer()).changed(id2label={"0": "a", "1": "b"}), head)
     assert model.load(model.spec.weights()) == Loaded(new=[], unused=[])
     assert_agrees_with_pytorch(model, head, tmp_path, judge)
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("bert", {"tie_word_embeddings": False}),
+        ("mpnet", {"tie_word_embeddings": False}),
+        ("deberta-v2", {"legacy": False}),
+    ],
+)
+def test_another_output_layer_that_pytorch_saved_loads_here(family, config, files, judge, tmp_path):
+    config = {**samples.CONFIGS[family], **config, "vocab_size": len(samples.ENTRIES), "pad_token_id": 0}
+    judge("save_random", "AutoModelForMaskedLM", config, str(tmp_path))
+    model = Model(ModelSpec.saved(Repo("--init_from", str(tmp_path)), samples.tokenizer()), MASKED_LM)
+    assert model.load(model.spec.weights()) == Loaded(new=[], unused=[])
+    assert_agrees_with_pytorch(model, MASKED_LM, tmp_path, judge)
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("mpnet", {"max_position_embeddings": 514}),
+        ("deberta-v2", {"position_buckets": 256, "max_relative_positions": -1}),
+    ],
+)
+def test_every_distance_falls_in_the_bucket_that_pytorch_gives_it(family, config, files, judge, tmp_path):
+    model = tiny(files, family, **config)
+    storage.write_all(str(tmp_path), model.files())
+    assert_agrees_with_pytorch(model, MASKED_LM, tmp_path, judge, lengths=(512, 300))
+
+
+def test_debertas_convolution_stays_within_a_segment(files):
+    model, segment = tiny(files, "deberta-v2", conv_kernel_size=3), [2, 7, 11, 3]
+    between_others = run(model, [[2, 5, 3, *segment, 2, 9, 3]], [[1] * 3 + [2] * 4 + [3] * 3])[0, 3:7]
+    np.testing.assert_allclose(between_others, run(model, [segment], [[1] * 4])[0], rtol=0, atol=1e-5)
 
 
 @each_family

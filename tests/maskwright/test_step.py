@@ -4,14 +4,14 @@ import tensorflow as tf
 
 from maskwright import storage
 from maskwright.training import optimizers
-from tests.models import PRETRAINABLE, GivenMasks, assert_close, labelled_at, packed, padded, stepper
+from tests.models import PRETRAINABLE, TWINS, GivenMasks, assert_close, labelled_at, packed, padded, stepper
 
 
 def train(step, batch, updates=3):
     return [step(batch, update, 1e-2) for update in range(1, updates + 1)]
 
 
-@pytest.mark.parametrize("family", PRETRAINABLE)
+@pytest.mark.parametrize("family", [name for name in PRETRAINABLE if name not in TWINS])
 def test_loss_gradients_and_updates_agree_with_pytorch(family, files, judge, tmp_path):
     model, step = stepper(files, family, kind=GivenMasks, weight_decay=0.5, adam_epsilon=1e-4, clip_norm=0.5)
     storage.write_all(str(tmp_path), model.files())

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from maskwright.errors import UserError
 from maskwright.tokenizer import offsets, wordpiece
+from maskwright.tokenizer.extending import keeping
 from maskwright.tokenizer.loading import load_tokenizer
 from tests import samples
 
@@ -104,7 +105,7 @@ def test_a_word_is_its_tokens_and_punctuation_stands_alone():
 @pytest.mark.parametrize("cased", [False, True])
 @given(documents=st.lists(st.text(st.characters(codec="utf-8") | st.sampled_from("  the_ACé\u0301[]")), min_size=1))
 def test_remembered_words_give_the_tokens_and_offsets_of_the_library(cased, documents):
-    backend = wordpiece.keeping(wordpiece.learned(samples.ENTRIES, cased, False), ["__"]).plain
+    backend = keeping(wordpiece.learned(samples.ENTRIES, cased, False), ["__"]).plain
     by_words = offsets.splitter(backend)
     assert isinstance(by_words, offsets.WordSplitter)
     for _ in ("new", "remembered"):
@@ -113,5 +114,5 @@ def test_remembered_words_give_the_tokens_and_offsets_of_the_library(cased, docu
 
 
 def test_a_token_that_holds_a_space_is_not_split_by_words():
-    tokenizer = wordpiece.keeping(samples.tokenizer(), ["John Doe"])
+    tokenizer = keeping(samples.tokenizer(), ["John Doe"])
     assert tokenizer.split(["John Doe"]).ids.tolist() == [tokenizer.vocabulary["John Doe"]]

@@ -1,17 +1,24 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.hub import Repo
+from maskwright.models.heads import MASKED_LM
+from maskwright.models.model import Model
+from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer import wordpiece
+from maskwright.tokenizer.extending import extended, keeping
 from maskwright.tokenizer.loading import load_tokenizer
 from tests import samples
-from tests.tokenizers import byte_level
-from vocab.extend import ExtendSettings, extend, useful_tokens
+from tests.tokenizers import byte_level, unigram
+from vocab.extend import ExtendSettings, extend, useful_merges, useful_tokens
 
+BYTE_LEVEL = byte_level()
 LETTERS = [*wordpiece.SPECIALS.values(), "a", "b", "c", "##a", "##b", "##c", "ab", "##bca", "##cc"]
 
 
@@ -48,9 +55,38 @@ def test_old_ids_stay_and_the_most_useful_tokens_come_first(files, tmp_path, cap
     assert "Unknown words: 15.000% before, 0.000% after" in report
 
 
-def test_only_wordpiece_is_extended(files, tmp_path):
-    storage.write_all(str(tmp_path), byte_level().files())
-    with pytest.raises(UserError, match="is BPE, and only WordPiece"):
+def test_byte_level_bpe_learns_words_with_their_space_and_its_model_grows(files, judge, tmp_path):
+    before = keeping(byte_level(), ["[NAME]"])  # numbered after the model's entries, as ModernBERT's special tokens are
+    model = Model(ModelSpec.new(str(files / "roberta.json"), before).changed(tie_word_embeddings=False), MASKED_LM)
+    storage.write_all(start := str(tmp_path / "start"), model.files())
+    samples.write_corpus(tmp_path / "text.txt", ["the zebra is near a zebra"] * 9)
+    extend(ExtendSettings(corpus=str(tmp_path / "text.txt"), tokenizer=start, add=30, output_dir=str(tmp_path / "v")))
+    after, text = load_tokenizer(str(tmp_path / "v")), "a zebra, [NAME] é"
+    (encoded,) = after.encode([text])
+    assert before.vocabulary.items() < after.vocabulary.items() and "Ġzebra" in encoded.tokens
+    assert judge("token_ids", str(tmp_path / "v"), [text]) == [encoded.ids]
+    assert after.backend.decode(encoded.ids[1:-1], skip_special_tokens=False) == text
+    old, grown = model.export(), ModelSpec.saved(Repo("--init_from", start), after).weights()
+    for name in ("roberta.embeddings.word_embeddings.weight", "lm_head.decoder.weight"):
+        assert np.array_equal(grown[name][: before.size], old[name])
+        assert np.allclose(
+            grown[name][after.vocabulary["Ġzebra"]], old[name][before.encode([" zebra"])[0].ids[1:-1]].mean(0)
+        )
+
+
+@given(st.lists(st.text("abé #", min_size=1, max_size=8), min_size=1, max_size=8))
+def test_every_added_merge_is_a_new_entry_and_no_text_gets_longer(texts):
+    words = Counter(word for text in texts for word, _ in BYTE_LEVEL.backend.pre_tokenizer.pre_tokenize_str(text))
+    added = list(useful_merges(words, BYTE_LEVEL))
+    after = extended(BYTE_LEVEL, list(map("".join, added)), added)
+    assert after.size == len(after.vocabulary) == BYTE_LEVEL.size + len(added)
+    for text, old, new in zip(texts, BYTE_LEVEL.encode(texts), after.encode(texts), strict=True):
+        assert len(new) <= len(old) and after.backend.decode(new.ids) == text
+
+
+def test_unigram_is_not_extended(files, tmp_path):
+    storage.write_all(str(tmp_path), unigram().files())
+    with pytest.raises(UserError, match="is Unigram, and only WordPiece and byte-level BPE"):
         extend(
             ExtendSettings(corpus=str(files / "corpus.txt"), tokenizer=str(tmp_path), output_dir=str(tmp_path / "v"))
         )

@@ -54,9 +54,7 @@ class Columnar(Format):
     def class_names(self, column: str) -> list[str] | None:
         """As the `datasets` library declares them, for a column of classes or of lists of them."""
         with self._opened() as (schema, _), contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
-            feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
-            feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            return list(map(as_text, feature["names"]))
+            return names_of(json.loads(schema.metadata[b"huggingface"])["info"]["features"][column])
         return None
 
     @contextlib.contextmanager
@@ -104,6 +102,12 @@ class Arrow(Columnar):
             return stream.schema, lambda _: map(_checked, stream)
         table = pyarrow.ipc.open_file(file)
         return table.schema, lambda _: map(_checked, map(table.get_batch, range(table.num_record_batches)))
+
+
+def names_of(feature: Any) -> list[str]:
+    """From a feature of the `datasets` library that is a class, or a list of them."""
+    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    return list(map(as_text, feature["names"]))
 
 
 def _checked(batch: Any) -> Any:

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from maskwright.corpus import columns
@@ -36,10 +36,12 @@ class Format(abc.ABC):
     file: TextFile | None  # for the formats that are text
     bare_tabs: bool = False  # it is known to be TSV in which a quote is just a character
     every_row: bool = False  # each row needs an answer, so an empty one or a repeated header is kept too
+    columns: Sequence[str] = ()  # those that will be asked for
 
     flags: ClassVar[tuple[str, ...]] = ()  # those of `Reading` that it acts on
     is_text: ClassVar[bool] = False
     always_named: ClassVar[bool] = False  # its columns have names, and no header to find
+    text_column: ClassVar[str | None] = None  # if the format itself says which it is
 
     @abc.abstractmethod
     def recognized(self) -> bool:
@@ -57,6 +59,10 @@ class Format(abc.ABC):
 
     def class_names(self, column: str) -> list[str] | None:
         """What the file declares a column's numbers to stand for."""
+        return None
+
+    def file_of(self, line: int) -> str | None:
+        """Where each row is a whole file of its own."""
         return None
 
 

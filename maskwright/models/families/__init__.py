@@ -4,10 +4,12 @@ from typing import Any
 
 from maskwright.errors import UserError
 from maskwright.models.families.bert import BERT
+from maskwright.models.families.deberta import DEBERTA_V2
 from maskwright.models.families.distilbert import DISTILBERT
 from maskwright.models.families.electra import ELECTRA
 from maskwright.models.families.modernbert import MODERNBERT
-from maskwright.models.families.roberta import ROBERTA, XLM_ROBERTA
+from maskwright.models.families.mpnet import MPNET
+from maskwright.models.families.roberta import CAMEMBERT, ROBERTA, XLM_ROBERTA
 from maskwright.models.families.squeezebert import SQUEEZEBERT
 from maskwright.models.families.xlnet import XLNET
 from maskwright.models.heads import Config
@@ -19,7 +21,10 @@ FAMILIES = {
     "modernbert": MODERNBERT,
     "roberta": ROBERTA,
     "xlm-roberta": XLM_ROBERTA,
+    "camembert": CAMEMBERT,
     "distilbert": DISTILBERT,
+    "mpnet": MPNET,
+    "deberta-v2": DEBERTA_V2,
     "squeezebert": SQUEEZEBERT,
     "xlnet": XLNET,
 }
@@ -57,6 +62,8 @@ def complete(given: Config, flag: str, first_edition: bool = False) -> Config:
     shape = family.in_common_terms(config)
     if shape["hidden_size"] % shape["num_attention_heads"]:
         raise UserError(f"{flag}: hidden_size must be a multiple of num_attention_heads in its config.")
+    if problem := family.unsupported(shape):
+        raise UserError(f"{flag}: {problem} in its config, which is not supported. Choose another model.")
     return config | family.overrides
 
 
@@ -82,8 +89,10 @@ def _guess_type(config: Config) -> str:
 def _unmet(key: str, value: Any, default: Any) -> str | None:
     if key.endswith(("_act", "activation")):
         return None if isinstance(value, str) and value in ACTIVATIONS else "one of " + ", ".join(ACTIVATIONS)
-    if type(default) is int:
+    if type(default) is int and default > 0:
         return None if type(value) is int and value > 0 else "a whole number above 0"
+    if type(default) is int:  # it is off by default
+        return None if type(value) is int and value >= default else f"a whole number, {default} or more"
     if type(default) is float:
         return None if type(value) in (int, float) and value >= 0 else "a number, 0 or more"
     return None

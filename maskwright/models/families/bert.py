@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from maskwright.models.attention import Tokens, Visible, attend
+from maskwright.models.attention import Rescore, Tokens, Visible, attend
 from maskwright.models.dropout import Dropout
 from maskwright.models.families.family import Family
 from maskwright.models.heads import CLASSIFIER, MASKED_LM, Classifier, Config, Head, MaskedLM, Transform
@@ -40,7 +40,7 @@ DEFAULTS: Config = {
     "layer_norm_eps": 1e-12,
 }
 DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
-FIXED: Config = {"position_embedding_type": "absolute", "is_decoder": False, "tie_word_embeddings": True}
+FIXED: Config = {"position_embedding_type": "absolute", "is_decoder": False}
 
 
 class Layer:
@@ -58,11 +58,16 @@ class Layer:
     def projection(self, scope: Scope, name: str, inputs: int, outputs: int) -> Function:
         return Dense(scope / name, inputs, outputs, self.config["initializer_range"])
 
+    def rescore(self, tokens: Tokens, dropout: Dropout) -> Rescore | None:
+        """For the relatives of BERT that have relative positions."""
+        return None
+
     def __call__(
         self, x: tf.Tensor, tokens: Tokens, visible: Visible, dropout: Dropout, at: tf.Tensor | None
     ) -> tf.Tensor:
         drop_weights = dropout.draw(self.config["attention_probs_dropout_prob"])
-        context = attend(self.qkv(x), tokens, self.config["num_attention_heads"], visible, drop_weights)
+        heads, rescore = self.config["num_attention_heads"], self.rescore(tokens, dropout)
+        context = attend(self.qkv(x), tokens, heads, visible, drop_weights, rescore=rescore)
         rate: float = self.config["hidden_dropout_prob"]
         update = self.attention_output(pick(context, at))
         x = self.attention_norm(
@@ -73,8 +78,6 @@ class Layer:
 
 
 class Encoder:
-    layer_type = Layer
-
     def __init__(self, scope: Scope, config: Config, width: int | None = None, position_offset: int = 0) -> None:
         """`width` is that of the embeddings, where it differs from the layers'."""
         hidden, deviation = config["hidden_size"], config["initializer_range"]
@@ -87,16 +90,20 @@ class Encoder:
         self.types = Embedding(scope / "types", types, width, deviation) if types else None
         self.norm = LayerNorm(scope / "embedding_norm", width, config["layer_norm_eps"])
         self.widen: Function = tf.identity if width == hidden else Dense(scope / "widen", width, hidden, deviation)
-        self.layers = [
-            self.layer_type(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])
-        ]
+        self.layers = [self.layer(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])]
+
+    def layer(self, scope: Scope, config: Config) -> Layer:
+        return Layer(scope, config)
+
+    def visible(self, tokens: Tokens) -> Visible:
+        return tokens.visible()
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
         x = self.words(tokens.ids) + self.positions(tokens.positions + self.position_offset)
         if self.types:
             x += self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
         x = self.widen(dropout(self.norm(x), self.rate))
-        visible = tokens.visible()
+        visible = self.visible(tokens)
         for layer in self.layers:
             x = run_layer(
                 layer, x, dropout, tokens=tokens, visible=visible, at=at if layer is self.layers[-1] else None
@@ -105,7 +112,7 @@ class Encoder:
 
 
 def heads(
-    encoder: Callable[[Scope, Config], Encoder], lm_activation: Function | None, pooling: Function, drop_first: bool
+    encoder: Callable[[Scope, Config], Any], lm_activation: Function | None, pooling: Function, drop_first: bool
 ) -> dict[Head, Callable[[Scope, Config], Any]]:
     """BERT's heads, as its relatives vary them. Without an `lm_activation`, the config's is used."""
 
@@ -113,7 +120,7 @@ def heads(
         width = (body := encoder(scope, config)).words.weight.shape[1]
         dense = Dense(scope / "transform", config["hidden_size"], width, config["initializer_range"])
         norm = LayerNorm(scope / "transform_norm", width, config["layer_norm_eps"])
-        return MaskedLM(scope, body, Transform(dense, lm_activation or ACTIVATIONS[config["hidden_act"]], norm))
+        return MaskedLM(scope, config, body, Transform(dense, lm_activation or ACTIVATIONS[config["hidden_act"]], norm))
 
     def classifier(scope: Scope, config: Config) -> Classifier:
         body, hidden, deviation = encoder(scope, config), config["hidden_size"], config["initializer_range"]

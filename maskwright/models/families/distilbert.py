@@ -61,6 +61,5 @@ DISTILBERT = Family(
     decoder="vocab_projector",
     dropout_keys=("dropout", "attention_dropout"),
     head_dropout_key="seq_classif_dropout",
-    fixed={"tie_word_embeddings": True},
     in_common_terms=_as_bert,
 )

@@ -17,13 +17,16 @@ class Family:
     heads: Mapping[Head, Callable[[Scope, Config], Any]]  # each builds the encoder with that head on it
     # Our layer's name to Transformers', with {} for its number. Several names are stacked along the outputs.
     names: Mapping[str, str | tuple[str, ...]]
-    decoder: str  # the output layer, where some files keep the tied embeddings and the output bias
+    decoder: str  # the output layer, where files keep untied embeddings, and some keep tied ones and the output bias
     dropout_keys: tuple[str, ...]
     head_dropout_key: str = "classifier_dropout"
     padding_side: str = "right"  # in Transformers; we always pad on the right
     optional: tuple[str, ...] = ()  # keys that change the arithmetic, but have no default to fill in
     respelled: Callable[[Config], Config] = dict  # with one key for each option that Transformers takes in two ways
+    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)  # other names that files have for a weight
+    idle: tuple[str, ...] = ()  # weights that published files have even where their config has no use for them
     fixed: Config = dataclasses.field(default_factory=dict)  # options that only work at this value
+    unsupported: Callable[[Config], str | None] = lambda config: None  # what else cannot be built
     overrides: Config = dataclasses.field(default_factory=dict)  # options that we always save at this value
     carried: tuple[str, ...] = ()  # weights that are handed on by pretraining, which has no use for them
     pretraining_rate: float = 1e-4  # at a width of 768

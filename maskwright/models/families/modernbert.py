@@ -107,7 +107,7 @@ def _transform(scope: Scope, config: Config) -> Transform:
 
 def _masked_lm(scope: Scope, config: Config) -> MaskedLM:
     encoder, transform = Encoder(scope, config), _transform(scope, config)
-    return MaskedLM(scope, encoder, transform, config["decoder_bias"])
+    return MaskedLM(scope, config, encoder, transform, config["decoder_bias"])
 
 
 def _classifier(scope: Scope, config: Config) -> Classifier:
@@ -171,7 +171,7 @@ MODERNBERT = Family(
     dropout_keys=("attention_dropout", "embedding_dropout", "mlp_dropout"),
     optional=("layer_types", "rope_parameters"),
     respelled=_respelled,
-    fixed={"rope_scaling": None, "tie_word_embeddings": True},
+    fixed={"rope_scaling": None},
     pretraining_rate=5e-4,
     finetuning_rates=(2e-3, 8e-5),
 )

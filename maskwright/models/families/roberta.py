@@ -1,4 +1,4 @@
-"""RoBERTa (Liu et al. 2019) and XLM-RoBERTa: BERT, with positions that start after the padding id."""
+"""RoBERTa (Liu et al. 2019), XLM-RoBERTa and CamemBERT: BERT, with positions that start after the padding id."""
 
 import dataclasses
 
@@ -39,3 +39,4 @@ ROBERTA = Family(
     finetuning_rates=(4e-4, 2e-5),
 )
 XLM_ROBERTA = dataclasses.replace(ROBERTA, name="XLMRoberta", defaults=bert.DEFAULTS)
+CAMEMBERT = dataclasses.replace(XLM_ROBERTA, name="Camembert")

@@ -46,12 +46,13 @@ class Layer(bert.Layer):
 
 
 class Encoder(bert.Encoder):
-    layer_type = Layer
-
     def __init__(self, scope: Scope, config: Config) -> None:
         if config["embedding_size"] != config["hidden_size"]:
             raise UserError("A SqueezeBERT's embedding_size must equal its hidden_size. Fix the config.")
         super().__init__(scope, config)
+
+    def layer(self, scope: Scope, config: Config) -> Layer:
+        return Layer(scope, config)
 
 
 SQUEEZEBERT = Family(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from maskwright.models.attention import Tokens
+from maskwright.models.attention import Tokens, by_key
 from maskwright.models.dropout import Dropout
 from maskwright.models.families.family import Family
 from maskwright.models.heads import CLASSIFIER, Config
@@ -35,7 +35,7 @@ class Attention:
         query, key, value = (tf.einsum("bih,hnd->bnid", rows, w[name]) for name in "qkv")
         scores = tf.einsum("bnid,bnjd->bnij", query + w["r_w_bias"][:, None], key)
         distance_keys = tf.einsum("rh,hnd->nrd", distances, w["r"])
-        scores += _by_key(tf.einsum("bnid,nrd->bnir", query + w["r_r_bias"][:, None], distance_keys), tokens)
+        scores += by_key(tf.einsum("bnid,nrd->bnir", query + w["r_r_bias"][:, None], distance_keys))
         if tokens.type_ids is not None:
             by_text = tf.einsum("bnid,snd->bnis", query + w["r_s_bias"][:, None], w["seg_embed"])
             same = tokens.type_ids[:, None, :, None] == tokens.type_ids[:, None, None, :]
@@ -43,13 +43,6 @@ class Attention:
         scores = scores * self.scale + tf.cast(tf.where(tokens.seen_from(tokens.columns)[:, None], 0.0, -3e4), x.dtype)
         context = tf.einsum("bnij,bnjd->bnid", dropout(tf.nn.softmax(scores), self.rate), value)
         return tf.reshape(tf.einsum("bnid,hnd->bih", context, w["o"]), [-1, self.hidden])
-
-
-def _by_key(scores: tf.Tensor, tokens: Tokens) -> tf.Tensor:
-    """From scores for the distances `length` down to `1 - length`, those for each key (Dai et al. 2019, appendix B)."""
-    batch, heads, length = tokens.batch, scores.shape[1], tokens.length
-    shifted = tf.reshape(scores, [batch, heads, 2 * length * length])[:, :, length:]
-    return tf.reshape(shifted, [batch, heads, length, 2 * length - 1])[..., :length]
 
 
 class Layer:
@@ -82,7 +75,7 @@ class Encoder:
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
         frequencies = (10000.0 ** -(np.arange(0, self.hidden, 2) / self.hidden)).astype(np.float32)
-        angles = tf.cast(tokens.length - tf.range(2 * tokens.length), tf.float32)[:, None] * frequencies
+        angles = tf.cast(tokens.distances, tf.float32)[:, None] * frequencies
         distances = dropout(tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], axis=-1), self.dtype), self.rate)
         x = dropout(tf.cast(self.words(tokens.ids), self.dtype), self.rate)
         for layer in self.layers:

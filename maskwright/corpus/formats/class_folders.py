@@ -1,0 +1,56 @@
+"""A folder for each class, with a file for each text."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from maskwright.corpus.damage import StrictErrors
+from maskwright.corpus.formats.format import Fields, Format, as_text
+from maskwright.corpus.text_file import LONGEST_RECORD, UNDECODED, TextFile
+from maskwright.errors import UserError
+
+NAMES = ["text", "label", "file"]
+
+
+@dataclasses.dataclass
+class ClassFolders(Format):
+    """Rows are numbered in the order of the files' paths."""
+
+    files: Sequence[str] = ()
+    root: str = ""  # of the folder that holds the classes, with its slash
+    always_named, flags, text_column = True, ("encoding",), "text"
+
+    def recognized(self) -> bool:
+        return True
+
+    def file_of(self, line: int) -> str:
+        return self.files[line - 1]
+
+    def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
+        return [NAMES, *(row for _, row in itertools.islice(self._rows(errors), count))]
+
+    def read(
+        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
+    ) -> tuple[list[str], Iterator[Fields]]:
+        return NAMES, self._rows(errors)
+
+    def _rows(self, errors: StrictErrors) -> Iterator[Fields]:
+        guessed: Counter[str] = Counter()
+        for number, path in enumerate(self.files, 1):
+            file, parts, size = TextFile(path, self.reading.encoding), [], 0
+            for part in file.lines(1 << 20):
+                parts.append(part)
+                if (size := size + len(part)) > LONGEST_RECORD:
+                    raise UserError(f"{path} is over {LONGEST_RECORD:,} characters. Split it.")
+            guessed.update([file.encoding] * bool(file.note))
+            if UNDECODED.search(text := "".join(parts)):
+                errors.damaged(path, file.undecoded)
+                continue
+            name = as_text(path.removeprefix(self.root))
+            yield number, [text, name.split("/")[0] * ("/" in name), name]
+        if guessed:
+            errors.note(
+                f"{guessed.total():,} file(s) of {self.path} are not UTF-8, and are read as {', '.join(guessed)}. "
+                "If that is wrong, give --encoding."
+            )

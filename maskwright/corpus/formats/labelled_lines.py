@@ -1,0 +1,83 @@
+"""Lines that carry their own labels: fastText's `__label__a __label__b text`, and TREC's `LABEL text`."""
+
+import abc
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+
+from maskwright.corpus import columns
+from maskwright.corpus.damage import StrictErrors
+from maskwright.corpus.formats.format import Fields, Format, as_text
+from maskwright.corpus.text_file import UNDECODED, TextFile, suffix
+
+NAMES = ["label", "text"]
+_PREFIX = "__label__"
+_LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S+)(?:\s+,(?=\s))?\s*")  # fastText's own samples put a comma after it
+
+
+class LabelledLines(Format):
+    file: TextFile
+    is_text = always_named = True
+    text_column = "text"
+
+    @abc.abstractmethod
+    def cut(self, line: str) -> list[str]:
+        """Its label and its text."""
+
+    def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
+        return [NAMES, *(row for _, row in itertools.islice(self._rows(errors), count))]
+
+    def read(
+        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
+    ) -> tuple[list[str], Iterator[Fields]]:
+        return NAMES, self._rows(errors)
+
+    def _rows(self, errors: StrictErrors) -> Iterator[Fields]:
+        for number, line in enumerate(self.file.records(), 1):
+            if UNDECODED.search(line):
+                errors.damaged(f"{self.path}, line {number}", self.file.undecoded)
+            elif (line.strip() or self.every_row) and (number > 1 or columns.fold(line).split() != NAMES):
+                yield number, self.cut(line.strip())
+
+    def _first_lines(self) -> list[str]:
+        return [line for line in map(str.strip, re.split("[\r\n]+", self.file.head)[:200]) if line]
+
+
+class FastText(LabelledLines):
+    flags = ("encoding",)
+
+    def recognized(self) -> bool:
+        """Not if columns are asked for that only a table with such labels in it could have."""
+        lines = self._first_lines()
+        if self.reading.delimiter or not set(map(columns.fold, self.columns)) <= {*NAMES} or not lines:
+            return False
+        has_header = {*NAMES} & set(re.split("[\t,;|]", columns.fold(lines[0].replace("\t", ","))))
+        return (
+            not (has_header and _PREFIX not in lines[0])
+            and sum(bool(_LABEL.search(one)) for one in lines) > len(lines) / 2
+        )
+
+    def cut(self, line: str) -> list[str]:
+        labels = list(dict.fromkeys(_LABEL.findall(line)))
+        return [as_text(labels) if len(labels) > 1 else "".join(labels), _LABEL.sub("", line)]
+
+
+class LabelFirst(LabelledLines):
+    flags = ("encoding", "delimiter")
+
+    def recognized(self) -> bool:
+        """Prose has first words too, so unless it is declared, they must be few and unlike words."""
+        lines = self._first_lines()
+        if self.reading.delimiter or self.reading.quote or not lines:
+            return self.reading.separator == " " and not self.reading.quote and not self.file.head.startswith('"')
+        is_sought = "label" in map(columns.fold, self.columns) or suffix(self.path) == ".label"
+        if not is_sought or self.reading.is_first_edition:
+            return False
+        firsts = {line.split(" ")[0] for line in lines}
+        if any(re.search(r'[\t,;|"]', first) for first in firsts) or suffix(self.path) in (".csv", ".tsv"):
+            return False
+        unlike_words = all(re.search(r"\d|\w[:_]\w|^[A-Z]{2,}$", first) for first in firsts)
+        return suffix(self.path) == ".label" or (unlike_words and 2 * len(firsts) <= len(lines))
+
+    def cut(self, line: str) -> list[str]:
+        return [*line.split(maxsplit=1), "", ""][:2]

@@ -1,0 +1,60 @@
+"""The tables that a flag for labelled data, or for texts to predict, stands for."""
+
+import contextlib
+import functools
+import itertools
+from typing import Any
+
+from maskwright.corpus.damage import SkippedErrors, StrictErrors
+from maskwright.corpus.datasets import TABLE_SUFFIXES
+from maskwright.corpus.files import find_files
+from maskwright.corpus.formats.class_folders import ClassFolders
+from maskwright.corpus.formats.labelled_lines import FastText
+from maskwright.corpus.settings import Reading
+from maskwright.corpus.tables import Table
+from maskwright.corpus.text_file import suffix
+
+
+def open_tables(
+    value: str,
+    flag: str,
+    reading: Reading,
+    keep: contextlib.ExitStack,
+    errors: StrictErrors | None = None,
+    documents: bool = True,
+    **options: Any,
+) -> list[Table]:
+    """One for each file, or one for a folder of `documents`. An archive's can be read while they are to `keep`."""
+    errors, found = errors or StrictErrors(), find_files(value, flag, labelled=True)
+    paths = sorted(path for one in found for path in ([one] if isinstance(one, str) else one.files(keep)))
+    texts, root = _documents(paths, needs_classes=not options.get("every_row")) if documents else ([], "")
+    if not texts or isinstance(Table(texts[0], flag, reading, SkippedErrors()).format, FastText):
+        if len(paths) > 1:
+            errors.note(f"--{flag}: {len(paths):,} files are read as one table, from {paths[0]} to {paths[-1]}.")
+        return [Table(path, flag, reading, errors, **options) for path in paths]
+    if others := sorted(set(paths) - set(texts)):
+        errors.note(
+            f"--{flag}: {len(others):,} file(s) are not texts of a class, and are left out, such as {others[0]}."
+        )
+    folders = {path.removeprefix(root).split("/")[0] for path in texts if "/" in path.removeprefix(root)}
+    errors.note(
+        f"--{flag}: each of {len(texts):,} files is a text"
+        + (f", and each of the {len(folders):,} folders in {root or './'} a class." if folders else ".")
+    )
+    return [Table(value, flag, reading, errors, kinds=[functools.partial(ClassFolders, files=texts, root=root)])]
+
+
+def _documents(paths: list[str], needs_classes: bool) -> tuple[list[str], str]:
+    """The files that are one text each, if most are, and the folder that holds them or their classes."""
+    texts = [path for path in paths if suffix(path) not in TABLE_SUFFIXES]
+    while len(texts) > max(len(paths) / 2, 1):
+        pairs = zip(texts[0].split("/")[:-1], texts[-1].split("/")[:-1], strict=False)  # they are sorted
+        root = "".join(part + "/" for part, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+        within = [path for path in texts if "/" in path.removeprefix(root)]
+        classes = {path.removeprefix(root).split("/")[0] for path in within}
+        if not needs_classes or 1 < len(classes) < len(within):
+            return within if needs_classes else texts, root
+        if len(within) == len(texts):
+            break
+        texts = within  # a stray file above the classes
+    return [], ""
