@@ -114,6 +114,15 @@ def _numbers(split: Examples, cells: list[str], marks: set[str]) -> np.ndarray:
     for count, fault in faults.items():
         if rows := [row for row, value in zip(split.rows, values, strict=True) if len(value) == count]:
             raise UserError(f"{split.where(rows)}: {fault}.")
+    *others, (last,) = values
+    if (
+        len(others) > 4
+        and last > 2 * max(others)[0] > 0
+        and math.isclose(last, sum(one for (one,) in others), rel_tol=1e-3)
+    ):
+        say(
+            f"warning: {split.where(split.rows[-1:])}: this label is the sum of those above. If it is a total, remove it."
+        )
     return np.array(values, np.float32)
 
 

@@ -38,10 +38,7 @@ class Corpus:
         look = functools.partial(in_place, settings=settings, errors=self.damage, sample=sample)
         openers = overlapped(look, paths, any(map(storage.is_remote, paths)))
         direct = {path: opener for path, opener in zip(paths, openers, strict=True) if opener}
-        if others := [
-            *(path for path in paths if path not in direct),
-            *(one for one in found if isinstance(one, Packed)),
-        ]:
+        if others := [one for one in found if isinstance(one, Packed) or (one not in direct and storage.size(one))]:
             text, lines = converted(others, settings, self.damage)
             self._refuse_many(self.damage.count, lines + self.damage.count, few=10 * bool(direct))
             direct[text] = functools.partial(LineFile, text)
