@@ -112,7 +112,7 @@ def with_earlier_results(results: dict[str, Any], path: str) -> dict[str, Any]:
             key: {name: one for name, one in earlier.get(key, {}).items() if is_unchanged(name)} for key in _BY_SPLIT
         }
         merged = {key: both for key in _BY_SPLIT if (both := kept[key] | results.get(key, {}))}
-        return {key: value for key, value in earlier.items() if key not in _BY_SPLIT} | results | merged
+        return results | {key: earlier[key] for key in earlier if key not in (*_BY_SPLIT, *results)} | merged
     if lost := sorted(earlier.keys() & {"test", "seeds"} - results.keys()):
         aside = f"{path.removesuffix('.json')}-step-{earlier.get('step', 0)}.json"
         storage.write(aside, storage.json_bytes(earlier))

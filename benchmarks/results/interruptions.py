@@ -8,6 +8,7 @@ import pathlib
 import random
 import re
 import shutil
+import sys
 import tempfile
 import time
 
@@ -43,8 +44,8 @@ def main() -> None:
             "finetune.export": (model,),
         }
         print(
-            "| Command | Kills | Of them, while it wrote | Half outputs seen | Same result | Left behind "
-            "|\n|---|---|---|---|---|---|"
+            "| Command | Kills | Of them, while it wrote | Half outputs seen | Same result | Left behind |\n"
+            "|---|---|---|---|---|---|"
         )
         for name, given in cases.items():
             case = Case(name, given, pathlib.Path(root))
@@ -84,7 +85,10 @@ class Case:
             with cluster(1, self.module, flags) as (process,):
                 if process.wait() and not any(words in process.output for words in ALREADY_DONE):
                     raise RuntimeError(process.output)
-            same += contents(folder) == self.expected
+            differing = {name for name, _ in contents(folder).items() ^ self.expected.items()}
+            same += not differing
+            if differing:
+                print(f"{self.name}, round {number + 1}, differs in {', '.join(sorted(differing))}", file=sys.stderr)
             left += len(partial_files(folder))
         print(f"| `{self.name}` | {kills} | {writing} | {halves} | {same} of {rounds} | {left} |", flush=True)
 

@@ -120,9 +120,7 @@ def _numbers(split: Examples, cells: list[str], marks: set[str]) -> np.ndarray:
         and last > 2 * max(others)[0] > 0
         and math.isclose(last, sum(one for (one,) in others), rel_tol=1e-3)
     ):
-        say(
-            f"warning: {split.where(split.rows[-1:])}: this label is the sum of those above. If it is a total, remove it."
-        )
+        say(f"warning: {split.where(split.rows[-1:])}: this label is the sum of those above. Remove a total.")
     return np.array(values, np.float32)
 
 
