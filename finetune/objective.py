@@ -29,13 +29,24 @@ class Supervised(Objective):
 
     def sums(self, batch: Batch, dropout: Dropout) -> Sums:
         model = self.models[""]
-        losses = self.task.losses(outputs_of(model, batch, dropout, self.long), batch["targets"], self.weights)
+        outputs = (outputs_of if batch["ids"].shape.rank == 2 else _pooled)(model, batch, dropout, self.long)
+        losses = self.task.losses(outputs, batch["targets"], self.weights)
         return {
             "summed_loss": tf.reduce_sum(tf.where(self.task.loss_counts(batch) > 0, losses, 0.0)) / model.output_unit**2
         }
 
     def means(self, totals: Mapping[str, Any]) -> Sums:
         return {"loss": totals["summed_loss"] / tf.maximum(totals["examples"], 1.0)}
+
+
+def _pooled(model: Model, batch: Batch, dropout: Dropout, long: bool) -> tf.Tensor:
+    """As `Windows.pooled`, for a batch of `[examples, windows, width]`."""
+    shape = tf.shape(batch["ids"])
+    rows = {name: tf.reshape(batch[name], [-1, shape[2]]) for name in ("ids", "segment_ids", "type_ids")}
+    outputs = outputs_of(model, rows, dropout, long)
+    lengths = tf.reduce_sum(tf.cast(batch["segment_ids"] > 0, tf.float32), axis=2, keepdims=True)
+    weighted = tf.reshape(outputs, [shape[0], shape[1], outputs.shape[-1]]) * lengths
+    return tf.reduce_sum(weighted, axis=1) / tf.maximum(tf.reduce_sum(lengths, axis=1), 1)
 
 
 def loss_weights(flag: str | None, task: Task, targets: np.ndarray) -> np.ndarray:

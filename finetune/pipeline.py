@@ -15,7 +15,8 @@ import numpy as np
 from finetune import vertex
 from finetune.data import glue
 from finetune.data.dataset import Dataset, load_dataset
-from finetune.data.rows import RowEncoder, Rows, best_widths, training_batches
+from finetune.data.rows import Batches, RowEncoder, Rows, best_widths
+from finetune.data.windows import PooledBatches, Windows
 from finetune.objective import Supervised, loss_weights
 from finetune.remembering import examples_to_score, running_again, with_earlier_results
 from finetune.reporting import report
@@ -38,7 +39,8 @@ from maskwright.training.objective import Batch
 from maskwright.training.prefetch import prefetched
 from maskwright.training.run_folder import RunPaths, find_model, resume_point, run_identity
 
-_MOST_UNKNOWN = 0.05
+_MOST_UNKNOWN, _MANY_CUT = 0.05, 0.05
+_MOST_WINDOWS = 16
 
 
 def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
@@ -46,7 +48,7 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
     if settings.evaluate_only:
         return _evaluate_only(settings)
     paths = vertex.paths(settings.output_dir)
-    settings, experiment = Experiment.plan(running_again(settings, paths))
+    settings, experiment = Experiment.plan(running_again(settings.sized(), paths))
     export, cluster = vertex.model_dir(), experiment.cluster
     results, metric = None, settings.metric or ""
     with outputs.locked(settings.output_dir, cluster.is_chief):
@@ -80,8 +82,9 @@ class Experiment:
     original: ModelSpec
     cache_dir: str | None
     cluster: Cluster
+    show_text: bool
     devices: Devices = dataclasses.field(init=False)  # of the last training
-    _rows: dict[tuple[str, int, str], Rows] = dataclasses.field(default_factory=dict)
+    _rows: dict[tuple[str, int, str, int], Rows] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def plan(cls, settings: FinetuneSettings) -> tuple[FinetuneSettings, Self]:
@@ -89,13 +92,22 @@ class Experiment:
         settings, data = load_dataset(settings)
         runtime.start_tensorflow()
         cluster = join_cluster(settings)
-        settings, original = plan_model(settings)
+        settings, original = plan_model(settings, data.task.usual_length)
         settings = settings.with_defaults(
-            epochs=4.0, learning_rate=_default_rate(original), truncation="head", metric=data.task.metrics[0]
+            epochs=4.0,
+            learning_rate=_default_rate(original),
+            truncation="windows" if data.task.by_offsets else "head",
+            metric=data.task.metrics[0],
         )
         # Token ids give the text away.
         usual_cache = storage.join(settings.output_dir, "tokenized") if settings.show_text else None
-        return settings, cls(data, original, (settings.cache_dir or usual_cache) if cluster.is_chief else None, cluster)
+        return settings, cls(
+            data,
+            original,
+            (settings.cache_dir or usual_cache) if cluster.is_chief else None,
+            cluster,
+            settings.show_text,
+        )
 
     def train(self, settings: FinetuneSettings, paths: RunPaths, watch: Callable[[State], None]) -> State:
         """Train, or go on training. The result is the checkpoint of the state's best step."""
@@ -108,20 +120,16 @@ class Experiment:
         resume = resume_point(paths, identity, settings)
 
         self.devices = devices = choose_devices(settings)
-        encoder = RowEncoder.of(spec)
+        encoder = self.data.task.encoder(spec)
         rows, dev_rows = self.rows("train", encoder), self.rows("dev", encoder)
         with devices.scope():
             start_head = functools.partial(task.start_head, before=self.original.config, targets=targets)
             model = build_model(spec, task.head, devices.dtype, settings.seed, start_head)
         predictor = Predictor(model, task, devices.rows_at_once(settings), devices)
-        widths = best_widths(rows.lengths, encoder.length, devices.xla)
-        widths = widths[-1:] if devices.static else widths  # a call of many steps is padded to its widest anyway
+        dealt = self.batches(settings, rows, task)
 
         def batches(position: Any) -> Generator[tuple[Batch, Any], None, None]:
-            order = (settings.seed, position, cluster.index, cluster.size)
-            row_targets = functools.partial(task.row_targets, rows, targets)
-            arrays = training_batches(rows, row_targets, size, widths, spec.tokenizer.pad_id, *order)
-            return prefetched(arrays, fixed_width=devices.static)
+            return prefetched(dealt(size, settings.seed, position, cluster.index, cluster.size), devices.static)
 
         def evaluate() -> Evaluation:
             row_outputs = predictor.row_outputs(dev_rows, cluster)
@@ -133,14 +141,38 @@ class Experiment:
 
         per_epoch = self.per_epoch(settings)
         steps = math.ceil(settings.epochs * per_epoch) if settings.epochs else settings.train_steps
-        settings, objective = settings.with_defaults(eval_every=per_epoch), Supervised(model, task, weights, widths[-1])
+        settings, objective = (
+            settings.with_defaults(eval_every=per_epoch),
+            Supervised(model, task, weights, dealt.widths[-1]),
+        )
         job = Job(
             settings, paths, identity, devices, objective, batches, evaluate, steps, started, settings.patience, watch
         )
         return Loop(job, resume).run()
 
+    def batches(self, settings: FinetuneSettings, rows: Rows, task: Task) -> Batches:
+        def few(lengths: np.ndarray, limit: int, unit: int) -> list[int]:
+            sizes = best_widths(lengths, limit, self.devices.xla, unit)
+            return sizes[-1:] if self.devices.static else sizes  # a call of many steps is padded to its widest anyway
+
+        assert settings.seq_length
+        targets, pad_id = task.row_targets(rows, self.data.splits["train"].targets), self.original.tokenizer.pad_id
+        if not isinstance(rows, Windows) or task.by_offsets:
+            return Batches(rows, targets, few(rows.lengths, settings.seq_length, 8), pad_id)
+        counts, most = np.diff(rows.first_rows), settings.max_windows or _MOST_WINDOWS
+        if longer := (counts > most).sum():
+            say(
+                f"{longer:,} training texts have over {most} windows, so each epoch trains on another {most} of them. "
+                "Scores use them all. --max_windows raises that."
+            )
+        depths = few(np.minimum(counts, most), most, 1)
+        return PooledBatches(rows, targets, few(rows.lengths, settings.seq_length, 8), pad_id, depths)
+
     def per_epoch(self, settings: FinetuneSettings) -> int:
-        return math.ceil(len(self.rows("train", RowEncoder.of(self.spec(settings))).lengths) / settings.batch_size)
+        rows = self.rows("train", self.data.task.encoder(self.spec(settings)))
+        return math.ceil(
+            len(rows.lengths if self.data.task.by_offsets else self.data.splits["train"]) / settings.batch_size
+        )
 
     def task(self, settings: FinetuneSettings) -> Task:
         return dataclasses.replace(self.data.task, threshold=settings.threshold)
@@ -156,11 +188,9 @@ class Experiment:
         return run_identity("fine-tuning", settings, self.spec(settings), labelled_data=self.data.fingerprint())
 
     def rows(self, split: str, encoder: RowEncoder) -> Rows:
-        if (key := (split, encoder.length, encoder.truncation)) in self._rows:
+        if (key := (split, encoder.length, encoder.truncation, encoder.overlap)) in self._rows:
             return self._rows[key]
-        rows = self._rows[key] = self.data.task.rows(encoder, self.data.splits[split].texts, self.cache_dir)
-        if cut := rows.truncated.sum():
-            say(f"{cut:,} of the {len(rows.lengths):,} {split} texts are truncated to --seq_length={encoder.length}.")
+        rows = self._rows[key] = _rows_of(self.data, split, encoder, self.cache_dir, self.show_text)
         if (unknown := np.mean(rows.ids == encoder.tokenizer.unk_id)) > _MOST_UNKNOWN and split == "train":
             say(
                 f"warning: {unknown:.0%} of the training tokens are unknown to the tokenizer. Check the file's "
@@ -173,6 +203,21 @@ class Experiment:
                 f"the model meets positions it never learned. Give --seq_length={reached}, or pretrain on longer rows."
             )
         return rows
+
+
+def _rows_of(data: Dataset, split: str, encoder: RowEncoder, cache_dir: str | None, show_text: bool) -> Rows:
+    examples = data.splits[split]
+    rows = data.task.rows(encoder, examples.texts, cache_dir)
+    cut, among = int(rows.truncated.sum()), f"of the {len(examples):,} {split}"
+    if not isinstance(rows, Windows) and cut:
+        remedy = " --truncation=windows reads all of each." * (cut > _MANY_CUT * len(examples))
+        say(f"{cut:,} {among} texts are truncated to --seq_length={encoder.length}.{remedy}")
+    elif cut:
+        say(f"In {cut:,} {among} pairs, the text that is in every window is truncated to half of --seq_length.")
+    if len(rows.lengths) > len(examples):
+        say(f"The {len(examples):,} {split} texts are read in {len(rows.lengths):,} windows.")
+    data.task.misfits(rows, examples, show_text)
+    return rows
 
 
 def _one_seed(
@@ -240,8 +285,7 @@ def _evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
     settings, data = examples_to_score(settings, repo)
     predictor = Predictor.load(repo, settings.batch_size, **_remembered(settings, data.task))
     rows = {
-        name: data.task.rows(predictor.encoder, split.texts, settings.cache_dir)
-        for name, split in data.held_out.items()
+        name: _rows_of(data, name, predictor.encoder, settings.cache_dir, settings.show_text) for name in data.held_out
     }
     settings = settings.with_defaults(metric=data.task.metrics[0])
     with outputs.locked(paths.root):
@@ -269,7 +313,7 @@ def _conclude(
         submission = glue.named(settings.glue_task or "").submission(examples, predictions)
         storage.write(storage.join(paths.root, "submission", f"{name}.tsv"), submission)
     for name in results["intervals"]:
-        say(report.summary(results, name, shown))
+        say(report.summary(results, name, data.task, shown))
     for warning in warnings:
         say(f"warning: {warning}")
     say(f"The scores are in {path}, and the report is {storage.join(paths.root, 'report', 'report.md')}")
@@ -279,7 +323,10 @@ def _conclude(
 
 
 def _remembered(settings: FinetuneSettings, task: Task) -> dict[str, Any]:
-    flags = {name: getattr(settings, name) for name in ("seq_length", "truncation", "threshold", "first_label")}
+    flags = {
+        name: getattr(settings, name)
+        for name in ("seq_length", "truncation", "window_overlap", "threshold", "first_label", "max_answer_length")
+    }
     return flags | {"positive_label": task.positive_label}
 
 

@@ -1,18 +1,18 @@
 """Label texts with a fine-tuned model. Prints one JSON object for each, in order."""
 
 import contextlib
-import functools
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from finetune.data.examples import Text, is_empty, parts_of, text_of
+from finetune.data.examples import Text, is_empty, text_of
 from finetune.data.rows import in_groups
 from finetune.serving.answers import Answered, Sheet, json_line, writer_for
 from finetune.serving.inputs import COLUMNS, InputSettings, selector
 from finetune.serving.predictor import Predictor, takes_pairs
+from finetune.tasks import task_of
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
@@ -34,7 +34,8 @@ class PredictSettings(InputSettings):
     top_n: int | None = flag(None, "Show only this many scores, the highest first.", at_least=1)
     threshold: float | None = flag(
         None,
-        "The least score of a label that applies, or of the positive one of two classes. Default: as in training.",
+        "The least score of a label that applies, the positive one of two classes, an entity or an answer. "
+        "Default: as in training.",
         above=0,
         below=1,
     )
@@ -69,14 +70,16 @@ def of_table(settings: PredictSettings) -> list[dict[str, Any]]:
 def of_texts(settings: PredictSettings, texts: Iterable[Text]) -> list[dict[str, Any]]:
     repo = find_model("model", settings.model)
     given = [texts] if isinstance(texts, str) else list(texts.to_pylist() if hasattr(texts, "to_pylist") else texts)
-    pairs, rows = takes_pairs(repo.json("config.json")), []
+    pairs, rows = takes_pairs(config := repo.json("config.json")), []
     for index, one in enumerate(given):
         parts = list(one) if (is_pair := isinstance(one, tuple | list)) else [one]
         parts = ["" if is_missing(part) else part for part in parts]
-        if len(parts) != 1 + (is_pair or pairs) or not all(isinstance(part, str) for part in parts):
+        if len(parts) != 1 + ((is_pair and not task_of(config).by_offsets) or pairs) or not all(
+            isinstance(part, str) for part in parts
+        ):
             wanted = "a pair of strings, as this model takes" if pairs else "a string"
             raise UserError(f"texts[{index}] is a {type(one).__name__}. Give {wanted}.")
-        rows.append(Row(index + 1, [], {flag: [as_text(part)] for flag, part in zip(COLUMNS, parts, strict=False)}))
+        rows.append(Row(index + 1, list(map(as_text, parts)), {COLUMNS[at]: [at] for at in range(len(parts))}))
     return [answer for _, answer in Answerer(settings, repo).of_rows(rows, "texts")]
 
 
@@ -89,26 +92,22 @@ class Answerer:
         self.top_n, self.count = settings.top_n, 0
 
     def of_rows(self, rows: Iterable[Row], source: str) -> Iterator[Answered]:
-        empty = Tally()
-        for group in in_groups(rows, lambda row: row.fields or parts_of(text_of(row))):
-            texts = list(map(text_of, group))
+        empty, task = Tally(), self.predictor.task
+        for group in in_groups(rows, lambda row: row.fields):
+            texts = [text_of(row, exact=task.by_offsets) for row in group]
             answers = self._answers([text for text in texts if not is_empty(text)])
             for row, text in zip(group, texts, strict=True):
                 self.count += 1
                 if is_empty(text):
                     empty.add(row.line)
-                    yield row, {key: {} if isinstance(value, dict) else None for key, value in self._sample.items()}
+                    yield row, task.blank()
                 else:
                     yield row, next(answers)
         if empty:
             say(f"warning: {source}, {empty}: {empty.count:,} empty text(s) get no label or value.")
 
     def sheet(self, selection: Selection) -> Sheet:
-        return Sheet(selection.names, self._sample, ranked=bool(self.top_n))
-
-    @functools.cached_property
-    def _sample(self) -> dict[str, Any]:
-        return next(self._answers(["a"]))
+        return Sheet(selection.names, self.predictor.task.sample(self.top_n), ranked=bool(self.top_n))
 
     def _answers(self, texts: list[Text]) -> Iterator[dict[str, Any]]:
         """A few at a time, since each may name thousands of labels."""

@@ -18,7 +18,7 @@ from maskwright.training.run_folder import RunPaths, run_of, stored_flags, with_
 
 _FILES = ("train_file", "dev_file", "test_file", "label_names", "data_dir")
 _OF_THE_SPLIT = ("dev_fraction", "test_fraction", "split_seed", "group_near_duplicates")
-_BY_SPLIT = ("intervals", "truncated", "baseline", "seeds", "undefined_auc")  # keys of metrics.json
+_BY_SPLIT = ("intervals", "truncated", "baseline", "seeds", "undefined_auc", "by_type")  # keys of metrics.json
 
 
 def running_again(settings: FinetuneSettings, paths: RunPaths) -> FinetuneSettings:

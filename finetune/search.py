@@ -34,6 +34,7 @@ _FIXED = (
     "split_seed",
     "max_examples",
     "positive_label",
+    "max_answer_length",
     "group_near_duplicates",
 )
 
@@ -56,6 +57,7 @@ def search(settings: SearchSettings) -> dict[str, Any]:
 def best_trial(settings: SearchSettings) -> dict[str, Any]:
     if settings.evaluate_only:
         raise UserError("--evaluate_only trains nothing, so there is nothing to search. Use `finetune.run`.")
+    settings = settings.sized()
     shared = {field.name: getattr(settings, field.name) for field in dataclasses.fields(FinetuneSettings)}
     best = Search(FinetuneSettings(**shared), settings.space).run(settings.trials)
     ((metric, score),) = best["dev"].items()

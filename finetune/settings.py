@@ -1,5 +1,8 @@
 """The flags of fine-tuning."""
 
+import dataclasses
+from typing import Self
+
 from finetune import vertex
 from finetune.data.settings import DataSettings
 from finetune.tasks import TASKS
@@ -7,6 +10,7 @@ from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.training.settings import TrainingSettings
 
+_POOLED_BATCH = 8
 METRICS = ("loss", *dict.fromkeys(name for task in TASKS.values() for name in task.metrics))
 
 
@@ -18,7 +22,19 @@ class FinetuneSettings(TrainingSettings, DataSettings):
         None, "What to predict. Default: classification, unless the labels show otherwise.", choices=tuple(TASKS)
     )
 
-    truncation: str | None = flag(None, "What is kept of a long text. Default: head.", choices=("head", "head_tail"))
+    truncation: str | None = flag(
+        None,
+        "What is kept of a long text. windows reads all of it. Default: head, or windows in tagging and qa.",
+        choices=("head", "head_tail", "windows"),
+    )
+    window_overlap: int | None = flag(
+        None,
+        "Tokens that two windows share. Default: an eighth of a row, a quarter in tagging and a third in qa.",
+        at_least=0,
+    )
+    max_windows: int | None = flag(
+        None, "The most windows of one text that are pooled in a training step. Default: 16.", at_least=1
+    )
     cache_dir: str | None = flag(
         None, "Where tokenized examples are kept. Default: in the run's folder, unless --show_text=false.", free=True
     )
@@ -28,7 +44,7 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     )
     patience: int = flag(0, "Stop after this many evaluations without a new best; 0 for never.", at_least=0)
     threshold: float | None = flag(
-        None, "For multilabel: the least score of a label that applies. Default: tuned on dev.", above=0, below=1
+        None, "The least score of a label that applies, or of an answer. Default: tuned on dev.", above=0, below=1
     )
     class_weights: str | None = flag(None, "`balanced`, or weights in the loss such as spam:5,ham:1.")
     head_dropout: float | None = flag(None, "The dropout before the output. Default: the model's.", at_least=0, below=1)
@@ -44,10 +60,25 @@ class FinetuneSettings(TrainingSettings, DataSettings):
         return not self.evaluate_only
 
     def idle(self) -> dict[str, str | None]:
-        return super().idle() | {"patience": "with --eval_every=0" if self.eval_every == 0 else None}
+        by_offsets, asked = bool(self.task and TASKS[self.task].by_offsets), self.truncation == "windows"
+        return super().idle() | {
+            "patience": "with --eval_every=0" if self.eval_every == 0 else None,
+            "window_overlap": None if asked or by_offsets or self.evaluate_only else "without --truncation=windows",
+            "max_windows": None if asked and not by_offsets else "where no windows are pooled",
+        }
+
+    def sized(self) -> Self:
+        """A batch of pooled windows counts whole texts, so it gets fewer unless it is given."""
+        if self.truncation != "windows" or (self.task and TASKS[self.task].by_offsets) or self.is_given("batch_size"):
+            return self
+        sized = dataclasses.replace(self, batch_size=_POOLED_BATCH)
+        object.__setattr__(sized, "spelled_out", self.spelled_out)
+        return sized
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.task and TASKS[self.task].by_offsets and self.truncation not in (None, "windows"):
+            raise UserError(f"--task={self.task} reads all of a text, in windows. Drop --truncation.")
         if bool(self.glue_task) != bool(self.data_dir):
             raise UserError("--glue_task and --data_dir go together. Give both, or a --train_file.")
         if not (self.train_file or self.glue_task or self.evaluate_only):

@@ -110,7 +110,9 @@ def search(**given: Any) -> dict[str, Any]:
 def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:
     """What `finetune.predict` prints, for each text, pair or row of a table."""
     takes = {"top_n", "threshold", "batch_size", "show_text"}
-    if is_table := frames.has_columns(texts):
+    if is_table := frames.has_columns(texts) or (
+        isinstance(texts, list) and any(isinstance(one, dict) for one in texts[:1])
+    ):
         takes |= {"text_column", "text_pair_column"}
     if others := given.keys() - takes:
         raise UserError(f"predict() does not take {min(others)} here. For files, use `python -m finetune.predict`.")

@@ -20,7 +20,10 @@ def _tensors(arrays):
 def logits(kind, folder, inputs):
     model, problems = _load(kind, folder)
     with torch.no_grad():
-        return model(**_tensors(inputs)).logits.numpy(), problems
+        found = model(**_tensors(inputs))
+        return (
+            found.logits if "logits" in found else torch.stack([found.start_logits, found.end_logits], -1)
+        ).numpy(), problems
 
 
 def default_config(model_type):
@@ -82,6 +85,18 @@ def classify(folder, texts):
     pipeline = transformers.pipeline("text-classification", folder, top_k=None, device="cpu", batch_size=4)
     given = [text if isinstance(text, str) else {"text": text[0], "text_pair": text[1]} for text in texts]
     return [{entry["label"]: entry["score"] for entry in row} for row in pipeline(given, truncation=True)]
+
+
+def entities(folder, texts):
+    pipeline = transformers.pipeline("token-classification", folder, aggregation_strategy="first", device="cpu")
+    return [[(one["start"], one["end"], one["entity_group"]) for one in row] for row in pipeline(texts)]
+
+
+def windows(folder, first, second, length, overlap):
+    cut = {"truncation": "only_second" if second else True, "max_length": length, "stride": overlap}
+    return transformers.AutoTokenizer.from_pretrained(folder)(first, second, return_overflowing_tokens=True, **cut)[
+        "input_ids"
+    ]
 
 
 def detection(folder, inputs, labels, corrupted, original, real, weight):

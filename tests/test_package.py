@@ -9,6 +9,7 @@ import tomllib
 import pytest
 
 from docs.flags import page
+from finetune.tasks import TASKS
 from maskwright import api, cli, flags
 from tests import samples
 from tests.commands import in_a_process
@@ -94,3 +95,11 @@ def test_the_manuals_commands_name_real_flags_and_its_links_lead_somewhere():
                 headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
                 anchors = {re.sub(r"[^\w-]", "", one.lower().replace(" ", "-")) for one in headings}
                 assert anchor in anchors, path
+
+
+def test_no_other_room_asks_which_task_it_has():
+    root = ROOT / "finetune"
+    outside = [path for path in root.rglob("*.py") if "tasks" not in path.relative_to(root).parts]
+    names = "|".join([*(f'"{name}"' for name in TASKS), *(task.__name__ for task in TASKS.values())])
+    asking = [path for path in outside if re.search(rf"(==|!=| in |isinstance).*({names})", path.read_text())]
+    assert outside and not asking

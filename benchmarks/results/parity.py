@@ -1,4 +1,4 @@
-"""The largest difference between our masked-LM logits and PyTorch's on real models, for padded and packed rows."""
+"""The largest difference from PyTorch on real models, padded and packed: in masked-LM logits, or else in states."""
 
 import argparse
 import itertools
@@ -10,9 +10,11 @@ import numpy as np
 
 from maskwright import runtime
 from maskwright.corpus.corpus import Corpus
+from maskwright.models.heads import MASKED_LM
+from maskwright.models.model import Model
+from maskwright.models.spec import ModelSpec
 from maskwright.training.run_folder import find_model
 from pretrain.data.packing import pack_once, stack
-from pretrain.objectives import open_masked_lm
 from pretrain.objectives.masking import Collator
 
 MODELS = (
@@ -20,20 +22,23 @@ MODELS = (
     "FacebookAI/roberta-base",
     "distilbert/distilbert-base-uncased",
     "answerdotai/ModernBERT-base",
+    "sentence-transformers/all-mpnet-base-v2",
 )
 LENGTH, ROWS, TOLERANCE = 192, 3, 1e-3  # long enough to pass ModernBERT's window
 
 
-def reference(name: str, segments: list[list[int]], texts: list[str]) -> tuple[np.ndarray, list[list[int]]]:
+def reference(name: str, segments: list[list[int]], texts: list[str], head: bool) -> tuple[np.ndarray, list[list[int]]]:
     """PyTorch's logits for each segment alone, one after another, and Transformers' ids for the texts."""
     import torch
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model = transformers.AutoModelForMaskedLM.from_pretrained(name, dtype=torch.float32)
+    model = (transformers.AutoModelForMaskedLM if head else transformers.AutoModel).from_pretrained(
+        name, dtype=torch.float32
+    )
     with torch.no_grad():
-        logits = torch.cat([model(input_ids=torch.tensor([ids])).logits[0] for ids in segments])
+        logits = torch.cat([model(input_ids=torch.tensor([ids]))[0][0] for ids in segments])
     return logits.numpy(), transformers.AutoTokenizer.from_pretrained(name)(texts, verbose=False)["input_ids"]
 
 
@@ -41,7 +46,8 @@ def compare(name: str, texts: list[str], pytorch: ProcessPoolExecutor) -> tuple[
     from maskwright.models.attention import Tokens
     from maskwright.models.dropout import Dropout
 
-    model = open_masked_lm(find_model("model", name))
+    model = Model(ModelSpec.saved(find_model("model", name)), MASKED_LM)
+    head = not model.load(model.spec.weights()).new
     tokenizer = model.spec.tokenizer
     padded = [next(pack_once([[text]], tokenizer, LENGTH)) for text in texts[:ROWS]]
     packed = list(itertools.islice(pack_once([texts[ROWS:]], tokenizer, LENGTH), ROWS))
@@ -51,8 +57,10 @@ def compare(name: str, texts: list[str], pytorch: ProcessPoolExecutor) -> tuple[
     segments = [
         ids[row == n].tolist() for ids, row in zip(inputs, numbers, strict=True) for n in range(1, row.max() + 1)
     ]
-    expected, ids = pytorch.submit(reference, name, segments, texts).result()
-    actual = model.network(Tokens(inputs, numbers), Dropout()).numpy()[numbers.ravel() > 0]
+    expected, ids = pytorch.submit(reference, name, segments, texts, head).result()
+    actual = (model.network if head else model.network.encoder)(Tokens(inputs, numbers), Dropout()).numpy()[
+        numbers.ravel() > 0
+    ]
     in_padded, in_packed = np.split(np.abs(actual - expected), [(numbers[:ROWS] > 0).sum()])
     return in_padded.max(), in_packed.max(), ids == [encoding.ids for encoding in tokenizer.encode(texts)]
 

@@ -5,8 +5,6 @@ import dataclasses
 import hashlib
 from typing import Any
 
-import numpy as np
-
 from finetune.data import glue, splits
 from finetune.data.duplicates import near_pairs, warn_of_overlap
 from finetune.data.examples import Examples, Splits, is_empty
@@ -14,7 +12,6 @@ from finetune.data.labels import first_index, point_out_missing, read_names, wit
 from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS, choose_task, task_of
 from finetune.tasks.task import Task
-from maskwright import storage
 from maskwright.console import say
 from maskwright.corpus.sources import open_tables
 from maskwright.errors import UserError
@@ -38,9 +35,7 @@ class Dataset:
         for name in ("train", "dev"):
             texts, targets = self.splits[name].texts, self.splits[name].targets
             ragged = targets.dtype == object
-            digest.update(
-                repr(texts).encode() + (storage.json_bytes(targets.tolist()) if ragged else targets.tobytes())
-            )
+            digest.update(repr(texts).encode() + (repr(targets.tolist()).encode() if ragged else targets.tobytes()))
         return digest.hexdigest()[:16]
 
 
@@ -49,22 +44,26 @@ def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> t
     names = read_names(settings.label_names) if settings.label_names else None
     if trained is not None:
         own = task_of(trained)
-        if settings.task not in (None, own.name) or names not in (None, own.labels):
+        if settings.task not in (None, own.name) or (names and own.labels not in (names, own.labels_for(names))):
             raise UserError(f"This model is one for {own.name}, with its own labels. Drop --task and --label_names.")
         settings, names = settings.with_defaults(task=own.name), own.labels
+    elif names and settings.task:
+        names = TASKS[settings.task].labels_for(names)
     if benchmark := glue.named(settings.glue_task) if settings.glue_task else None:
         settings = settings.with_defaults(task=benchmark.task, metric=benchmark.metric)
     remembered = (trained or {}).get("maskwright", {})
     read, reading = _read(settings, benchmark, remembered, names)
     read, names = _by_declared_names(read, names, settings)
     read = {name: _complete_rows(examples, settings, benchmark) for name, examples in read.items()}
-    if names and not benchmark and (first := remembered.get("first_label") or first_index(read, names)):
+    by_index = names and not benchmark and "first_label" in TASKS[settings.task or next(iter(TASKS))].flags
+    if names and by_index and (first := remembered.get("first_label") or first_index(read, names)):
         settings = settings.with_defaults(first_label=first)
 
     kind = choose_task(settings.task, next(iter(read.values())), bool(names), settings.is_first_edition)
     _check_flags(kind, settings)
-    task, targets = kind.parse(read, names, settings.with_defaults(positive_label=remembered.get("positive_label")))
-    if not settings.missing_label:
+    as_trained = {name: remembered.get(name) for name in ("positive_label", "max_answer_length")}
+    task, targets = kind.parse(read, names, settings.with_defaults(**as_trained))
+    if not settings.missing_label and not task.by_offsets:
         point_out_missing(next(iter(read.values())))
     read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
     settings = settings.with_defaults(
@@ -102,9 +101,10 @@ def _read(
     }
     kind, known = TASKS[settings.task] if settings.task else Task, benchmark.columns if benchmark else known
     sought = [getattr(settings, f"{one}_column") or known.get(f"{one}_column", one) for one in ("text", "label")]
+    options: dict[str, Any] = {"bare_tabs": bool(benchmark), "columns": sought, "exact": kind.by_offsets}
     with contextlib.ExitStack() as keep:
         tables = {
-            name: open_tables(path, flag, settings, keep, bare_tabs=bool(benchmark), columns=sought)
+            name: open_tables(path, flag, settings, keep, documents=not kind.by_offsets, **options)
             for name, (flag, path) in files.items()
         }
         read, reading = kind.read(tables, known, settings, names or ())
@@ -190,7 +190,8 @@ def capped(task: Task, read: Splits, settings: FinetuneSettings) -> Splits:
 
 
 def _check_training(task: Task, train: Examples, show_text: bool) -> None:
-    if all(np.array_equal(target, train.targets[0]) for target in train.targets):
+    first = task.answers(train.targets[:1])
+    if all(task.answers(train.targets[at : at + 1]) == first for at in range(len(train))):
         raise UserError(
             f"Every training row of {train.path} has the same label. Check --label_column, or add examples."
         )

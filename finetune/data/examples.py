@@ -13,12 +13,14 @@ import numpy as np
 from finetune.data.settings import DataSettings
 from maskwright.console import say
 from maskwright.corpus.columns import fold, names_in
-from maskwright.corpus.damage import Tally
+from maskwright.corpus.damage import SkippedErrors, Tally
+from maskwright.corpus.formats.format import ROWS_ABOVE_HEADER
 from maskwright.corpus.layout import about_the_first_row
 from maskwright.corpus.tables import Row, Table
 from maskwright.errors import UserError
 
 Text = str | tuple[str, str]
+_FEWEST_GROUPS = 10
 _VISIBLE = re.compile(r"[^\s\x00-\x1f\xad\u200b-\u200f\u2060\ufeff]")
 
 
@@ -61,7 +63,7 @@ class Examples:
     def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
         selection = table.select(columns, header)
         rows = [
-            Example(text_of(row), row.chosen["label_column"], group_of(row), *place_of(table, row)) for row in selection
+            Example(text_of(row), row.cells("label_column"), group_of(row), *place_of(table, row)) for row in selection
         ]
         if not rows:
             raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
@@ -135,8 +137,20 @@ def read_tables(
     return {name: Examples.joined(parts) for name, parts in read.items()}, columns | {"header": first}
 
 
+def column_among(table: Table, usual: Sequence[str]) -> str | None:
+    """The first of these names that the table has."""
+    top = table.format.top(200 if table.format.always_named else ROWS_ABOVE_HEADER, SkippedErrors())
+    names = {fold(name) for row in (top[:1] if table.format.always_named else top) for name in row}
+    return next((name for name in usual if fold(name) in names), None)
+
+
+def in_few_groups(examples: Examples) -> bool:
+    """Too few for a split to follow them."""
+    return len({row.group for row in examples.rows}) < _FEWEST_GROUPS
+
+
 def group_of(row: Row) -> str:
-    return " ".join(row.chosen.get("group_column", ()))
+    return " ".join(row.cells("group_column"))
 
 
 def place_of(table: Table, row: Row) -> tuple[int, str]:
@@ -144,9 +158,9 @@ def place_of(table: Table, row: Row) -> tuple[int, str]:
     return (0, file) if (file := table.format.file_of(row.line)) else (row.line, "")
 
 
-def text_of(row: Row) -> Text:
-    first = row.text("text_column")
-    return (first, row.text("text_pair_column")) if "text_pair_column" in row.chosen else first
+def text_of(row: Row, exact: bool = False) -> Text:
+    first = row.text("text_column", exact and "text_pair_column" not in row.at)  # offsets count in the last
+    return (first, row.text("text_pair_column", exact)) if "text_pair_column" in row.at else first
 
 
 def _headers(tables: Sequence[Table], columns: Mapping[str, str], labels: Sequence[str]) -> dict[Table, bool]:
@@ -157,7 +171,7 @@ def _headers(tables: Sequence[Table], columns: Mapping[str, str], labels: Sequen
 
     firsts, known = {}, parts(labels)
     for table in tables:
-        rows = (tuple(row.chosen["label_column"]) for row in table.select(columns, header=False))
+        rows = (tuple(row.cells("label_column")) for row in table.select(columns, header=False))
         first = firsts[table] = next(rows)
         later = set(rows)
         # Files that were joined repeat their header, which does not make it a label.

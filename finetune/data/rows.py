@@ -6,20 +6,20 @@ import io
 import itertools
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import tokenizers
 
 from finetune.data.examples import Text, parts_of
 from maskwright import storage
-from maskwright.models.spec import ModelSpec
 from maskwright.randomness import hashed
 from maskwright.tokenizer.tokenizer import Tokenizer
 
 MARGIN = 128  # tokens past a row's length, so that those which a cut through a word changes are never kept
 _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1 << 20  # the library takes up to hundreds of bytes for a character
 _BATCHES_SORTED_TOGETHER = 50  # enough to save most padding, and few enough that batches differ each epoch
+RowTargets = Callable[[np.ndarray, int], np.ndarray]  # what the loss takes for some rows, in a batch of some width
 _Item = TypeVar("_Item")
 
 
@@ -50,10 +50,7 @@ class RowEncoder:
     tokenizer: Tokenizer
     length: int
     truncation: str = "head"
-
-    @classmethod
-    def of(cls, spec: ModelSpec) -> Self:
-        return cls(spec.tokenizer, spec.text_length, spec.remembered.get("truncation", "head"))
+    overlap: int = 0  # of windows, in tokens
 
     def __call__(self, texts: Sequence[Text]) -> Rows:
         ids, type_ids, lengths, truncated = [], [], [], []
@@ -132,56 +129,69 @@ class RowEncoder:
         return np.concatenate([tokens[:head], tokens[len(tokens) - (room - head) :]])
 
 
-def in_groups(items: Iterable[_Item], texts_of: Callable[[_Item], Sequence[str]]) -> Iterator[list[_Item]]:
+def in_groups(
+    items: Iterable[_Item], texts_of: Callable[[_Item], Sequence[str]], most: int = _CHARACTERS_AT_ONCE
+) -> Iterator[list[_Item]]:
     """As many as can be tokenized at once."""
     group, size = [], 0
     for item in items:
         group.append(item)
         size += sum(map(len, texts_of(item)))
-        if len(group) == _TEXTS_AT_ONCE or size > _CHARACTERS_AT_ONCE:
+        if len(group) == _TEXTS_AT_ONCE or size > most:
             yield group
             group, size = [], 0
     if group:
         yield group
 
 
-def best_widths(lengths: np.ndarray, limit: int, compiled: bool) -> list[int]:
+def best_widths(lengths: np.ndarray, limit: int, compiled: bool, unit: int = 8) -> list[int]:
     """A few widths, each the one that saves most padding. XLA compiles the step for each, so it gets fewer."""
-    top = min(limit, -(-int(lengths.max()) // 8) * 8)
+    top = min(limit, -(-int(lengths.max()) // unit) * unit)
     counts = np.bincount(lengths, minlength=top + 1).cumsum()
     widths = [top]
     for _ in range(2 if compiled else 5):
-        choices = [widths, *(sorted({*widths, width}) for width in range(8, top, 8))]
+        choices = [widths, *(sorted({*widths, width}) for width in range(unit, top, unit))]
         widths = min(choices, key=lambda choice: np.diff(counts[[0, *choice]]) @ choice)
     return widths
 
 
-def training_batches(
-    encoded: Rows,
-    targets: Callable[[np.ndarray, int], np.ndarray],
-    size: int,
-    widths: Sequence[int],
-    pad_id: int,
-    seed: int,
-    position: Any,
-    worker: int = 0,
-    workers: int = 1,
-) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
-    """A worker's rows of each batch, with every row once an epoch. The position is the batches given so far.
+@dataclasses.dataclass(frozen=True)
+class Batches:
+    """Training's batches, with every row once an epoch."""
 
-    `targets` gives those of some rows, at a width.
-    """
-    lengths = encoded.lengths
-    per_epoch = -(-len(lengths) // size)
-    first_epoch, skip = divmod(position or 0, per_epoch)
-    for epoch in itertools.count(first_epoch):
-        for index, rows in enumerate(_epoch(lengths, size, hashed(seed, epoch))[skip:], skip):
-            width, own = next(width for width in widths if width >= lengths[rows].max()), rows[worker::workers]
-            wanted = targets(own, width)
-            padding = [(0, size // workers - len(own))] + [(0, 0)] * (wanted.ndim - 1)
-            batch = encoded.batch(own, size // workers, width, pad_id) | {"targets": np.pad(wanted, padding)}
-            yield batch, epoch * per_epoch + index + 1
-        skip = 0
+    rows: Rows
+    targets: RowTargets
+    widths: Sequence[int]
+    pad_id: int
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """Of what is dealt into batches."""
+        return self.rows.lengths
+
+    def __call__(
+        self, size: int, seed: int, position: Any, worker: int = 0, workers: int = 1
+    ) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
+        """A worker's part of each batch. The position is the batches given so far."""
+        per_epoch = -(-len(self.lengths) // size)
+        first_epoch, skip = divmod(position or 0, per_epoch)
+        for epoch in itertools.count(first_epoch):
+            for index, dealt in enumerate(_epoch(self.lengths, size, hashed(seed, epoch))[skip:], skip):
+                batch, wanted = self.arrays(dealt, dealt[worker::workers], size // workers, hashed(seed, epoch))
+                padding = [(0, size // workers - len(wanted))] + [(0, 0)] * (wanted.ndim - 1)
+                yield batch | {"targets": np.pad(wanted, padding)}, epoch * per_epoch + index + 1
+            skip = 0
+
+    def arrays(
+        self, dealt: np.ndarray, own: np.ndarray, size: int, seed: int
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The inputs and targets of our `own` part of what is `dealt`, in a shape that all workers agree on."""
+        width = at_least(self.widths, self.lengths[dealt].max())
+        return self.rows.batch(own, size, width, self.pad_id), self.targets(own, width)
+
+
+def at_least(sizes: Sequence[int], needed: int) -> int:
+    return next(size for size in sizes if size >= needed)
 
 
 def _epoch(lengths: np.ndarray, size: int, seed: int) -> list[np.ndarray]:

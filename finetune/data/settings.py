@@ -59,12 +59,15 @@ class DataSettings(Reading):
         free=True,
         literal=True,
     )
+    max_answer_length: int | None = flag(
+        None, "For qa: the most tokens in an answer. Default: 30.", at_least=1, at_most=4096
+    )
     missing_label: str | None = flag(
         None, "A value, such as -1, that means no label. --unlabelled then applies.", free=True, literal=True
     )
     unlabelled: str = flag(
         "error",
-        "What to do with a row that has no label. keep, for multilabel, takes it to mean that none applies.",
+        "What to do with a row that has no label. keep, where that can be, takes it to mean that none applies.",
         choices=("error", "skip", "keep"),
         free=True,
     )

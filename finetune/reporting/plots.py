@@ -33,16 +33,22 @@ def confusion(true: np.ndarray, predicted: np.ndarray, labels: list[str]) -> byt
     return png.getvalue()
 
 
-def auc_bars(table: list[dict[str, Any]]) -> bytes:
-    shown = sorted(sorted(table, key=lambda row: -row["examples"])[:_MOST_LABELS], key=lambda row: row["auc"] or 0)
+def bars(table: list[dict[str, Any]], score: str, title: str, chance: float | None = None) -> bytes:
+    """One score of each label."""
+    shown = sorted(sorted(table, key=lambda row: -row["examples"])[:_MOST_LABELS], key=lambda row: row[score] or 0)
     labels, png = [row["label"] for row in table], io.BytesIO()
     captions = dict(zip(labels, _captions(labels), strict=True))
     with _axes(png, 7, 1.5 + 0.25 * len(shown)) as axes:
-        bars = axes.barh(range(len(shown)), [row["auc"] or 0 for row in shown])
-        axes.bar_label(bars, ["undefined" if row["auc"] is None else f"{row['auc']:.3f}" for row in shown], padding=3)
-        axes.axvline(0.5, color="grey", linestyle=":")
+        drawn = axes.barh(range(len(shown)), [row[score] or 0 for row in shown])
+        axes.bar_label(drawn, ["undefined" if row[score] is None else f"{row[score]:.3f}" for row in shown], padding=3)
+        if chance:
+            axes.axvline(chance, color="grey", linestyle=":")
         axes.set_yticks(range(len(shown)), [captions[row["label"]] for row in shown])
-        axes.set(xlim=(0, 1.1), xlabel="AUC (0.5 is chance)", title=_title("AUC by label", len(table)))
+        axes.set(
+            xlim=(0, 1.1),
+            xlabel=title + f" ({chance} is chance)" * bool(chance),
+            title=_title(f"{title} by label", len(table)),
+        )
         axes.margins(y=0.01)
     return png.getvalue()
 
@@ -53,6 +59,23 @@ def scatter(true: np.ndarray, predicted: np.ndarray) -> bytes:
         axes.plot(true, predicted, ".", alpha=0.3)
         axes.plot(*[(true.min(), true.max())] * 2, color="grey", linestyle=":")
         axes.set(xlabel="True", ylabel="Predicted")
+    return png.getvalue()
+
+
+def by_confidence(scores: np.ndarray, merits: np.ndarray, threshold: float | None) -> bytes:
+    """How good the answers are if only the most confident are taken."""
+    order, taken, png = np.argsort(-scores, kind="stable"), np.arange(1, len(scores) + 1), io.BytesIO()
+    with _axes(png, 6, 4) as axes:
+        axes.plot(100 * taken / len(scores), np.cumsum(merits[order]) / taken)
+        if threshold:
+            axes.axvline(100 * np.mean(scores >= threshold), color="grey", linestyle=":", label="The threshold")
+            axes.legend()
+        axes.set(
+            xlim=(0, 100),
+            ylim=(0, 1.02),
+            xlabel="Questions answered, the highest scores first (%)",
+            ylabel="F1 of those answers",
+        )
     return png.getvalue()
 
 

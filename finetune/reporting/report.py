@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import statistics
 import struct
 from collections.abc import Iterator
@@ -81,7 +82,7 @@ def over_seeds(scores: list[dict[str, dict[str, float]]]) -> dict[str, Any]:
     }
 
 
-def summary(results: dict[str, Any], split: str, show_text: bool = True) -> str:
+def summary(results: dict[str, Any], split: str, task: Task, show_text: bool = True) -> str:
     """Each score beside its interval, the other seeds and the baseline."""
     seeds, baseline = (results.get(part, {}).get(split) for part in ("seeds", "baseline"))
     rows, positive = [], results.get("positive_label")
@@ -91,7 +92,7 @@ def summary(results: dict[str, Any], split: str, show_text: bool = True) -> str:
         row = {"score": name + about, "model": results[split][name], "95% interval": f"{low:.4f} to {high:.4f}"}
         if seeds and name in seeds:
             row[f"{len(seeds[name]['values'])} seeds"] = f"{seeds[name]['mean']:.4f} ± {seeds[name]['std']:.4f}"
-        rows.append(row | ({"TF-IDF": baseline.get(name, "")} if baseline else {}))
+        rows.append(row | ({task.baseline_name: baseline.get(name, "")} if baseline else {}))
     return f"{split}: {results[split]['examples']:,} examples\n{text_table(rows)}"
 
 
@@ -103,9 +104,9 @@ def cautions(
     name = metric if metric in simple else task.metrics[0]  # the baseline has no loss
     if name in simple and name in own and task.merit(name, simple[name]) > task.merit(name, own[name]):
         yield (
-            f"the TF-IDF baseline beats this model on {split}: "
+            f"the {task.baseline_name} baseline beats this model on {split}: "
             f"its {name} is {simple[name]:.4f} against {own[name]:.4f}. "
-            "Try more --epochs, `finetune.search`, or a model that is pretrained for longer. Or use TF-IDF."
+            "Try more --epochs, `finetune.search`, or a model that is pretrained for longer. Or use the baseline."
         )
 
 
@@ -118,7 +119,7 @@ def write(
         f"{count:,} of {len(assessment.data.splits[name]):,} in {name}" for name, count in assessment.truncated.items()
     )
     page = ["# Report", f"Truncated texts: {counts}."]
-    page += [f"A label applies from a score of {task.threshold}."] * bool(task.threshold)
+    page += [f"A label or an answer is given from a score of {task.threshold}."] * bool(task.threshold)
     page += [as_verbatim(f"warning: {warning}") for warning in warnings]
     for name, split in assessment.data.held_out.items():
         outputs, mistakes = assessment.outputs[name], _mistakes(assessment, name, show_text)
@@ -129,9 +130,11 @@ def write(
         kind, png = task.picture(outputs, split.targets)
         files[f"{name}_{kind}.png"] = pictures[f"{name}/{kind}"] = png
         parts = {
-            "Scores": summary(results, name),
+            "Scores": summary(results, name, task),
             "By label": text_table(tables["labels"]),
-            "Labels that the picture shows as numbers": text_table(plots.key(task.labels) if tables["labels"] else []),
+            "Labels that the picture shows as numbers": text_table(
+                plots.key([row["label"] for row in tables["labels"]])
+            ),
             "Worst mistakes": text_table(mistakes[:_MISTAKES_SHOWN]),
         }
         texts[f"{name}/report"] = "\n\n".join(
@@ -139,7 +142,7 @@ def write(
         )
         page += [f"## {name}", texts[f"{name}/report"], f"![{kind}]({name}_{kind}.png)"]
     for name in sorted(results["intervals"].keys() - assessment.outputs.keys()):  # kept from an earlier command
-        page += [f"## {name}", as_verbatim(summary(results, name))]
+        page += [f"## {name}", as_verbatim(summary(results, name, task))]
     files["report.md"] = ("\n\n".join(page) + "\n").encode()
     scored = f"({'|'.join(assessment.outputs)})_(labels|mistakes)\\.csv"
     write_folder(storage.join(paths.root, "report"), files.items(), stale=scored)
@@ -149,21 +152,11 @@ def write(
 
 
 def _mistakes(assessment: Assessment, name: str, show_text: bool) -> list[dict[str, Any]]:
-    """The wrong answers with the highest loss."""
-    task, split, outputs = assessment.task, assessment.data.splits[name], assessment.outputs[name]
-    losses, true = task.unweighted_losses(outputs, split.targets), task.answers(split.targets)
-    predicted = task.decisions(outputs)
-    worst = [at for at in np.argsort(-losses, kind="stable") if predicted[at] != true[at]][:_MISTAKES]
+    split = assessment.data.splits[name]
+    worst = itertools.islice(assessment.task.mistakes(assessment.outputs[name], split, show_text), _MISTAKES)
+    places = ((split.rows[at], mistake) for at, mistake in worst)
     return [
-        ({"file": split.rows[at].file} if split.rows[at].file and show_text else {})
-        | {
-            "line": split.rows[at].line or 1,
-            "true": true[at],
-            "predicted": predicted[at],
-            "loss": round(float(losses[at]), 4),
-        }
-        | dict(zip(("text", "text_pair"), split.rows[at].parts if show_text else (), strict=False))
-        for at in worst
+        ({"file": row.file} if row.file else {}) | ({"line": row.line} if row.line else {}) | one for row, one in places
     ]
 
 

@@ -91,11 +91,11 @@ def _delimited(delimiter: str, file: IO[bytes], sheet: Sheet, answered: Iterable
 def _parquet(file: IO[bytes], sheet: Sheet, answered: Iterable[Answered]) -> None:
     import pyarrow.parquet
 
-    kinds = {float: pyarrow.float64(), list: pyarrow.list_(pyarrow.string())}
+    def kind(value: Any) -> Any:
+        return pyarrow.array([[""] if value == [] else value]).type
+
     sample = [*sheet.given, *sheet.added(sheet.sample).values()]
-    schema = pyarrow.schema(
-        zip(sheet.header, (kinds.get(type(value), pyarrow.string()) for value in sample), strict=True)
-    )
+    schema = pyarrow.schema(zip(sheet.header, map(kind, sample), strict=True))
     rows = sheet.rows(answered)
     with pyarrow.parquet.ParquetWriter(file, schema) as writer:
         while some := list(itertools.islice(rows, max(64, (1 << 17) // len(schema)))):

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Sequence
+
 from finetune.data.rows import MARGIN, RowEncoder
 from maskwright.runtime import tf
+from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
 
 _BYTES_A_TOKEN = 400  # WordPiece's longest word, in its widest characters
@@ -29,26 +33,39 @@ def clipped(encoder: RowEncoder, texts: tf.Tensor) -> tf.Tensor:
 
 def framed(encoder: RowEncoder, texts: list[tf.RaggedTensor], sizes: list[tf.Tensor]) -> Batch:
     """One text or a pair, each `[batch, (tokens)]`, as padded rows. `sizes` are the raw texts' bytes."""
-    # The saved tokenizer shows where its special tokens go.
-    mask = encoder.tokenizer.specials["mask"]
-    (frame,) = encoder.tokenizer.encode([mask if len(texts) == 1 else (mask, mask)])
     lengths = [tf.cast(one.row_lengths(), tf.int32)[:, None] for one in texts]
-    kept = _kept(lengths, sizes, encoder.length - len(frame) + len(texts), encoder.long_text)
-    total = tf.add_n(kept) + len(frame) - len(texts)
+    room = encoder.length - len(encoder.tokenizer.frame(len(texts))) + len(texts)
+    kept = _kept(lengths, sizes, room, encoder.long_text)
+    ids = [
+        functools.partial(_cut, tokens, size, truncation=encoder.truncation)
+        for tokens, size in zip(texts, kept, strict=True)
+    ]
+    return assembled(encoder.tokenizer, kept, ids)[0]
+
+
+def assembled(
+    tokenizer: Tokenizer, sizes: list[tf.Tensor], texts: Sequence[Callable[[tf.Tensor], tf.Tensor]]
+) -> tuple[Batch, list[tf.Tensor]]:
+    """Padded rows, and the column at which each part of the tokenizer's frame begins.
+
+    Each text has `[batch, 1]` sizes, and a function from places in it to ids.
+    """
+    frame = tokenizer.frame(len(texts))
+    total = tf.add_n(sizes) + len(frame) - len(texts)
     columns = tf.range(tf.maximum(tf.reduce_max(total), 1))[None]
     real = tf.cast(columns < total, tf.int32)
-    ids, types, start, parts = 0 * real, 0 * real, 0 * total, zip(texts, kept, strict=True)
+    ids, types, starts = 0 * real, 0 * real, [0 * total]
     # Each part overwrites all columns from its start on.
-    for special, type_id, id_ in zip(frame.special_tokens_mask, frame.type_ids, frame.ids, strict=True):
-        tokens, size = (None, 1) if special else next(parts)
-        values = id_ if tokens is None else _cut(tokens, size, columns - start, encoder.truncation)
-        ids, types = tf.where(columns >= start, values, ids), tf.where(columns >= start, type_id, types)
-        start += size
-    return {
-        "input_ids": tf.where(real > 0, ids, encoder.tokenizer.pad_id),
+    for id_, type_id, part in frame:
+        values = id_ if part is None else texts[part](columns - starts[-1])
+        ids, types = tf.where(columns >= starts[-1], values, ids), tf.where(columns >= starts[-1], type_id, types)
+        starts.append(starts[-1] + (1 if part is None else sizes[part]))
+    batch = {
+        "input_ids": tf.where(real > 0, ids, tokenizer.pad_id),
         "attention_mask": real,
         "token_type_ids": types * real,
     }
+    return batch, [start[:, 0] for start in starts]
 
 
 def _kept(lengths: list[tf.Tensor], sizes: list[tf.Tensor], room: int, long_text: int) -> list[tf.Tensor]:

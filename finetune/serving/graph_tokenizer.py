@@ -19,6 +19,7 @@ from tokenizers import normalizers, pre_tokenizers
 from maskwright.runtime import tf
 from maskwright.tokenizer.offsets import INVISIBLE, stages
 from maskwright.tokenizer.tokenizer import Tokenizer
+from maskwright.tokenizer.words import UNSPACED_RANGES
 
 # Tried on every export, so that a library that has changed cannot slip a near miss through.
 _TRIALS = (
@@ -27,6 +28,13 @@ _TRIALS = (
     "",
 )
 Changes = dict[str, str]  # what characters become; the others stay
+# As maskwright.tokenizer.words has them.
+_MARK = r"[^\pL\pN\pP\pS\pZ\t\n\r]"
+_JOINS = (
+    r"[^\pZ\pP[:punct:]\t\n\r"
+    + "".join(rf"\x{{{low:x}}}-\x{{{high:x}}}" for low, high in UNSPACED_RANGES)
+    + f"]|{_MARK}"
+)
 _APART = "0"  # between probes; nothing changes it, or combines with it
 _UNCHANGED = "unchanged"
 _LAST_WITH_MARKS = 0x2FFFF  # later planes have neither combining classes nor decompositions
@@ -58,26 +66,67 @@ class WordPiece(tf.Module):
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """`[batch, (tokens)]`, without special tokens. Bytes that are not UTF-8 count as U+FFFD."""
-        # tensorflow-text ends a string at NUL, so another control character stands in for it.
-        texts = tf.strings.regex_replace(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"), r"\x00", "\x01")
-        # Added tokens are found in the raw text, and what lies between them is tokenized by itself.
-        parts = text.regex_split(texts, self.added_pattern, self.added_pattern)
-        added = self.added.lookup(parts.values)
-        # An added token goes on as one piece of text, whose id is then replaced.
-        tokens = self._tokens(tf.where(added < 0, parts.values, "."))
+        parts, added = self._parts(texts)
+        tokens, _ = self._tokens(parts, added)
         own = tf.gather(added, tokens.value_rowids())
         ids = tf.cast(tf.where(own < 0, tokens.values, own), tf.int32)
         return parts.with_values(tokens.with_values(ids)).merge_dims(1, 2)
 
-    def _tokens(self, texts: tf.Tensor) -> tf.RaggedTensor:
+    def spans(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """For the tokens of all texts in a row, what `visible_spans` gives: starts, ends, and which begin a word.
+
+        Each character is normalized by itself too. Once decomposed, those and the tokens add up to the same length.
+        """
+        parts, added = self._parts(texts)
+        tokens, pieces = self._tokens(parts, added)
+        characters = tf.strings.unicode_split(parts.values, "UTF-8")
+        distinct, which = tf.unique(characters.values)
+        is_added = tf.gather(added >= 0, characters.value_rowids())
+        reached = tf.cumsum(tf.where(is_added, 1, tf.gather(_size(self._normalized(distinct)), which)))
+        whole = tf.gather(tf.where(added >= 0, tf.strings.length(parts.values, "UTF8_CHAR"), 0), tokens.value_rowids())
+        sizes = tf.where(whole > 0, whole, _size(pieces))
+        starts = tf.searchsorted(reached, tf.cumsum(sizes, exclusive=True), "right")
+        marks, joins = (
+            tf.pad(tf.gather(tf.strings.regex_full_match(distinct, one), which), [(0, 1)]) for one in (_MARK, _JOINS)
+        )
+        owners = tf.gather(parts.value_rowids(), tokens.value_rowids())
+        lengths = tf.strings.length(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"), "UTF8_CHAR")
+        firsts, limits = tf.gather(tf.cumsum(lengths, exclusive=True), owners), tf.gather(tf.cumsum(lengths), owners)
+        bases = tf.cast(tf.where(~marks)[:, 0], tf.int32)
+        ends = tf.minimum(
+            tf.gather(bases, tf.searchsorted(bases, tf.searchsorted(reached, tf.cumsum(sizes)) + 1)), limits
+        )
+        before = tf.where(tf.pad(owners + 1, [(1, 0)])[:-1] == owners + 1, tf.pad(ends, [(1, 0)])[:-1], -1)
+        joined = tf.gather(joins, starts) & tf.gather(joins, tf.maximum(starts - 1, 0))
+        return starts - firsts, ends - firsts, (starts > before) | ((starts == before) & ~joined)
+
+    def _parts(self, texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        """Added tokens are found in the raw text, and what lies between them is tokenized by itself."""
+        # tensorflow-text ends a string at NUL, so another control character stands in for it.
+        texts = tf.strings.regex_replace(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"), r"\x00", "\x01")
+        parts = text.regex_split(texts, self.added_pattern, self.added_pattern)
+        return parts, self.added.lookup(parts.values)
+
+    def _normalized(self, texts: tf.Tensor) -> tf.Tensor:
         for step in self.steps:
             texts = step(texts)
-        words = text.regex_split(texts, " ")
+        return texts
+
+    def _tokens(self, parts: tf.RaggedTensor, added: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        """Each part's ids, and the normalized characters of each id. An added token goes on as one piece of text."""
+        words = text.regex_split(self._normalized(tf.where(added < 0, parts.values, ".")), " ")
         fits = tf.strings.length(words.values, "UTF8_CHAR") <= self.longest
         splitter = text.WordpieceTokenizer(
             self.entries, self.prefix, max_bytes_per_word=4 * self.longest, unknown_token=self.unknown
         )
-        return splitter.tokenize(words.with_values(tf.where(fits, words.values, self.unknown))).merge_dims(1, 2)
+        ids, starts, ends = splitter.tokenize_with_offsets(tf.where(fits, words.values, self.unknown))
+        own = tf.gather(words.values, ids.value_rowids())
+        pieces = tf.strings.substr(own, starts.values, ends.values - starts.values)
+        return words.with_values(ids).merge_dims(1, 2), tf.where(tf.gather(fits, ids.value_rowids()), pieces, own)
+
+
+def _size(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.length(tf.strings.regex_replace(text.normalize_utf8(texts, "NFD"), " ", ""), "UTF8_CHAR")
 
 
 class Unmatched(Exception):

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from finetune.serving.predictor import takes_pairs
+from finetune.serving.predictor import columns_of, takes_pairs
+from finetune.tasks import task_of
 from maskwright.console import say
 from maskwright.corpus.columns import fold, names_in
 from maskwright.corpus.formats.delimited import Delimited
@@ -26,7 +27,7 @@ COLUMNS = ("text_column", "text_pair_column")
 class InputSettings(Reading):
     input: str | None = flag(None, "A table, a .txt with one text a line, or a folder with one a file.", group="texts")
     text: str | None = flag(None, "One text.", group="texts", literal=True)
-    text_pair: str | None = flag(None, "The second text, for a model of pairs.", literal=True)
+    text_pair: str | None = flag(None, "The second text of a pair, or a question's context.", literal=True)
     text_column: str | None = flag(None, "Header names or indices from 0. Default: as in training.", literal=True)
     text_pair_column: str | None = flag(None, "The second text of a pair. Default: as in training.", literal=True)
 
@@ -40,7 +41,9 @@ def selector(
 ) -> Callable[[], Selection]:
     """Each call is a pass over the input. `every_field` is as for `Table.select`."""
     config = repo.json("config.json")
-    trained = config.get("maskwright", {})
+    trained, by_offsets = config.get("maskwright", {}), task_of(config).by_offsets
+    if (settings.text_pair or settings.text_pair_column) and by_offsets and not takes_pairs(config):
+        raise UserError("This model finds parts of one text, and takes no pair. Drop the second text.")
     if (settings.text_pair or settings.text_pair_column) and "text_column" in trained and not takes_pairs(config):
         say(f"warning: {repo.flag} was fine-tuned on single texts, so it has never seen a pair.")
     if settings.text:
@@ -51,10 +54,10 @@ def selector(
         return lambda: Selection("--text", ["text", "text_pair"][: len(texts)], at, iter([(1, texts)]))
     if not settings.input or settings.text_pair:
         raise UserError("Give --input with a file of texts, or --text with one. --text_pair goes with --text.")
-    columns = {"text_column": settings.text_column or trained.get("text_column", "text")}
-    if pair_column := settings.text_pair_column or trained.get("text_pair_column"):
-        columns["text_pair_column"] = pair_column
-    tables = open_tables(settings.input, "input", settings, keep, every_row=True, columns=list(columns.values()))
+    columns = columns_of(config) | {flag: getattr(settings, flag) for flag in COLUMNS if getattr(settings, flag)}
+    tables = open_tables(
+        settings.input, "input", settings, keep, every_row=True, exact=by_offsets, columns=list(columns.values())
+    )
     return lambda: _joined([_select(table, settings, columns, config, every_field) for table in tables], every_field)
 
 

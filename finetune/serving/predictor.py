@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from finetune.data.examples import Text
-from finetune.data.rows import RowEncoder, Rows, best_widths
+from finetune.data.rows import Rows, best_widths
 from finetune.tasks import is_fine_tuned, task_of
 from finetune.tasks.task import Task
 from maskwright.errors import UserError
@@ -28,7 +28,7 @@ from maskwright.training.objective import Batch
 class Predictor:
     def __init__(self, model: Model, task: Task, rows_at_once: int, devices: Devices) -> None:
         self.model, self.task, self.devices = model, task, devices
-        self.batch_size, self.encoder = rows_at_once * devices.local_replicas, RowEncoder.of(model.spec)
+        self.batch_size, self.encoder = rows_at_once * devices.local_replicas, task.encoder(model.spec)
         # Not compiled: one trace serves every shape, and a forward pass would not repay XLA's time.
         any_shape = dict.fromkeys(("ids", "segment_ids", "type_ids"), tf.TensorSpec([None, None], tf.int32))
         self._run = {
@@ -83,8 +83,14 @@ class Predictor:
         return np.concatenate(self._run[width > LONGEST_WHOLE](batch))[: len(some)].astype(np.float32)
 
 
+def columns_of(config: Config) -> dict[str, str]:
+    """Where a model finds its text, or its two, in a table."""
+    trained = task_of(config).columns | config.get("maskwright", {})
+    return {flag: trained[flag] for flag in ("text_column", "text_pair_column") if trained.get(flag)}
+
+
 def takes_pairs(config: Config) -> bool:
-    return bool(config.get("maskwright", {}).get("text_pair_column"))
+    return len(columns_of(config)) > 1
 
 
 def outputs_of(model: Model, batch: Batch, dropout: Dropout, long: bool = False) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import pathlib
 import tempfile
@@ -11,8 +12,10 @@ from collections.abc import Callable, Sequence
 from finetune.data.rows import RowEncoder
 from finetune.serving.graph_rows import clipped, framed
 from finetune.serving.graph_tokenizer import Unmatched, WordPiece
+from finetune.serving.graph_windows import GraphWindows
 from finetune.serving.predictor import Predictor, outputs_of, takes_pairs
 from finetune.tasks import is_fine_tuned
+from finetune.tasks.task import Task
 from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import UserError
@@ -27,36 +30,56 @@ from maskwright.training.objective import Batch
 
 GRAPH = "saved_model.pb"
 _IDS = ("input_ids", "attention_mask", "token_type_ids")
-Answer = Callable[[Batch, bool], dict[str, "tf.Tensor"]]  # from rows, and whether they are long
+
+
+@dataclasses.dataclass(frozen=True)
+class Served:
+    model: Model
+    encoder: RowEncoder
+    outputs: Callable[[Batch, bool], tf.Tensor]  # from rows, and whether they are long
+    task: Task | None = None  # none for an encoder
+
+    def answers(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return self.task.served(outputs) if self.task else {"embeddings": outputs}
 
 
 def write(repo: Repo, folder: str, length: int | None, pooling: str) -> list[str]:
     """Returns the names of the default signature's inputs."""
     if (fine_tuned := is_fine_tuned(repo)) and pooling != "mean":
         raise UserError(f"--pooling={pooling} is for an encoder, and {repo.flag} pools as it was fine-tuned. Drop it.")
-    model, answer = _classifier(repo) if fine_tuned else _embedder(repo, pooling)
-    spec, root = model.spec, tf.Module()
-    encoder = dataclasses.replace(RowEncoder.of(spec), length=spec.row_length(length or spec.text_length))
+    served = _fine_tuned(repo, length) if fine_tuned else _embedder(repo, length, pooling)
+    model, spec, encoder, root = served.model, served.model.spec, served.encoder, tf.Module()
     root.weights = list(model.variables.values())
+    of_ids = functools.partial(
+        tf.function, input_signature=[tf.TensorSpec([None, None], tf.int32, name) for name in _IDS], autograph=False
+    )
 
-    @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32, name) for name in _IDS], autograph=False)
-    def from_ids(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> dict[str, tf.Tensor]:
-        # Real tokens move to the left, for the tokenizers that pad there.
+    @of_ids
+    def run(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> tf.Tensor:
+        # Real tokens move to the left, for the tokenizers that pad there. Their own outputs move back.
         order = tf.argsort(-attention_mask, stable=True)
         given = {"ids": input_ids, "segment_ids": attention_mask, "type_ids": token_type_ids}
         batch = {name: tf.gather(value, order, batch_dims=1) for name, value in given.items()}
-        if encoder.length <= LONGEST_WHOLE:
-            return answer(batch, False)
-        return tf.cond(tf.shape(order)[1] > LONGEST_WHOLE, lambda: answer(batch, True), lambda: answer(batch, False))
+        short, long = (functools.partial(served.outputs, batch, is_long) for is_long in (False, True))
+        found = short() if encoder.length <= LONGEST_WHOLE else tf.cond(tf.shape(order)[1] > LONGEST_WHOLE, long, short)
+        return tf.gather(found, tf.argsort(order), batch_dims=1) if found.shape.rank == 3 else found
+
+    @of_ids
+    def from_ids(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> dict[str, tf.Tensor]:
+        return served.answers(run(input_ids, attention_mask, token_type_ids))
 
     signatures = {"serving_default": from_ids, "ids": from_ids}
     try:
         root.wordpiece = WordPiece(spec.tokenizer)
-        signatures |= _text_signatures(root.wordpiece, encoder, from_ids, takes_pairs(spec.config), fine_tuned)
+        signatures |= _text_signatures(
+            root.wordpiece, served, run, fine_tuned and takes_pairs(repo.json("config.json"))
+        )
     except Unmatched as reason:
         say(
             f"notice: this tokenizer cannot be matched exactly inside the graph: {reason}. So the model takes ids, "
             "not text. Make them with the tokenizer in its assets.extra/ folder."
+            + " Each row of ids is then one window."
+            * (encoder.truncation == "windows")
         )
     with tempfile.TemporaryDirectory() as staged:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
@@ -69,25 +92,35 @@ def write(repo: Repo, folder: str, length: int | None, pooling: str) -> list[str
     return [one.name for one in signatures["serving_default"].input_signature]
 
 
-def _text_signatures(
-    wordpiece: WordPiece, encoder: RowEncoder, from_ids: Callable, pairs: bool, fine_tuned: bool
-) -> dict[str, Callable]:
+def _text_signatures(wordpiece: WordPiece, served: Served, run: Callable, pairs: bool) -> dict[str, Callable]:
+    encoder, task = served.encoder, served.task
+    in_windows = task and encoder.truncation == "windows"
     both = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
-    tokens = tf.function(lambda texts: wordpiece(clipped(encoder, texts)), both[:1], autograph=False)
+    tokens = tf.function(
+        lambda texts: wordpiece(texts if in_windows else clipped(encoder, texts)), both[:1], autograph=False
+    )
+    spans = tf.function(lambda texts: wordpiece.spans(texts), both[:1], autograph=False)
 
-    def signature(count: int, then: Callable) -> Callable:
-        def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
-            answers = then(**framed(encoder, list(map(tokens, texts)), list(map(tf.strings.length, texts))))
-            return _none_for_the_empty(answers, texts) if fine_tuned and then is from_ids else answers
+    def windows(texts: Sequence[tf.Tensor]) -> GraphWindows:
+        assert task
+        return GraphWindows(encoder, tokens, spans if task.by_offsets else None, texts, task.moving)
 
-        return tf.function(answer, both[:count], autograph=False)
+    def rows(*texts: tf.Tensor) -> Batch:
+        if in_windows:
+            return dict(windows(texts).batch)
+        return framed(encoder, list(map(tokens, texts)), list(map(tf.strings.length, texts)))
 
-    on_pairs = signature(2, from_ids)
-    return {
-        "serving_default": on_pairs if pairs else signature(1, from_ids),
-        "pairs": on_pairs,
-        "tokenize": signature(1 + pairs, dict),
-    }
+    def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
+        if task and in_windows:
+            answers = task.served_windows(cut := windows(texts), cut.run(run))
+        else:
+            answers = served.answers(run(**rows(*texts)))
+        return _none_for_the_empty(answers, texts) if task else answers
+
+    found = {"tokenize": tf.function(rows, both[: 1 + pairs], autograph=False)}
+    if pairs or not (task and task.by_offsets):
+        found["pairs"] = tf.function(answer, both, autograph=False)
+    return found | {"serving_default": found["pairs"] if pairs else tf.function(answer, both[:1], autograph=False)}
 
 
 def _none_for_the_empty(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -96,26 +129,27 @@ def _none_for_the_empty(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor
 
     def blanked(values: tf.Tensor) -> tf.Tensor:
         rows = tf.reshape(empty, [-1] + [1] * (values.shape.rank - 1))
-        return tf.where(rows, "" if values.dtype == tf.string else math.nan, values)
+        return tf.where(rows, {tf.string: "", tf.int32: 0}.get(values.dtype, math.nan), values)
 
     return {name: values if name == "label_names" else blanked(values) for name, values in answers.items()}
 
 
-def _classifier(repo: Repo) -> tuple[Model, Answer]:
-    predictor = Predictor.load(repo, batch_size=1)
-    return predictor.model, lambda batch, long: predictor.task.served(
-        outputs_of(predictor.model, batch, Dropout(), long)
+def _fine_tuned(repo: Repo, length: int | None) -> Served:
+    predictor = Predictor.load(repo, batch_size=1, seq_length=length)
+    model = predictor.model
+    return Served(
+        model, predictor.encoder, lambda batch, long: outputs_of(model, batch, Dropout(), long), predictor.task
     )
 
 
-def _embedder(repo: Repo, pooling: str) -> tuple[Model, Answer]:
+def _embedder(repo: Repo, length: int | None, pooling: str) -> Served:
     model = Model(spec := ModelSpec.saved(repo).framed(), MASKED_LM)
     model.load(spec.weights())  # only the encoder is used, so any head or none will do
 
-    def answer(batch: Batch, long: bool) -> dict[str, tf.Tensor]:
+    def embeddings(batch: Batch, long: bool) -> tf.Tensor:
         tokens = Tokens(batch["ids"], batch["segment_ids"], batch["type_ids"] if spec.has_token_types else None, long)
         firsts = tf.range(tokens.batch) * tokens.length if pooling == "cls" else None
         states = model.network.encoder(tokens, Dropout(), firsts)
-        return {"embeddings": states if pooling == "cls" else mean_pooled(states, tokens)}
+        return states if pooling == "cls" else mean_pooled(states, tokens)
 
-    return model, answer
+    return Served(model, RowEncoder(spec.tokenizer, spec.row_length(length or spec.text_length)), embeddings)

@@ -1,18 +1,22 @@
-"""The kinds of prediction. Each is one file, and one entry here. Nothing outside asks which task it has."""
+"""The kinds of prediction. Each is one file or folder, and one entry here. Nothing outside asks which task it has."""
 
 import re
 
 from finetune.data.examples import Examples
 from finetune.tasks.classification import Classification
 from finetune.tasks.multilabel import Multilabel, is_list
+from finetune.tasks.qa.task import QuestionAnswering
 from finetune.tasks.regression import Regression, readings
+from finetune.tasks.tagging.task import Tagging
 from finetune.tasks.task import Task
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, MASKED_LM, Config
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, Multilabel, Regression)}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Classification, Multilabel, Regression, Tagging, QuestionAnswering)
+}
 
 
 def choose_task(asked: str | None, examples: Examples, named: bool, first_edition: bool = False) -> type[Task]:
@@ -46,7 +50,7 @@ def choose_task(asked: str | None, examples: Examples, named: bool, first_editio
 def is_fine_tuned(repo: Repo) -> bool:
     """False for an encoder that has no head, or that of pretraining. One for a task that we lack is refused."""
     saved = str(next(iter(repo.json("config.json").get("architectures") or ()), ""))
-    if any(saved.endswith(task.head.suffix) for task in TASKS.values()):
+    if any(task.head.suffix in saved for task in TASKS.values()):
         return True
     if "For" in saved and not saved.endswith((MASKED_LM.suffix, DISCRIMINATOR.suffix)):
         raise UserError(
@@ -63,5 +67,4 @@ def task_of(config: Config) -> Task:
     saved = str(config.get("architectures") or CLASSIFIER.suffix), config.get("problem_type")
     kinds = (kind for kind in TASKS.values() if kind.head.suffix in saved[0] and kind.problem_type in (saved[1], None))
     kind = next(kinds, Classification if len(labels) > 1 else Regression)
-    remembered = config.get("maskwright", {})
-    return kind(labels, remembered.get("threshold"), remembered.get("positive_label"))
+    return kind.saved(labels, config.get("maskwright", {}))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
-import json
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -13,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, logit
 
+from finetune.data.cells import structured
 from finetune.data.examples import Example, Examples, Splits
 from finetune.data.labels import Lists, index_labels
 from finetune.data.settings import DataSettings
@@ -123,7 +122,7 @@ class Multilabel(Task):
         return [[self.labels[index] for index in np.flatnonzero(row)] for row in targets]
 
     def picture(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[str, bytes]:
-        return "auc", plots.auc_bars(self.per_label(outputs, targets))
+        return "auc", plots.bars(self.per_label(outputs, targets), "auc", "AUC", chance=0.5)
 
     def _chosen(self, outputs: np.ndarray) -> np.ndarray:
         return expit(outputs) >= (self.threshold or 0.5)
@@ -198,19 +197,10 @@ def _ticked(split: Examples, row: Example) -> list[str]:
 
 
 def _bracketed(cell: str) -> list[str] | None:
-    """A list as JSON, Python or NumPy prints it."""
-    if not (cell.startswith("[") and cell.endswith("]")):
+    items = structured(cell)
+    if not isinstance(items, list) or not all(isinstance(item, str | int | float) for item in items):
         return None
-    if re.fullmatch(r"\[[\d\s]*\]", cell):
-        return cell[1:-1].split()
-    for parse in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
-        try:
-            items = parse(cell)
-        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            continue
-        if all(isinstance(item, str | int | float) for item in items):
-            return [str(int(item) if isinstance(item, bool) else item) for item in items]
-    return None
+    return [str(int(item) if isinstance(item, bool) else item) for item in items]
 
 
 def _likeliest_delimiter(cells: list[str]) -> str:

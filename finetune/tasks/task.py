@@ -9,15 +9,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from finetune.data.examples import Splits, Tables, Text, read_tables
-from finetune.data.rows import RowEncoder, Rows
+from finetune.data.examples import Examples, Splits, Tables, Text, read_tables
+from finetune.data.rows import RowEncoder, Rows, RowTargets
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
+from finetune.data.windows import Windows, windows
 from finetune.reporting.metrics import Measure, defined
+from finetune.serving.graph_windows import GraphWindows
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config, Head
 from maskwright.models.model import Model
+from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import Tensors
 from maskwright.runtime import tf
 from maskwright.training.objective import Batch
@@ -39,6 +42,17 @@ class Task(abc.ABC):
     flags: ClassVar[tuple[str, ...]] = ()  # those that it acts on, and that tasks without them refuse
     head: ClassVar[Head] = CLASSIFIER
     problem_type: ClassVar[str | None] = None  # Transformers' name for it
+    columns: ClassVar[dict[str, str]] = {"text_column": "text"}  # of the texts to predict, unless training had others
+    # Its labels are parts of a text. So it reads every character, and always in windows, which are not pooled.
+    by_offsets: ClassVar[bool] = False
+    moving: ClassVar[int | None] = None  # the text of a pair that windows move over, if not the longer
+    usual_length: ClassVar[int] = 128
+    overlap: ClassVar[float] = 1 / 8  # of a row, between windows
+    baseline_name: ClassVar[str] = "TF-IDF"
+
+    @classmethod
+    def saved(cls, labels: list[str], remembered: dict[str, Any]) -> Self:
+        return cls(labels, remembered.get("threshold"), remembered.get("positive_label"))
 
     # From files to targets
 
@@ -54,6 +68,11 @@ class Task(abc.ABC):
     def parse(cls, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Self, Targets]:
         """From the examples' label cells. `names` fixes the labels and their order."""
 
+    @classmethod
+    def labels_for(cls, names: list[str]) -> list[str]:
+        """Those of a model that is trained with these `--label_names`."""
+        return names
+
     @abc.abstractmethod
     def strata(self, targets: np.ndarray) -> Strata:
         """What each example counts as when they are split."""
@@ -68,16 +87,29 @@ class Task(abc.ABC):
 
     # From examples to rows, and back
 
+    def encoder(self, spec: ModelSpec) -> RowEncoder:
+        """As the model remembers, or else as this task reads by default."""
+        truncation = "windows" if self.by_offsets else spec.remembered.get("truncation", "head")
+        overlap = spec.remembered.get("window_overlap", round(self.overlap * spec.text_length))
+        return RowEncoder(spec.tokenizer, spec.text_length, truncation, overlap * (truncation == "windows"))
+
     def rows(self, encoder: RowEncoder, texts: Sequence[Text], cache_dir: str | None = None) -> Rows:
-        return encoder.cached(texts, cache_dir)
+        return (
+            windows(encoder, texts, self.moving)
+            if encoder.truncation == "windows"
+            else encoder.cached(texts, cache_dir)
+        )
 
-    def row_targets(self, rows: Rows, targets: np.ndarray, chosen: np.ndarray, width: int) -> np.ndarray:
-        """`[chosen, ...]`: what the loss takes for these rows, in a batch of this width."""
-        return targets[rows.examples[chosen]]
+    def misfits(self, rows: Any, examples: Examples, show_text: bool) -> None:
+        """Warn of labels that these rows cannot show."""
+        return None
 
-    def outputs(self, rows: Rows, row_outputs: Sequence[np.ndarray], texts: Sequence[Text]) -> np.ndarray:
+    def row_targets(self, rows: Any, targets: np.ndarray) -> RowTargets:
+        return lambda chosen, width: targets[rows.examples[chosen]]
+
+    def outputs(self, rows: Any, row_outputs: Sequence[np.ndarray], texts: Sequence[Text]) -> np.ndarray:
         """Each example's, from what the model gave for each row."""
-        return np.asarray(row_outputs)
+        return rows.pooled(np.asarray(row_outputs)) if isinstance(rows, Windows) else np.asarray(row_outputs)
 
     # Training
 
@@ -114,7 +146,7 @@ class Task(abc.ABC):
 
     def loss_counts(self, batch: Batch) -> tf.Tensor:
         """`[rows]`: how many predictions each row's loss is the sum of. Rows that are all padding have none."""
-        return tf.cast(tf.reduce_any(batch["segment_ids"] > 0, axis=1), tf.float32)
+        return tf.cast(tf.reduce_any(batch["segment_ids"] > 0, list(range(1, batch["ids"].shape.rank))), tf.float32)
 
     def loss_weights(self, targets: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         """For `--class_weights`: from the user's, or else those that balance the labels."""
@@ -165,6 +197,17 @@ class Task(abc.ABC):
     def picture(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[str, bytes]:
         """A name, and a PNG."""
 
+    def mistakes(
+        self, outputs: np.ndarray, examples: Examples, show_text: bool
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        """The worst first, each with the number of its example."""
+        losses, true = self.unweighted_losses(outputs, examples.targets), self.answers(examples.targets)
+        predicted = self.decisions(outputs)
+        for at in np.argsort(-losses, kind="stable"):
+            if predicted[at] != true[at]:
+                texts = dict(zip(("text", "text_pair"), examples.rows[at].parts if show_text else (), strict=False))
+                yield at, {"true": true[at], "predicted": predicted[at], "loss": round(float(losses[at]), 4), **texts}
+
     def choices(self) -> dict[str, Any]:
         """What its scores depend on, as keys of metrics.json."""
         return {"threshold": self.threshold} if self.threshold else {}
@@ -198,7 +241,19 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The same inside an exported graph. Each tensor has a row for each example."""
+        """The same inside an exported graph, for rows of ids. Each tensor has a row for each."""
+
+    def served_windows(self, windows: GraphWindows, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        """For texts that the graph has cut into windows. Each tensor has a row for each text."""
+        return self.served(windows.pooled(outputs))
+
+    def sample(self, top_n: int | None = None) -> dict[str, Any]:
+        """A prediction that shows the keys and the types of all."""
+        return self.predictions(np.zeros((1, len(self.labels)), np.float32), top_n)[0]
+
+    def blank(self) -> dict[str, Any]:
+        """The prediction for an empty text."""
+        return {key: {} if isinstance(value, dict) else None for key, value in self.sample().items()}
 
     def decisions(self, outputs: np.ndarray) -> list[Any]:
         """Each prediction's first value."""

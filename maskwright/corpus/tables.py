@@ -19,10 +19,16 @@ from maskwright.errors import UserError
 class Row:
     line: int
     fields: list[str]  # all of them, as they stand
-    chosen: dict[str, list[str]]  # by flag, stripped
+    at: Mapping[str, list[int]]  # the chosen columns, by flag
 
-    def text(self, flag: str) -> str:
-        return " ".join(filter(None, self.chosen[flag]))
+    def cells(self, flag: str) -> list[str]:
+        return [self.fields[index].strip() for index in self.at.get(flag, ())]
+
+    def text(self, flag: str, exact: bool = False) -> str:
+        """One column may be `exact`: with the spaces around it."""
+        if exact and len(self.at[flag]) == 1:
+            return self.fields[self.at[flag][0]]
+        return " ".join(filter(None, self.cells(flag)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Selection:
                     f"{self.path}, line {line}", f"{nested[0]!r} holds a list or an object. It must be text"
                 )
                 continue
-            yield Row(line, fields, {flag: [fields[i].strip() for i in indices] for flag, indices in self.at.items()})
+            yield Row(line, fields, self.at)
 
 
 class Table:
@@ -92,7 +98,7 @@ class Table:
             for number, line in enumerate(self.file.records(), 1):
                 if UNDECODED.search(line):
                     raise UserError(f"{self.path}, line {number}: {self.file.undecoded}.")
-                yield number, [line.strip()]
+                yield number, [line.rstrip("\r\n") if self.format.exact else line.strip()]
 
         return Selection(self.path, ["text"], {"text_column": [0]}, records())
 

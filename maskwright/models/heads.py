@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from maskwright.models.attention import Tokens
@@ -16,17 +16,19 @@ Config = dict[str, Any]  # the content of config.json
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Head:
-    """A kind of head. One that is the same in all families has `build` and `names`; each family builds the others."""
+    """A kind of head. One with an output for each token is the same in all families, and each builds the others."""
 
     suffix: str  # of its class in Transformers
     pipeline_tag: str  # the Hub's name for what it does
-    build: Callable[[Encoder, Scope, Config], Any] | None = None
-    names: Mapping[str, str] = dataclasses.field(default_factory=dict)  # as a family's
+    output_name: str | None = None  # in Transformers, if it has an output for each token
+    outputs: int | None = None  # if they are not the labels
 
 
 MASKED_LM = Head("ForMaskedLM", "fill-mask")
 DISCRIMINATOR = Head("ForPreTraining", "feature-extraction")
 CLASSIFIER = Head("ForSequenceClassification", "text-classification")
+TAGGER = Head("ForTokenClassification", "token-classification", "classifier")
+SPANS = Head("ForQuestionAnswering", "question-answering", "qa_outputs", outputs=2)
 
 
 class Encoder(Protocol):
@@ -84,6 +86,19 @@ class Classifier:
         else:
             summary = self.encoder(tokens, dropout, at=tf.range(tokens.batch) * tokens.length)
         return self.output(tf.cast(dropout(self.pooler(summary, dropout), self.rate), tf.float32))
+
+
+@dataclasses.dataclass
+class TokenClassifier:
+    encoder: Encoder
+    transform: Function
+    rate: float
+    output: Dense
+
+    def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
+        """Float32 logits `[batch, length, outputs]`."""
+        states = tf.cast(dropout(self.transform(self.encoder(tokens, dropout)), self.rate), tf.float32)
+        return tf.reshape(self.output(states), [tokens.batch, tokens.length, self.output.weight.shape[0]])
 
 
 def mean_pooled(states: tf.Tensor, tokens: Tokens) -> tf.Tensor:

@@ -13,7 +13,7 @@ from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.flags import Settings
 from maskwright.models import neighbours
-from maskwright.models.heads import CLASSIFIER, Head
+from maskwright.models.heads import DISCRIMINATOR, MASKED_LM, Head
 from maskwright.models.layers import Scope
 from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import Tensors, as_safetensors
@@ -55,15 +55,12 @@ class Model:
         """Build it with random weights, except for the `shared` ones."""
         self.spec = spec
         self.family = spec.family
-        self.head, self.architecture = head, self.family.name + head.suffix
-        if not head.build and head not in self.family.heads:
+        self.head, self.architecture = head, self.family.name + self.family.suffixes.get(head, head.suffix)
+        if not head.output_name and head not in self.family.heads:
             raise UserError(f"A {spec.config['model_type']} model can only be fine-tuned. Use `finetune.run`.")
         self.dtype = tf.as_dtype(dtype)
         scope = Scope(self.dtype, seed, variables=dict(shared or {}))
-        if head.build:
-            self.network = head.build(self.family.encoder(scope, spec.shape), scope, spec.shape)
-        else:
-            self.network = self.family.heads[head](scope, spec.shape)
+        self.network = self.family.network(head, scope, spec.shape)
         self.variables = scope.variables
         if spec.config.get(neighbours.CONFIG_KEY):
             neighbours.start({k: v for k, v in self.variables.items() if k not in (shared or {})}, spec.shape)
@@ -89,7 +86,7 @@ class Model:
     def stored_names(self, name: str) -> list[str]:
         """Transformers' names for one of our variables."""
         layer, _, leaf = name.rpartition(".")
-        theirs = {"decoder": self.family.decoder, **self.family.names, **self.head.names}[re.sub(r"\d+", "{}", layer)]
+        theirs = self.family.stored_layers(self.head)[re.sub(r"\d+", "{}", layer)]
         numbers = re.findall(r"\d+", layer)
         return [f"{part.format(*numbers)}.{leaf}" for part in ([theirs] if isinstance(theirs, str) else theirs)]
 
@@ -136,7 +133,7 @@ class Model:
                 "Use the config that was saved with these weights."
             )
         own = {stored for name in self.variables for stored in self.stored_names(name)}
-        carried = self.family.carried if self.head is not CLASSIFIER else ()
+        carried = self.family.carried if self.head in (MASKED_LM, DISCRIMINATOR) else ()
         self.carried = {name: tensors[name] for name in carried if name in tensors}
         return Loaded(_layers(missing), _layers(sorted(tensors.keys() - own - {*self.carried, *self.family.idle})))
 

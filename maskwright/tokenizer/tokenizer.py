@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 from collections.abc import Sequence
 
@@ -107,9 +108,22 @@ class Tokenizer:
     def _splitter(self) -> Splitter:
         return splitter(self.plain)
 
+    @functools.cached_property
+    def spans(self) -> Splitter:
+        """For texts as `encode` reads them, without special tokens around them."""
+        return splitter(self.backend)
+
     def encode(self, texts: Sequence[str | tuple[str, str]]) -> list[tokenizers.Encoding]:
         """Tokenize texts or pairs as Transformers does with the saved tokenizer, special tokens included."""
         return self.backend.encode_batch(list(texts))
+
+    def frame(self, texts: int) -> list[tuple[int, int, int | None]]:
+        """What `encode` makes of one text or two: each special token's id and type, and each text's type and number."""
+        mask = self.specials["mask"]
+        (found,) = self.encode([mask if texts == 1 else (mask, mask)])
+        numbers = itertools.count()
+        places = zip(found.ids, found.type_ids, found.special_tokens_mask, strict=True)
+        return [(id_, type_id, None if special else next(numbers)) for id_, type_id, special in places]
 
     def framed(self, strictly: bool = False) -> "Tokenizer":
         """With [CLS] and [SEP] around a text, if it adds no special tokens or, `strictly`, any others.

@@ -8,7 +8,7 @@ import numpy as np
 
 _UNSEEN, _SPACE, _LETTER, _PUNCTUATION, _UNSPACED, _MARK = range(6)
 # Scripts that are written without spaces: Thai and Lao, Myanmar, Khmer, kana, and the Han blocks.
-_UNSPACED_RANGES = (
+UNSPACED_RANGES = (
     (0x0E00, 0x0EFF),
     (0x1000, 0x109F),
     (0x1780, 0x17FF),
@@ -46,6 +46,39 @@ def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) 
     return word[start] > np.concatenate([[0], last_word])[:-1]
 
 
+def visible_spans(text: str, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Tokens' `offsets` without leading spaces and with trailing marks, and whether each token begins a word.
+
+    As in `word_starts`, except that a token of spaces belongs to no word, and spans nothing.
+    """
+    kinds = _kinds(text + "\n")
+    visible, bases = np.append(np.flatnonzero(kinds != _SPACE), len(kinds)), np.flatnonzero(kinds != _MARK)
+    start = np.minimum(visible[np.searchsorted(visible, offsets[:, 0])], offsets[:, 1])
+    filled = start < offsets[:, 1]
+    end = np.where(filled, bases[np.searchsorted(bases, offsets[:, 1])], start)
+    before, joins = (
+        np.maximum.accumulate(np.append(-1, np.where(filled, end, -1)))[:-1],
+        np.isin(kinds, (_LETTER, _MARK)),
+    )
+    opens = filled & ((start > before) | ((start == before) & ~(joins[start] & joins[start - 1])))
+    return np.column_stack([start, end]), opens
+
+
+def word_bounds(spans: np.ndarray, opens: np.ndarray) -> np.ndarray:
+    """`[words, 2]`, from what `visible_spans` gives."""
+    ends = np.where(spans[:, 0] < spans[:, 1], spans[:, 1], 0)
+    return np.column_stack([spans[opens, 0], np.maximum.reduceat(ends, np.flatnonzero(opens))])
+
+
+def words_of(text: str) -> np.ndarray:
+    """`[words, 2]`, where each character is a token."""
+    return word_bounds(*visible_spans(text, np.arange(len(text))[:, None] + [0, 1]))
+
+
+def is_unspaced(character: str) -> bool:
+    return character >= "\u0e00" and _kind(character) == _UNSPACED
+
+
 def goes_on(text: str) -> bool:
     """Whether this text, put right after a letter, would be more of the same word."""
     return bool(text) and not np.isin(_kinds(text), (_SPACE, _PUNCTUATION)).any()
@@ -80,4 +113,4 @@ def _kind(character: str) -> int:
         return _MARK
     if category[0] == "P" or character in string.punctuation:
         return _PUNCTUATION
-    return _UNSPACED if any(low <= ord(character) <= high for low, high in _UNSPACED_RANGES) else _LETTER
+    return _UNSPACED if any(low <= ord(character) <= high for low, high in UNSPACED_RANGES) else _LETTER

@@ -23,7 +23,7 @@ Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # fits a changed 
 _PRETRAINING_HEADS = {MASKED_LM: "masked-LM", DISCRIMINATOR: "discriminator"}
 
 
-def plan_model(settings: S) -> tuple[S, ModelSpec]:
+def plan_model(settings: S, usual_length: int = 128) -> tuple[S, ModelSpec]:
     """Read `--model` or `--init_from`, and fill in the flags that follow from the model alone."""
     settings = settings.with_defaults(model="modernbert-tiny")
     repo = find_model("init_from", settings.init_from) if settings.init_from else None
@@ -38,7 +38,9 @@ def plan_model(settings: S) -> tuple[S, ModelSpec]:
         assert settings.model and tokenizer
         spec = ModelSpec.new(settings.model, tokenizer, first_edition)
     settings = settings.with_defaults(
-        seq_length=spec.row_length(settings.seq_length),
+        seq_length=spec.row_length(
+            settings.seq_length or min(usual_length, max(128, spec.pretrained_length), spec.max_length)
+        ),
         warmup_fraction=DEFAULT_WARMUP,
         hold_fraction=hold_fraction(settings),
     )

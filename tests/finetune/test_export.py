@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finetune.data.rows import RowEncoder
+from finetune.data.windows import windows
 from finetune.serving.graph_rows import clipped, framed
 from finetune.serving.graph_tokenizer import Unmatched, WordPiece
 from finetune.tasks import TASKS
@@ -20,6 +21,7 @@ from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer import wordpiece
 from maskwright.tokenizer.extending import keeping
+from maskwright.tokenizer.words import word_bounds
 from tests import samples, tokenizers
 from tests.models import padded, tiny
 
@@ -50,7 +52,10 @@ def both(request, tmp_path_factory):
         tokenizer = wordpiece.from_vocab_file(str(path), cased=False, strip_accents=True)
     else:
         tokenizer = keeping(wordpiece.learned(entries, "cased" in request.param, False), ["__", "___"])
-    return tokenizer, tf.function(WordPiece(tokenizer).__call__, [tf.TensorSpec([None], tf.string)], autograph=False)
+    twin, texts = WordPiece(tokenizer), [tf.TensorSpec([None], tf.string)]
+    in_graph = tf.function(twin.__call__, texts, autograph=False)
+    in_graph.spans = tf.function(twin.spans, texts, autograph=False)
+    return tokenizer, in_graph
 
 
 @settings(max_examples=60)
@@ -59,6 +64,18 @@ def test_the_graph_gives_the_ids_of_the_saved_tokenizer(both, texts):
     tokenizer, in_graph = both
     expected = [one.ids for one in tokenizer.backend.encode_batch(texts, add_special_tokens=False)]
     assert in_graph(tf.constant(texts, tf.string)).to_list() == expected
+
+
+@given(texts=st.lists(TEXTS, min_size=1, max_size=4))
+def test_the_graph_finds_the_same_words_at_the_same_characters(both, texts):
+    tokenizer, in_graph = both
+    # Normalizing may reorder marks, so which token has which is left open.
+    rows, (starts, ends, opens) = (
+        windows(RowEncoder(tokenizer, 64), texts),
+        map(np.array, in_graph.spans(tf.constant(texts))),
+    )
+    assert opens.tolist() == rows.opens.tolist()
+    assert word_bounds(np.column_stack([starts, ends]), opens).tolist() == word_bounds(rows.spans, rows.opens).tolist()
 
 
 def test_every_two_awkward_characters_and_bytes_that_are_not_text(both):

@@ -5,7 +5,7 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.data.rows import RowEncoder, best_widths, training_batches
+from finetune.data.rows import Batches, RowEncoder, best_widths
 from maskwright.tokenizer import wordpiece
 from tests import samples
 
@@ -46,7 +46,7 @@ def test_each_epoch_has_every_example_once_in_a_few_shapes(count, size):
     texts = samples.sentences(count)
     encoded = RowEncoder(TOKENIZER, 40)(texts)
     widths = best_widths(encoded.lengths, 40, compiled=True)
-    batches = training_batches(encoded, lambda rows, width: rows, size, widths, 0, 0, None)
+    batches = Batches(encoded, lambda rows, width: rows, widths, 0)(size, 0, None)
     assert len(widths) <= 3
     for _ in range(2):
         seen = []

@@ -16,7 +16,7 @@ from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, choose_devices
 from maskwright.models.attention import Tokens
 from maskwright.models.families import FAMILIES
-from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, MASKED_LM
+from maskwright.models.heads import DISCRIMINATOR, MASKED_LM
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
 from pretrain.data.mixture import Mixture
@@ -37,6 +37,9 @@ TARGETS = {
     "classification": np.arange(8, dtype=np.int32) % 3,
     "multilabel": np.eye(8, 3, dtype=np.float32),
     "regression": np.eye(8, 1, dtype=np.float32),
+    "tagging": np.eye(8, 16, dtype=np.int32) * 2,
+    "qa": np.eye(8, 16, dtype=np.int32) * 6 + 1,
+    "windows": np.arange(4, dtype=np.int32) % 3,  # of two rows each
 }
 # The tasks differ only in their losses, so they take turns on the families.
 CASES = [
@@ -52,12 +55,12 @@ def objective_and_batch(files, family, kind):
     if kind == "rtd":
         halves = (tiny(files, family, head, **ONE_LAYER) for head in (DISCRIMINATOR, MASKED_LM))
         return ReplacedTokenDetection(*halves, Masking(0.3), 50.0, 1.0), packed()
-    labels = list("a" if kind == "regression" else "abc")
-    model = tiny(files, family, CLASSIFIER, id2label=dict(enumerate(labels)), **ONE_LAYER)
-    batch = RowEncoder(samples.tokenizer(), 16)(samples.sentences(8)).batch(np.arange(8), 8, 16, 0) | {
-        "targets": TARGETS[kind]
-    }
-    return Supervised(model, TASKS[kind](labels), np.ones(len(labels))), {
+    labels, task = list("a" if kind == "regression" else "abc"), TASKS.get(kind, TASKS["classification"])
+    model = tiny(files, family, task.head, id2label=dict(enumerate(labels)), **ONE_LAYER)
+    batch = RowEncoder(samples.tokenizer(), 16)(samples.sentences(8)).batch(np.arange(8), 8, 16, 0)
+    batch = {name: rows.reshape(4, 2, 16) if kind == "windows" else rows for name, rows in batch.items()}
+    batch["targets"] = TARGETS[kind]
+    return Supervised(model, task(labels), np.ones(len(labels))), {
         name: tf.constant(array) for name, array in batch.items()
     }
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -10,7 +11,7 @@ from maskwright.hub import Repo
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.families import FAMILIES
-from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, MASKED_LM
+from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, MASKED_LM, SPANS, TAGGER
 from maskwright.models.model import Loaded, Model
 from maskwright.models.spec import ModelSpec
 from tests import samples
@@ -34,6 +35,10 @@ def assert_agrees_with_pytorch(model, head, folder, judge, **rows):
         theirs = {name: np.array(list(map(np.roll, rows, (real == 0).sum(1)))) for name, rows in inputs.items()}
     expected, problems = judge("logits", f"AutoModel{head.suffix}", str(folder), theirs)
     actual = run(model, ids, real, inputs.get("token_type_ids"))
+    if model.family.padding_side == "left" and expected.ndim == 3:
+        expected = np.array(
+            [np.roll(row, -spare, axis=0) for row, spare in zip(expected, (real == 0).sum(1), strict=True)]
+        )
     compared = real == 1 if actual.ndim == 3 else slice(None)
     assert not problems
     assert expected[compared].std() > 0.05
@@ -41,10 +46,11 @@ def assert_agrees_with_pytorch(model, head, folder, judge, **rows):
 
 
 @pytest.mark.parametrize(
-    ("family", "head"), [(f, head) for f in FAMILIES for head in (MASKED_LM, CLASSIFIER) if head in FAMILIES[f].heads]
+    ("family", "head"),
+    [*((f, MASKED_LM) for f in PRETRAINABLE), *itertools.product(FAMILIES, (CLASSIFIER, TAGGER, SPANS))],
 )
 def test_an_export_loads_whole_in_pytorch_with_the_same_logits(family, head, files, judge, tmp_path):
-    model = tiny(files, family, head)
+    model = tiny(files, family, head, **{"id2label": {"0": "start", "1": "end"}} if head is SPANS else {})
     storage.write_all(str(tmp_path), model.files())
     assert_agrees_with_pytorch(model, head, tmp_path, judge)
 

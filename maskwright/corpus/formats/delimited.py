@@ -23,10 +23,11 @@ class Dialect(NamedTuple):
     skip: int  # lines
     delimiter: str
     quote: str | None
+    exact: bool = False
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
         quoting: Any = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
-        spaces = self.delimiter != " "
+        spaces = self.delimiter != " " and not self.exact
         return csv.reader(
             lines,
             delimiter=self.delimiter,
@@ -51,7 +52,7 @@ class Delimited(Grid):
         hint = _EXCEL_HINT.fullmatch(head[0]) if head else None
         quote = None if asked == "none" or (self.bare_tabs and not asked) else asked or '"'
         known = self.reading.separator or ("\t" if self.bare_tabs else hint[1] if hint else None)
-        dialect = Dialect(int(bool(hint)), known or _likeliest_delimiter(self.path, head, quote), quote)
+        dialect = Dialect(int(bool(hint)), known or _likeliest_delimiter(self.path, head, quote), quote, self.exact)
         if dialect.delimiter == dialect.quote:
             raise UserError(
                 f"{self.path}: its delimiter and its quote are both {quote!r}. Give --delimiter and --quote."

@@ -36,6 +36,7 @@ class Format(abc.ABC):
     file: TextFile | None  # for the formats that are text
     bare_tabs: bool = False  # it is known to be TSV in which a quote is just a character
     every_row: bool = False  # each row needs an answer, so an empty one or a repeated header is kept too
+    exact: bool = False  # offsets count a text's characters, so spaces before it are part of it
     columns: Sequence[str] = ()  # those that will be asked for
 
     flags: ClassVar[tuple[str, ...]] = ()  # those of `Reading` that it acts on

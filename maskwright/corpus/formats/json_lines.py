@@ -90,14 +90,19 @@ def _as_object(value: Any) -> Object:
     raise ValueError(_TOO_DEEP)
 
 
-def _items(file: TextFile) -> Iterator[tuple[int, str]]:
+def whole_text(file: TextFile) -> str:
     parts, size = [], 0
     for part in file.lines(1 << 20):
         parts.append(part)
         if (size := size + len(part)) > LARGEST_ARRAY:
-            raise UserError(f"{file.path} is one array of over {LARGEST_ARRAY:,} characters. Save it as JSON Lines.")
-    text, between = "".join(parts), re.compile(r"[\s,]*")
-    del parts
+            raise UserError(
+                f"{file.path} is one JSON value of over {LARGEST_ARRAY:,} characters. Save it as JSON Lines."
+            )
+    return "".join(parts)
+
+
+def _items(file: TextFile) -> Iterator[tuple[int, str]]:
+    text, between = whole_text(file), re.compile(r"[\s,]*")
     at, counted, line = text.index("[") + 1, 0, 1
     while True:
         start = between.match(text, at).end()  # type: ignore[union-attr]

@@ -8,7 +8,7 @@ from maskwright.errors import UserError
 from maskwright.models.attention import Rotary, Tokens, Visible, attend
 from maskwright.models.dropout import KEEP_ALL, Dropout, Mask
 from maskwright.models.families.family import Family
-from maskwright.models.heads import CLASSIFIER, MASKED_LM, Classifier, Config, MaskedLM, Transform
+from maskwright.models.heads import CLASSIFIER, MASKED_LM, SPANS, Classifier, Config, MaskedLM, Transform
 from maskwright.models.kernels import cast, kernel
 from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, Function, LayerNorm, Scope, add, pick, run_layer
 from maskwright.runtime import tf
@@ -169,6 +169,8 @@ MODERNBERT = Family(
     },
     decoder="decoder",
     dropout_keys=("attention_dropout", "embedding_dropout", "mlp_dropout"),
+    token_transform=_transform,
+    output_names={SPANS: "classifier"},
     optional=("layer_types", "rope_parameters"),
     respelled=_respelled,
     fixed={"rope_scaling": None},

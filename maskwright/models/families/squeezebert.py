@@ -6,7 +6,7 @@ from maskwright.errors import UserError
 from maskwright.models.families import bert
 from maskwright.models.families.family import Family
 from maskwright.models.heads import CLASSIFIER, Config
-from maskwright.models.layers import Function, Scope, tanh
+from maskwright.models.layers import Dense, Function, Scope, tanh
 from maskwright.runtime import tf
 
 _LAYER = "transformer.encoder.layers.{}"
@@ -55,6 +55,12 @@ class Encoder(bert.Encoder):
         return Layer(scope, config)
 
 
+def _idle_pooler(scope: Scope, config: Config) -> Function:
+    """Transformers wants it even under a head that has no use for it."""
+    Dense(scope / "pooler", config["hidden_size"], config["hidden_size"], config["initializer_range"])
+    return tf.identity
+
+
 SQUEEZEBERT = Family(
     name="SqueezeBert",
     prefix="transformer",
@@ -75,6 +81,7 @@ SQUEEZEBERT = Family(
     },
     decoder="cls.predictions.decoder",
     dropout_keys=bert.DROPOUT_KEYS,
+    token_transform=_idle_pooler,
     fixed={"layer_norm_eps": 1e-12},  # Transformers' layers ignore any other
     carried=("transformer.pooler.dense.weight", "transformer.pooler.dense.bias"),
 )

@@ -11,7 +11,7 @@ import numpy as np
 from maskwright.models.attention import Tokens, by_key
 from maskwright.models.dropout import Dropout
 from maskwright.models.families.family import Family
-from maskwright.models.heads import CLASSIFIER, Config
+from maskwright.models.heads import CLASSIFIER, SPANS, Config
 from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, LayerNorm, Scope, pick, run_layer
 from maskwright.runtime import tf
 
@@ -140,6 +140,7 @@ XLNET = Family(
     decoder="lm_loss",
     dropout_keys=("dropout",),
     head_dropout_key="summary_last_dropout",
+    suffixes={SPANS: "ForQuestionAnsweringSimple"},
     padding_side="left",
     fixed={
         "attn_type": "bi",

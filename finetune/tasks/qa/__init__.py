@@ -1,0 +1,1 @@
+"""Extractive question answering: reading questions, scoring answers, and the task."""

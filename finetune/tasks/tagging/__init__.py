@@ -1,0 +1,1 @@
+"""Finding entities: reading their annotations, their tags, and the task."""

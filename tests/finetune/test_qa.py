@@ -1,0 +1,144 @@
+import json
+import random
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from finetune.data.rows import RowEncoder
+from finetune.tasks.by_offsets import objects
+from finetune.tasks.qa.reading import Answers
+from finetune.tasks.qa.scoring import merits
+from finetune.tasks.qa.task import Found, QuestionAnswering
+from maskwright import api, storage
+from maskwright.errors import UserError
+from maskwright.models.heads import SPANS
+from tests import samples
+from tests.commands import during_step, finetune, predictions, terminate, weights
+from tests.finetune.test_sources import loaded
+from tests.finetune.test_tagging import one_split
+from tests.models import tiny
+from tests.samples import write_table
+
+TASK, CONTEXT = QuestionAnswering(["start", "end"]), " The cat saw a dog, and the dog saw a cat."
+
+
+def write_squad(path, count, seed=0):
+    """The answer is the one animal, if there is one. Each article has five questions."""
+    choose, paragraphs = random.Random(seed), []
+    for at in range(count):
+        words = choose.choices(samples.FILLERS[:6], k=choose.randint(5, 30))
+        answer, place = choose.choice(samples.ANIMALS) * bool(at % 3), choose.randint(1, len(words))
+        context = " ".join([*words[:place], answer, *words[place:]])
+        answers = [{"text": answer, "answer_start": context.index(answer)}] * bool(answer)
+        paragraphs.append({"context": context, "qas": [{"id": f"q{at}", "question": "the a", "answers": answers}]})
+    path.write_text(
+        json.dumps({"data": [{"title": str(at), "paragraphs": paragraphs[at : at + 5]} for at in range(0, count, 5)]})
+    )
+    return path
+
+
+@pytest.mark.parametrize(
+    ("answer", "accepted", "expected"),
+    [
+        ("The  Cat!", ["a dog", "cat"], (1, 1)),
+        ("old old cat", ["an old dog", "the old cat's"], (0, 0.4)),
+        ("cat cat", ["cat"], (0, 2 / 3)),
+        ("", [], (1, 1)),
+        ("cat", [], (0, 0)),
+        ("", ["cat", "the"], (0, 0)),
+    ],
+)
+def test_answers_are_scored_by_squads_rules(answer, accepted, expected):
+    assert merits(answer, accepted) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "span", "notice"),
+    [
+        ({"answers": {"text": ["dog", "a dog"], "answer_start": [28, 13]}}, (28, 31), ""),
+        ({"answers": [{"text": "dog", "answer_start": 26}]}, (28, 31), "1 answer(s) are not at their offsets"),
+        ({"answer": " cat", "answer_start": 37.0}, (38, 41), ""),
+        ({"answer": "dog"}, (15, 18), "have no offset and occur more than once"),
+        ({"answer": ""}, None, "taken for unanswerable"),
+        ({"answer": "dog", "is_impossible": True}, None, ""),
+    ],
+)
+def test_a_table_gives_its_answers_in_any_usual_way(cells, span, notice, tmp_path, capsys):
+    row = {"question": "Who?", "context": CONTEXT, **cells}
+    for table in ([row], write_table(tmp_path / "a.csv", [row.values()], list(row))):
+        examples = one_split(table, task="qa").splits["dev"]
+        assert examples.texts == [("Who?", CONTEXT)] and examples.targets[0].span == (span and list(span))
+        assert notice in capsys.readouterr().err
+
+
+def test_an_answer_that_is_not_there_is_named_and_articles_stay_together(tmp_path):
+    path = write_squad(tmp_path / "a.json", 100)
+    groups = [{row.group for row in split.rows} for split in loaded(path, task="qa").splits.values()]
+    assert sum(map(len, groups)) == len(set.union(*groups)) == 20
+    path.write_text(path.read_text().replace('"text": "', '"text": "z', 1))
+    with pytest.raises(UserError, match="question q1: the answer is not in its context"):
+        loaded(path, task="qa")
+    assert sum(map(len, loaded(path, task="qa", unlabelled="skip").splits.values())) == 99
+
+
+@given(st.integers(0, 60), st.integers(1, 3), st.integers(12, 30))
+def test_each_window_points_at_the_whole_answer_or_at_cls(first, size, length):
+    words = ["the"] * first + ["cats"] * size + ["is"] * (60 - first)
+    rows = TASK.rows(RowEncoder(tokenizer := samples.tokenizer(), length, "windows", 6), [("a saw", " ".join(words))])
+    chosen = np.arange(len(rows.lengths))
+    wanted = TASK.row_targets(rows, objects([Answers(["cats"], (4 * first, 4 * first + 5 * size - 1))]))(chosen, length)
+    answer = tokenizer.encode(["cats " * size])[0].ids[1:-1]
+    for ids, marks in zip(rows.batch(chosen, len(chosen), length, 0)["ids"], wanted, strict=True):
+        (start,), (end,) = np.flatnonzero(marks & 2), np.flatnonzero(marks & 4)
+        is_whole = np.isin(ids, answer).sum() == len(answer)
+        assert ids[start : end + 1].tolist() == (answer if is_whole else [tokenizer.cls_id])
+
+
+@given(st.lists(st.tuples(st.sampled_from([0.1, 0.3, 0.5, 0.9]), st.sampled_from([[], ["cat"], ["dog"]])), min_size=1))
+def test_no_threshold_is_better_on_dev_than_the_chosen_one(cases):
+    outputs = objects(Found("cat", 0, 3, score) for score, _ in cases)
+    targets = objects(Answers(accepted, None) for _, accepted in cases)
+    others = [QuestionAnswering(TASK.labels, threshold) for threshold in (0.01, 0.2, 0.4, 0.7, 0.95)]
+    assert TASK.tuned(outputs, targets, "f1").scores(outputs, targets)["f1"] == max(
+        one.scores(outputs, targets)["f1"] for one in others
+    )
+
+
+def test_a_model_from_elsewhere_gives_the_best_span_of_pytorchs_logits_and_so_does_its_export(files, judge, tmp_path):
+    model = tiny(files, "distilbert", SPANS, id2label={"0": "a", "1": "b"}, max_position_embeddings=24)
+    storage.write_all(folder := str(tmp_path / "model"), model.files())
+    rows = [{"question": "the cat", "context": " ".join(samples.sentences(count, count))} for count in (1, 3, 6)]
+    ours = api.predict(folder, rows)
+    for row, answer in zip(rows, ours, strict=True):
+        spans = []
+        for ids in judge("windows", folder, row["question"], row["context"], 24, 8):
+            logits = judge("logits", "AutoModelForQuestionAnswering", folder, {"input_ids": [ids]})[0][0]
+            spans += [
+                (logits[i, 0] + logits[j, 1], ids[i : j + 1])
+                for i in range(4, len(ids) - 1)
+                for j in range(i, len(ids) - 1)
+            ]
+        assert row["context"][answer["start"] : answer["end"]] == answer["answer"]
+        decoded = model.spec.tokenizer.backend.decode(max(spans)[1])
+        assert answer["answer"].replace(" ", "") == decoded.replace(" ", "").removeprefix("##")
+    serve = tf.saved_model.load(api.export(model=folder, output_dir=tmp_path / "served")).signatures["serving_default"]
+    served = serve(text=tf.constant(["the cat"] * 4), text_pair=tf.constant([*(row["context"] for row in rows), ""]))
+    assert [one.decode() for one in served["answer"].numpy()] == [*(one["answer"] for one in ours), ""]
+    for name in ("start", "end", "score"):
+        assert served[name].numpy()[:3] == pytest.approx([one[name] for one in ours], abs=1e-5)
+
+
+def test_it_learns_when_to_answer_and_resumes_exactly(files, tmp_path):
+    given = {"train_file": write_squad(tmp_path / "a.json", 200), "dev_file": None, "task": "qa", "learning_rate": 1e-2}
+    scores = finetune(files, tmp_path / "run", **given, epochs=3)
+    assert scores["test"]["f1"] == scores["test"]["unanswerable_accuracy"] == 1 > scores["baseline"]["test"]["f1"]
+    assert 0 < scores["threshold"] < 1
+    with during_step(40, terminate), pytest.raises(api.Interrupted):
+        finetune(files, tmp_path / "stopped", **given, epochs=3)
+    assert finetune(files, tmp_path / "stopped", **given, epochs=3) == scores
+    np.testing.assert_equal(weights(tmp_path / "stopped/model"), weights(tmp_path / "run/model"))
+    none, some, _ = predictions(tmp_path / "run", input=write_squad(tmp_path / "b.json", 3, seed=1))
+    assert (none["answer"], none["start"], none["end"]) == ("", 0, 0) and some["answer"] in samples.ANIMALS

@@ -1,0 +1,249 @@
+import csv
+import json
+import re
+from unittest import mock
+
+import datasets
+import numpy as np
+import pyarrow.parquet
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from seqeval import metrics as seqeval
+
+from finetune.data.rows import RowEncoder
+from finetune.tasks.by_offsets import objects
+from finetune.tasks.tagging.tags import Annotation, Scheme
+from finetune.tasks.tagging.task import Tagged, Tagging
+from maskwright import api
+from maskwright.errors import UserError
+from tests import samples, tokenizers
+from tests.commands import finetune, predictions
+from tests.finetune.test_sources import loaded
+from tests.samples import write_files, write_table
+
+WORDS, TAGS = ["#", "New", "York", "Acme", "Zoë", "."], ["O", "B-LOC", "I-LOC", "B-ORG", "B-ORG", "O"]
+TEXT, SPANS = "# New York Acme Zoë .", [(2, 10, "LOC"), (11, 15, "ORG"), (16, 19, "ORG")]
+NAMES = ["O", "B-ORG", "I-ORG", "B-LOC", "I-LOC"]
+
+
+def found_in(text):
+    """Every noun, with an adjective before it."""
+    kinds = {"animal": samples.ANIMALS, "tool": samples.TOOLS}
+    found = (
+        (one.start(), one.end(), kind)
+        for kind in kinds
+        for one in re.finditer(rf"(old |small )?\b({'|'.join(kinds[kind])})\b", text)
+    )
+    return sorted(found)
+
+
+def one_split(path, **flags):
+    """As both the training and the dev examples, so that none is split off."""
+    with mock.patch("finetune.data.dataset._check_training"):
+        return loaded(path, dev_file=path, **{"task": "tagging"} | flags)
+
+
+def read(path, **flags):
+    """The text and entities of the first example."""
+    examples = one_split(path, **flags).splits["dev"]
+    return examples.texts[0], examples.targets[0].entities
+
+
+@given(
+    st.lists(
+        st.lists(
+            st.tuples(*[st.sampled_from(["O", "O", *(f"{p}-{t}" for p in "BIES" for t in "xy")])] * 2), min_size=1
+        ),
+        min_size=1,
+    )
+)
+def test_scores_are_seqevals(sentences):
+    task = Tagging(["O", *(f"{prefix}-{name}" for prefix in "BIES" for name in "xy")])
+    true, predicted = ([[pair[side] for pair in one] for one in sentences] for side in range(2))
+    bounds = [np.arange(0, 2 * len(one), 2)[:, None] + [0, 1] for one in sentences]
+    schemes = map(Scheme.of, true)
+    targets = objects(
+        Annotation(one.entities(one.chunks(np.arange(len(own))), own), own.tolist())
+        for one, own in zip(schemes, bounds, strict=True)
+    )
+    outputs = objects(
+        Tagged("a " * len(tags), own, np.array(tags)[:, None] == np.array(task.labels))
+        for tags, own in zip(predicted, bounds, strict=True)
+    )
+    ours = task.measure(outputs, targets)(np.ones(len(targets)))
+    for name in ("f1", "precision", "recall"):
+        assert ours[name] == pytest.approx(getattr(seqeval, f"{name}_score")(true, predicted, zero_division=0))
+    if any(one.entities for one in targets):
+        theirs = seqeval.classification_report(true, predicted, output_dict=True, zero_division=0)
+        assert ours["macro_f1"] == pytest.approx(theirs["macro avg"]["f1-score"])
+        for row in filter(lambda row: row["label"] in theirs, task.per_label(outputs, targets)):
+            assert (row["f1"], row["examples"]) == pytest.approx(
+                (theirs[row["label"]]["f1-score"], theirs[row["label"]]["support"])
+            )
+
+
+@pytest.mark.parametrize(
+    ("line", "tags", "between"),
+    [
+        ("{word} {tag}", TAGS, ""),
+        ("{word}\t{tag}\r", TAGS, "\t\r"),
+        ("{word}  NN B-NP {tag} ", ["O", "I-LOC", "I-LOC", "I-ORG", "B-ORG", "O"], "\n-DOCSTART- -X- -X- O\n"),
+        ("{at}\t{word}\t{tag}\t_", ["O", "B-LOC", "E-LOC", "S-ORG", "S-ORG", "O"], " \n# a comment"),
+        ("{tag}\t{word}", ["O", "B-LOC", "L-LOC", "U-ORG", "U-ORG", "O"], ""),
+    ],
+)
+def test_conll_is_read_as_it_is_found(line, tags, between, tmp_path):
+    lines = [line.format(at=at, word=word, tag=tag) for at, (word, tag) in enumerate(zip(WORDS, tags, strict=True))]
+    write_files(tmp_path, {"a.txt": "\n".join([between, *lines, between, *lines])})
+    assert read(tmp_path / "a.txt") == (TEXT, SPANS)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a O\nb O\nc\nd B-X\n", "line 3: this has 1 field"),
+        ("a O\nb O\n\nc Other\nd B-X\n", "line 4: the tag 'Other' is neither"),
+        ("a O\nb O\nc 0\nd B-X\n", "the tag 0 is a number without a name"),
+        ("a O\n\nb B-X\n", "Every sentence of .* is one word"),
+        ('{"tokens": ["a", "b"], "tags": ["O"]}', r"2 word\(s\) have 1 tag"),
+        ('{"text": "a cat", "spans": [[2, 9, "X"]]}', "does not fit its text of 5 characters"),
+        ('{"text": "a cat", "spans": [{"start": 2}]}', "these are not spans"),
+    ],
+)
+def test_a_damaged_annotation_is_named(content, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        read(write_files(tmp_path, {"a.txt": content}) / "a.txt")
+
+
+def test_words_and_tags_may_be_lists_in_any_table(tmp_path):
+    numbers, tag = list(map(NAMES.index, TAGS)), datasets.List(datasets.ClassLabel(names=NAMES))
+    features = datasets.Features(tokens=datasets.List(datasets.Value("string")), ner_tags=tag)
+    assert read(datasets.Dataset.from_dict({"tokens": [WORDS], "ner_tags": [numbers]}, features)) == (TEXT, SPANS)
+    assert read([{"words": WORDS, "labels": TAGS}]) == (TEXT, SPANS)
+    assert read(write_table(tmp_path / "a.csv", [(WORDS, np.array(TAGS))], ("tokens", "tags"))) == (TEXT, SPANS)
+    write_files(tmp_path, {"a.tsv": f"text\ttags\n{TEXT}\t{' '.join(TAGS)}\n", "names.txt": "\n".join(NAMES)})
+    assert read(tmp_path / "a.tsv") == (TEXT, SPANS)
+    assert read([{"tokens": WORDS, "tags": numbers}], label_names=tmp_path / "names.txt") == (TEXT, SPANS)
+    assert read([{"tokens": list("东京是"), "tags": ["B-LOC", "I-LOC", "O"]}]) == ("东京是", [(0, 2, "LOC")])
+
+
+def test_spans_are_read_as_tools_export_them_and_count_from_the_very_start(tmp_path, capsys):
+    text, spans = "  😀" + TEXT, [(start + 3, end + 3, label) for start, end, label in SPANS]
+    keyed = [{"start": start, "end": end, "label": label} for start, end, label in spans]
+    in_a_browser = [
+        {"value": {"start": start + 1, "end": end + 1, "labels": [label], "text": text[start:end]}}
+        for start, end, label in spans
+    ]
+    exports = [
+        {"text": text, "label": [(start, end + 1, label) for start, end, label in spans]},
+        {
+            "text": text,
+            "entities": [{"start_offset": start, "end_offset": end, "label": label} for start, end, label in spans],
+        },
+        {"text": text, "tokens": [{"text": "#"}], "spans": keyed, "answer": "accept"},
+        {"data": {"text": text}, "annotations": [{"result": [*in_a_browser, {"value": {"choices": ["a"]}}]}]},
+    ]
+    for export in exports:
+        assert read(write_files(tmp_path, {"a.json": json.dumps([export])}) / "a.json") == (text, spans)
+    assert "3 span(s) are not at their offsets" in capsys.readouterr().err
+    assert read(write_table(tmp_path / "a.csv", [(text, {"entities": spans})], ("text", "annotations"))) == (
+        text,
+        spans,
+    )
+    notes = "".join(f"T{start}\t{label} {start} {end}\t{text[start:end]}\n" for start, end, label in spans)
+    assert read(write_files(tmp_path / "brat.zip", {"1.txt": text, "1.ann": notes + "R1\tIn Arg1:T5 Arg2:T14\n"})) == (
+        text,
+        spans,
+    )
+
+
+def test_spans_that_overlap_or_cut_a_word_are_counted_and_named(capsys):
+    spans = [(0, 8, "A"), (4, 8, "B"), (9, 12, "A")]
+    data = one_split([{"text": "old dogs cats", "spans": json.dumps(spans)}])
+    examples = data.splits["dev"]
+    rows = data.task.rows(RowEncoder(samples.tokenizer(), 16, "windows"), examples.texts)
+    data.task.misfits(rows, examples, show_text=True)
+    said = capsys.readouterr().err
+    assert re.search(r"line 1: 1 span\(s\) overlap.*B 'dogs'", said) and re.search(
+        r"line 1: 1 span\(s\) cut a token.*A 'cat'", said
+    )
+    assert examples.targets[0].entities == spans
+    assert data.task.row_targets(rows, examples.targets)(np.arange(1), 7).tolist() == [[0, 2, 3, 0, 2, 0, 0]]
+
+
+def test_byte_level_bpe_sees_words_as_in_running_text():
+    tokenizer = tokenizers.byte_level()
+    text, _ = read([{"tokens": ["the", "cat", "saw"], "tags": ["O", "B-X", "O"]}])
+    rows = Tagging(["O"]).rows(RowEncoder(tokenizer, 32, "windows"), [text])
+    assert rows.ids.tolist() == tokenizer.encode(["the cat saw"])[0].ids
+    assert rows.words_of(0).tolist() == [[0, 3], [4, 7], [8, 11]]
+
+
+@pytest.fixture(scope="module")
+def tagger(files, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tagger")
+    lines = (json.dumps({"note": text, "label": found_in(text)}) + "\n" for text in samples.sentences(400))
+    given = {
+        "train_file": write_files(folder, {"a.jsonl": "".join(lines)}) / "a.jsonl",
+        "dev_file": None,
+        "text_column": "note",
+    }
+    return folder, finetune(files, folder, task="tagging", **given, seq_length=16, learning_rate=1e-2, epochs=8)
+
+
+def test_it_learns_beside_a_dictionary_and_its_run_is_scored_again(tagger):
+    folder, scores = tagger
+    assert scores["test"]["f1"] > 0.97 and scores["baseline"]["test"]["f1"] == 1
+    assert scores["by_type"]["test"].keys() == {"animal", "tool"} and scores["intervals"]["test"]["recall"][0] > 0.9
+    assert api.finetune(output_dir=folder, evaluate_only=True)["test"] == pytest.approx(scores["test"], abs=1e-6)
+    assert "dictionary" in (folder / "report/report.md").read_text()
+
+
+@pytest.mark.parametrize("show_text", [True, False])
+def test_the_report_shows_mistakes_in_their_sentences(show_text, tagger, tmp_path):
+    rows = [{"text": "the cat is near a saw.", "spans": json.dumps([(4, 7, "tool"), (11, 15, "place")])}]
+    scores = api.finetune(
+        init_from=tagger[0], evaluate_only=True, test_file=rows, output_dir=tmp_path, show_text=show_text
+    )
+    assert scores["test"]["f1"] == 0 and scores["by_type"]["test"]["place"]["examples"] == 1
+    first, *others = csv.DictReader((tmp_path / "report/test_mistakes.csv").open())
+    assert len(others) == 2
+    if show_text:
+        assert (first["true"], first["predicted"], first["text"]) == (
+            "tool: cat",
+            "animal: cat",
+            "the [[cat]] is near a saw.",
+        )
+    else:
+        assert " cat" not in (tmp_path / "report/report.md").read_text()
+
+
+def test_predicting_gives_the_offsets_of_the_raw_text_as_transformers_and_the_export_do(tagger, judge, tmp_path):
+    folder, texts = tagger[0], ["  The CAT is near a small Saw.", "", " ".join(samples.sentences(90, seed=5)), "the a"]
+    ours = predictions(folder, input=write_table(tmp_path / "a.csv", [(text, 1) for text in texts], ("note", "id")))
+    spans = [[(one["start"], one["end"], one["label"]) for one in row["entities"]] for row in ours]
+    assert spans[:2] == [found_in(texts[0].lower()), []] and spans[:1] == judge(
+        "entities", str(folder / "model"), texts[:1]
+    )
+    assert len(set(spans[2]) & set(found_in(texts[2]))) > 0.95 * len(spans[2]) and spans[2][-1][1] == len(texts[2]) - 1
+    assert [one["text"] for one in ours[0]["entities"]] == ["CAT", "small Saw"]
+    predictions(folder, input=tmp_path / "a.csv", output=tmp_path / "a.parquet")
+    assert pyarrow.parquet.read_table(tmp_path / "a.parquet")["predicted_entities"].to_pylist() == [
+        row["entities"] for row in ours
+    ]
+    signatures = tf.saved_model.load(api.export(model=folder, output_dir=tmp_path / "served")).signatures
+    served = {
+        name: values.numpy().tolist() for name, values in signatures["serving_default"](text=tf.constant(texts)).items()
+    }
+    for at, row in enumerate(ours):
+        for name, values in served.items():
+            own = [
+                one.decode() if isinstance(one, bytes) else one
+                for one, label in zip(values[at], served["label"][at], strict=True)
+                if label
+            ]
+            assert own == pytest.approx([one[name] for one in row["entities"]], abs=1e-5)
+    assert signatures["serving_default"](text=tf.constant([""]))["label"].shape == (1, 0)
+    assert signatures["ids"](**signatures["tokenize"](text=tf.constant(["a cat"])))["tags"][0, 2] == "B-animal"
