@@ -41,6 +41,7 @@ from maskwright.training.run_folder import RunPaths, find_model, resume_point, r
 
 _MOST_UNKNOWN, _MANY_CUT = 0.05, 0.05
 _MOST_WINDOWS = 16
+_LONG_EPOCH = 4e7  # tokens times layers times width; about ten seconds of two cores
 
 
 def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
@@ -119,9 +120,10 @@ class Experiment:
         weights = loss_weights(settings.class_weights, task, targets)
         resume = resume_point(paths, identity, settings)
 
-        self.devices = devices = choose_devices(settings)
         encoder = self.data.task.encoder(spec)
         rows, dev_rows = self.rows("train", encoder), self.rows("dev", encoder)
+        work = rows.lengths.sum() * spec.shape["num_hidden_layers"] * spec.shape["hidden_size"]
+        self.devices = devices = choose_devices(settings, long_run=isinstance(rows, Windows) and work > _LONG_EPOCH)
         with devices.scope():
             start_head = functools.partial(task.start_head, before=self.original.config, targets=targets)
             model = build_model(spec, task.head, devices.dtype, settings.seed, start_head)

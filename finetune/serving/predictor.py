@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -61,7 +62,8 @@ class Predictor:
         order = np.argsort(rows.lengths, kind="stable")
         batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
         widths = best_widths(rows.lengths, self.encoder.length, compiled=True) if self.devices.static else []
-        own = (self._batch_outputs(rows, some, widths) for some in batches[cluster.index :: cluster.size])
+        run = functools.partial(self._batch_outputs, rows, widths=widths)
+        own = _side_by_side(run, batches[cluster.index :: cluster.size], self.devices.shards)
         outputs = None
         for worker, share in enumerate(cluster.gather_arrays(own)):
             for some, values in zip(batches[worker :: cluster.size], share, strict=True):
@@ -81,6 +83,17 @@ class Predictor:
         size = self.batch_size if widths else len(some) + -len(some) % self.devices.local_replicas
         batch = rows.batch(some, size, width, self.encoder.tokenizer.pad_id)
         return np.concatenate(self._run[width > LONGEST_WHOLE](batch))[: len(some)].astype(np.float32)
+
+
+def _side_by_side(
+    run: Callable[[np.ndarray], np.ndarray], batches: list[np.ndarray], shards: int
+) -> Iterator[np.ndarray]:
+    """Where each shard has one core to itself, one batch at a time would leave the others idle."""
+    if shards == 1:
+        yield from map(run, batches)
+        return
+    with ThreadPoolExecutor(shards) as pool:
+        yield from pool.map(run, batches)
 
 
 def columns_of(config: Config) -> dict[str, str]:

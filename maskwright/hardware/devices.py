@@ -40,6 +40,7 @@ class Devices:
     shards: int = 1  # parts of a replica's rows that run side by side
     static: bool = False  # every shape must be known when a function is traced, as on a TPU
     hosts: tuple[str, ...] = ()  # in a TPU pod, the CPUs that its cores are attached to, in the cores' order
+    any_width: bool = False  # one trace of the step serves batches of every width
 
     @classmethod
     def one(cls) -> Self:
@@ -107,11 +108,12 @@ class Devices:
         return settings.batch_size // (settings.accumulation_steps * self.strategy.num_replicas_in_sync * self.shards)
 
 
-def choose_devices(settings: DeviceSettings, one_shape: bool = False) -> Devices:
-    """`one_shape` says that all batches have one width, which makes kernels and shards worth their set-up."""
+def choose_devices(settings: DeviceSettings, one_shape: bool = False, long_run: bool = False) -> Devices:
+    """Kernels and shards are worth their set-up if all batches have `one_shape`, or a few in a `long_run`."""
+    repays = (one_shape or long_run) and settings.xla is None
     cluster, on_tpu = join_cluster(settings), settings.strategy == "tpu"
     one_cpu = settings.strategy in ("auto", "single") and cluster.size == 1 and not tf.config.get_visible_devices("GPU")
-    shards = _share_out_cores(settings) if one_cpu and one_shape and settings.xla is None else 1
+    shards = _share_out_cores(settings) if one_cpu and repays else 1
     if settings.deterministic:
         tf.config.experimental.enable_op_determinism()
     gpus = [] if on_tpu else _working_gpus()
@@ -134,7 +136,7 @@ def choose_devices(settings: DeviceSettings, one_shape: bool = False) -> Devices
         fastest = "float32"  # they must agree on scaling the loss
     precision = fastest if settings.precision == "auto" else settings.precision
     # A TPU compiles the whole step by itself. On a CPU, oneDNN's products beat XLA's, most of all in half precision.
-    kernels = one_shape and settings.xla is None and not (gpus or on_tpu)
+    kernels = repays and not (gpus or on_tpu)
     xla = not (on_tpu or kernels) and ((bool(gpus) or precision == "float32") if settings.xla is None else settings.xla)
     if not on_tpu:
         with runtime.silenced():  # TensorFlow 2.20 announces its first compilation at any log level
@@ -143,8 +145,10 @@ def choose_devices(settings: DeviceSettings, one_shape: bool = False) -> Devices
     how = precision + ", XLA" * xla + ", XLA kernels" * kernels + ", deterministic" * settings.deterministic
     say(f"Devices: {', '.join(name.rpartition('device:')[2] for name in names)}{place}; {how}")
     steps_per_call = settings.steps_per_call or (20 if on_tpu else 1)
-    hosts = _pod_hosts(names) if on_tpu else ()
-    return Devices(strategy, tf.as_dtype(precision), xla, cluster, steps_per_call, kernels, shards, on_tpu, hosts)
+    hosts, any_width = _pod_hosts(names) if on_tpu else (), kernels and not one_shape
+    return Devices(
+        strategy, tf.as_dtype(precision), xla, cluster, steps_per_call, kernels, shards, on_tpu, hosts, any_width
+    )
 
 
 def _pod_hosts(cores: list[str]) -> tuple[str, ...]:

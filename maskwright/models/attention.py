@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.models.dropout import Mask
-from maskwright.models.kernels import kernel, late_zero
+from maskwright.models.kernels import kernel, late_zero, sizes_of
 from maskwright.runtime import tf
 
 LONGEST_WHOLE = 1024  # tokens; up to here, keeping all scores is faster than computing them twice
@@ -40,7 +40,7 @@ class Tokens:
         self.ids = ids
         self.segment_ids = segment_ids
         self.type_ids = type_ids
-        self.batch, self.length = _shape(ids)
+        self.batch, self.length = sizes_of(ids)
         self.long = long if ids.shape[1] is None else self.length > LONGEST_WHOLE
         self.columns = tf.range(self.length) + late_zero(tf.reduce_max(segment_ids))
 
@@ -125,7 +125,7 @@ def attend(
 
 def by_key(scores: tf.Tensor) -> tf.Tensor:
     """From each query's scores for `Tokens.distances`, those for each key (Dai et al. 2019, appendix B)."""
-    *rows, length, _ = _shape(scores)
+    *rows, length, _ = sizes_of(scores)
     shifted = tf.reshape(scores, [*rows, 2 * length * length])[..., length:]
     return tf.reshape(shifted, [*rows, length, 2 * length - 1])[..., :length]
 
@@ -191,20 +191,15 @@ def _tiled(x: tf.Tensor, size: tf.Tensor | int | None) -> tf.Tensor:
     """`[batch, heads, length, width]` to `[batch, heads, tiles, size, width]`, filled up with zeros."""
     if size is None:
         return x[:, :, None]
-    batch, heads, length, width = _shape(x)
+    batch, heads, length, width = sizes_of(x)
     if tf.get_static_value(spare := -length % size) != 0:
         x = tf.pad(x, [(0, 0), (0, 0), (0, spare), (0, 0)])
     return tf.reshape(x, [batch, heads, (length + spare) // size, size, width])
 
 
 def _untiled(x: tf.Tensor, length: tf.Tensor | int) -> tf.Tensor:
-    batch, heads, tiles, size, width = _shape(x)
+    batch, heads, tiles, size, width = sizes_of(x)
     return tf.reshape(x, [batch, heads, tiles * size, width])[:, :, :length]
-
-
-def _shape(x: tf.Tensor) -> list[Any]:
-    """Numbers where the graph knows them."""
-    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
 
 
 def _with_margins(x: tf.Tensor, margin: int) -> tf.Tensor:

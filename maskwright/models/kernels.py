@@ -7,7 +7,6 @@ stretch between two products is one compiled kernel, and its gradient another. A
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import threading
 import typing
@@ -41,15 +40,22 @@ class Switch(threading.local):
             self.on = before
 
 
-using_kernels = Switch()  # off where shapes vary, since each new one would be compiled
+using_kernels = Switch()  # off where there are many shapes, since each is compiled
 
 
-@dataclasses.dataclass(frozen=True)
-class _Forgotten:
+class _Forgotten(typing.NamedTuple):
     """Stands for an argument whose values the gradient does not need."""
 
-    shape: tuple[int, ...]
+    sizes: list[int | tf.Tensor]
     dtype: tf.DType
+
+    def zeros(self) -> tf.Tensor:
+        return tf.zeros(self.sizes, self.dtype)
+
+
+def sizes_of(x: tf.Tensor) -> list[Any]:
+    """Numbers where the graph knows them."""
+    return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
 
 
 def kernel(linear: int = 0) -> Callable[[F], F]:
@@ -60,7 +66,7 @@ def kernel(linear: int = 0) -> Callable[[F], F]:
 
     def decorate(function: F) -> F:
         def backward(kept: list[Any], upstream: list[tf.Tensor]) -> list[tf.Tensor]:
-            arguments = [tf.zeros(x.shape, x.dtype) if isinstance(x, _Forgotten) else x for x in kept]
+            arguments = [x.zeros() if isinstance(x, _Forgotten) else x for x in kept]
             with tf.GradientTape() as tape:
                 tape.watch(sources := _floats(arguments))
                 outputs = tf.nest.flatten(function(*arguments))
@@ -71,7 +77,7 @@ def kernel(linear: int = 0) -> Callable[[F], F]:
             if not using_kernels.on:
                 return function(*arguments)
             arguments = tf.nest.map_structure(lambda x: tf.convert_to_tensor(x) if tf.is_tensor(x) else x, arguments)
-            kept = [*(_Forgotten(tuple(x.shape), x.dtype) for x in arguments[:linear]), *arguments[linear:]]
+            kept = [*(_Forgotten(sizes_of(x), x.dtype) for x in arguments[:linear]), *arguments[linear:]]
 
             def gradient(*upstream: tf.Tensor) -> list[tf.Tensor]:
                 return _compiled(backward)(kept, list(map(tf.convert_to_tensor, upstream)))

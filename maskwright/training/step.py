@@ -37,13 +37,25 @@ class Step:
         self._differentiate = tf.function(self._gradients, jit_compile=devices.xla, autograph=False)
         self._run = tf.function(self._on_all_replicas, autograph=False, reduce_retracing=not devices.static)
         self.repeat = Repeat(self._run, devices)
+        self._for_any_width: Any = None
         self._calls = itertools.count()
 
     def __call__(self, feed: Feed, update: int, rate: float, loss_scale: float = 1.0, progress: float = 0.0) -> Totals:
         """Train on this worker's rows. Nothing moves if the `gradient_norm` among the totals is not finite."""
         numbers = np.array(update, np.int64), *(np.array(value, np.float32) for value in (rate, loss_scale, progress))
         with self._explaining_exhaustion():
-            return {name: value.numpy() for name, value in self._run(feed, *numbers).items()}
+            return {name: value.numpy() for name, value in self._traced(feed, numbers)(feed, *numbers).items()}
+
+    def _traced(self, feed: Feed, numbers: tuple[Any, ...]) -> Any:
+        """Where widths vary it is traced for any at once, and not first for the one at hand."""
+        if not self.devices.any_width:
+            return self._run
+        if not self._for_any_width:
+            specs = {
+                name: tf.TensorSpec([x.shape[0]] + [None] * (x.shape.rank - 1), x.dtype) for name, x in feed.items()
+            }
+            self._for_any_width = self._run.get_concrete_function(specs, *map(tf.constant, numbers))
+        return lambda feed, *numbers: self._for_any_width(feed, *map(tf.constant, numbers))
 
     def several(
         self, feeds: list[Feed], update: int, rates: list[float], loss_scale: float, progress: list[float]

@@ -103,9 +103,7 @@ class Tagging(ByOffsets):
     def row_targets(self, rows: Windows, targets: np.ndarray) -> RowTargets:
         """One more than the tag at the first token of each word, and 0 elsewhere."""
         tags = np.zeros(len(rows.opens), np.int32)
-        tags[rows.opens] = (
-            np.concatenate([self._tags(rows.words_of(at), one.entities) for at, one in enumerate(targets)]) + 1
-        )
+        tags[rows.opens] = np.concatenate([self._taught(rows.words_of(at), one) for at, one in enumerate(targets)]) + 1
         return functools.partial(rows.in_rows, tags)
 
     def outputs(self, rows: Windows, row_outputs: Sequence[np.ndarray], texts: Sequence[Any]) -> np.ndarray:
@@ -123,7 +121,7 @@ class Tagging(ByOffsets):
 
     def unweighted_losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         def loss(output: Tagged, target: Annotation) -> float:
-            tags = self._tags(output.words, target.entities)
+            tags = self._taught(output.words, target)
             return -log_softmax(output.logits, axis=1)[tags >= 0, tags[tags >= 0]].mean() if (tags >= 0).any() else 0
 
         return np.array(list(map(loss, outputs, targets)))
@@ -248,6 +246,14 @@ class Tagging(ByOffsets):
             first, after = np.searchsorted(ends, start, "right"), np.searchsorted(starts, end)
             tags[first:after] = self._ids.get(f"I-{label}", -1)
             tags[first : min(first + 1, after)] = self._ids.get(f"B-{label}", -1)
+        return tags
+
+    def _taught(self, words: np.ndarray, target: Annotation) -> np.ndarray:
+        """That a given word such as `@paris` or `anti-HIV` is no entity says nothing of its later parts."""
+        tags = self._tags(words, target.entities)
+        if target.words:
+            firsts = np.searchsorted(words[:, 1], np.transpose(target.words)[0], "right")
+            tags[(tags == self._ids.get(OUTSIDE)) & ~np.isin(np.arange(len(words)), firsts)] = -1
         return tags
 
     def _found(self, output: Tagged, target: Annotation) -> list[Entity]:
