@@ -10,6 +10,7 @@ from typing import Any
 
 from maskwright import storage
 from maskwright.cli import Command
+from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hardware.devices import Devices
 from maskwright.runtime import tf
@@ -27,10 +28,12 @@ class StepSettings(PretrainSettings):
 
 
 def write(settings: StepSettings) -> None:
+    if settings.embeds:
+        raise UserError("Only a step that masks is written. Choose --objective=mlm or rtd.")
     kind = OBJECTIVES[settings.objective]
     settings, spec = plan_model(settings.with_defaults(model=kind.default_model))
     dtype = tf.as_dtype("bfloat16" if settings.precision == "auto" else settings.precision)  # it is for an accelerator
-    objective = kind.build(settings, {"": spec, **kind.plan(settings, spec)}, dtype)
+    objective = kind.build(settings, kind.plan(settings, spec), dtype)
     step = Step(objective, settings, dataclasses.replace(Devices.one(), dtype=dtype, static=True))
 
     def update(ids: Any, segment_ids: Any, word_starts: Any, row: Any, number: Any, rate: Any) -> Any:

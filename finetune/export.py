@@ -18,7 +18,9 @@ class ExportSettings(Settings):
         None, "Where texts are cut. Default: as in fine-tuning, or else the model's limit.", at_least=8
     )
     pooling: str = flag(
-        "mean", "For an encoder: the mean of its tokens' states, or the first.", choices=("mean", "cls")
+        "mean",
+        "For an encoder: the mean of its tokens' states, or the first. An embedding model has its own.",
+        choices=("mean", "cls"),
     )
 
 
@@ -39,7 +41,8 @@ def export(settings: ExportSettings) -> None:
         runtime.start_tensorflow()
         from finetune.serving import saved_model
 
-        inputs = saved_model.write(repo, folder, settings.seq_length, settings.pooling)
+        pooling = settings.pooling if settings.is_given("pooling") else None
+        inputs = saved_model.write(repo, folder, settings.seq_length, pooling)
     print(f"The SavedModel is in {folder}. It takes {', '.join(inputs)}.")
 
 

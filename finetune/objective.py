@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from finetune.serving.predictor import outputs_of
+from finetune.serving.predictor import outputs_of, tokens_of
 from finetune.tasks.task import Task
 from maskwright.errors import UserError
 from maskwright.models.attention import LONGEST_WHOLE
 from maskwright.models.dropout import Dropout
+from maskwright.models.heads import EMBEDDER
 from maskwright.models.model import Model
 from maskwright.runtime import tf
-from maskwright.training.objective import Batch, Objective, Sums, count
+from maskwright.training.objective import Batch, Joint, Objective, Sums, count
 
 
 class Supervised(Objective):
@@ -37,6 +38,21 @@ class Supervised(Objective):
 
     def means(self, totals: Mapping[str, Any]) -> Sums:
         return {"loss": totals["summed_loss"] / tf.maximum(totals["examples"], 1.0)}
+
+
+class Compared(Joint, Supervised):
+    """For a task whose losses take the vectors of the whole batch."""
+
+    def vectors(self, batch: Batch, dropout: Dropout) -> tf.Tensor:
+        model = self.models[""]
+        return model.network.segments(tokens_of(model, batch, self.long), dropout, batch["targets"].shape[1])
+
+    def joint_sums(self, vectors: tf.Tensor, targets: tf.Tensor) -> Sums:
+        return {"summed_loss": tf.reduce_sum(self.task.losses(vectors, targets, self.weights))}
+
+
+def objective_for(model: Model, task: Task, weights: np.ndarray, widest: int) -> Supervised:
+    return (Compared if model.head is EMBEDDER else Supervised)(model, task, weights, widest)
 
 
 def _pooled(model: Model, batch: Batch, dropout: Dropout, long: bool) -> tf.Tensor:

@@ -12,16 +12,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from finetune import vertex
+from finetune import few_labels, vertex
 from finetune.data import glue
 from finetune.data.dataset import Dataset, load_dataset
 from finetune.data.rows import Batches, RowEncoder, Rows, best_widths
+from finetune.data.segments import Segments
 from finetune.data.windows import PooledBatches, Windows
-from finetune.objective import Supervised, loss_weights
+from finetune.objective import loss_weights, objective_for
 from finetune.remembering import examples_to_score, running_again, with_earlier_results
 from finetune.reporting import report
 from finetune.reporting.report import Assessment, over_seeds
-from finetune.serving.predictor import Predictor
+from finetune.serving.predictor import Predictor, embedding_spec
 from finetune.settings import FinetuneSettings
 from finetune.tasks import is_fine_tuned
 from finetune.tasks.task import Task
@@ -30,6 +31,8 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster, join_cluster
 from maskwright.hardware.devices import Devices, choose_devices
+from maskwright.models.definition import MODULES
+from maskwright.models.heads import CLASSIFIER
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
@@ -49,7 +52,7 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
     if settings.evaluate_only:
         return _evaluate_only(settings)
     paths = vertex.paths(settings.output_dir)
-    settings, experiment = Experiment.plan(running_again(settings.sized(), paths))
+    settings, experiment = Experiment.plan(running_again(settings.sized().with_beir_files(), paths))
     export, cluster = vertex.model_dir(), experiment.cluster
     results, metric = None, settings.metric or ""
     with outputs.locked(settings.output_dir, cluster.is_chief):
@@ -62,10 +65,17 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
             again = dataclasses.replace(settings, seed=seed, seeds=1, output_dir=part.root)
             scores.append(_one_seed(experiment, again, part)[1].scores())
         if cluster.is_chief:
-            more = {"step": state.best_step} | ({"seeds": over_seeds(scores)} if len(scores) > 1 else {})
+            more: dict[str, Any] = {"step": state.best_step} | (
+                {"seeds": over_seeds(scores)} if len(scores) > 1 else {}
+            )
             storage.write(
                 paths.flags, settings.with_defaults(eval_every=experiment.per_epoch(settings)).as_flagfile().encode()
             )
+            rows = {name: experiment.rows(name, predictor.encoder) for name in experiment.data.splits}
+            if settings.baseline and (
+                frozen := few_labels.frozen_outputs(experiment.original, experiment.data, predictor, rows)
+            ):
+                more["frozen"] = assessment.of_another(frozen, metric)
             results = _conclude(settings, paths, predictor, assessment, more)
             if export:
                 storage.write(storage.join(export, "metrics.json"), storage.json_bytes(results))
@@ -95,20 +105,20 @@ class Experiment:
         cluster = join_cluster(settings)
         settings, original = plan_model(settings, data.task.usual_length)
         settings = settings.with_defaults(
-            epochs=4.0,
-            learning_rate=_default_rate(original),
-            truncation="windows" if data.task.by_offsets else "head",
+            learning_rate=_default_rate(original, data.task),
+            truncation=data.task.truncations[0],
             metric=data.task.metrics[0],
         )
         # Token ids give the text away.
         usual_cache = storage.join(settings.output_dir, "tokenized") if settings.show_text else None
-        return settings, cls(
+        experiment = cls(
             data,
             original,
             (settings.cache_dir or usual_cache) if cluster.is_chief else None,
             cluster,
             settings.show_text,
         )
+        return few_labels.with_length(settings, data, experiment.per_epoch(settings)), experiment
 
     def train(self, settings: FinetuneSettings, paths: RunPaths, watch: Callable[[State], None]) -> State:
         """Train, or go on training. The result is the checkpoint of the state's best step."""
@@ -122,22 +132,32 @@ class Experiment:
 
         encoder = self.data.task.encoder(spec)
         rows, dev_rows = self.rows("train", encoder), self.rows("dev", encoder)
-        work = rows.lengths.sum() * spec.shape["num_hidden_layers"] * spec.shape["hidden_size"]
-        self.devices = devices = choose_devices(settings, long_run=isinstance(rows, Windows) and work > _LONG_EPOCH)
+        work = int(rows.lengths.sum()) * spec.shape["num_hidden_layers"] * spec.shape["hidden_size"]
+        self.devices = devices = choose_devices(
+            settings, long_run=isinstance(rows, Windows | Segments) and work > _LONG_EPOCH
+        )
         with devices.scope():
             start_head = functools.partial(task.start_head, before=self.original.config, targets=targets)
             model = build_model(spec, task.head, devices.dtype, settings.seed, start_head)
         predictor = Predictor(model, task, devices.rows_at_once(settings), devices)
+        if settings.fit_head and not resume:
+            few_labels.fit_head(predictor, rows, targets, cluster)
         dealt = self.batches(settings, rows, task)
 
         def batches(position: Any) -> Generator[tuple[Batch, Any], None, None]:
             return prefetched(dealt(size, settings.seed, position, cluster.index, cluster.size), devices.static)
 
         def evaluate() -> Evaluation:
-            row_outputs = predictor.row_outputs(dev_rows, cluster)
-            if not all(np.isfinite(one).all() for one in row_outputs):
+            def run(rows: Rows) -> Any:
+                found = predictor.row_outputs(rows, cluster)
+                if not all(np.isfinite(one).all() for one in found):
+                    raise FloatingPointError
+                return found
+
+            try:
+                values = task.answered(run, encoder, {"dev": dev_rows}, {"dev": dev})["dev"]
+            except FloatingPointError:
                 return Evaluation({"loss": math.nan}, math.nan)
-            values = task.outputs(dev_rows, row_outputs, dev.texts)
             scores = task.tuned(values, dev.targets, metric).scores(values, dev.targets)
             return Evaluation(scores, task.merit(metric, scores[metric]))
 
@@ -145,7 +165,7 @@ class Experiment:
         steps = math.ceil(settings.epochs * per_epoch) if settings.epochs else settings.train_steps
         settings, objective = (
             settings.with_defaults(eval_every=per_epoch),
-            Supervised(model, task, weights, dealt.widths[-1]),
+            objective_for(model, task, weights, dealt.widths[-1]),
         )
         job = Job(
             settings, paths, identity, devices, objective, batches, evaluate, steps, started, settings.patience, watch
@@ -160,7 +180,7 @@ class Experiment:
         assert settings.seq_length
         targets, pad_id = task.row_targets(rows, self.data.splits["train"].targets), self.original.tokenizer.pad_id
         if not isinstance(rows, Windows) or task.by_offsets:
-            return Batches(rows, targets, few(rows.lengths, settings.seq_length, 8), pad_id)
+            return Batches(rows, targets, few(rows.lengths, max(settings.seq_length, rows.lengths.max()), 8), pad_id)
         counts, most = np.diff(rows.first_rows), settings.max_windows or _MOST_WINDOWS
         if longer := (counts > most).sum():
             say(
@@ -171,10 +191,11 @@ class Experiment:
         return PooledBatches(rows, targets, few(rows.lengths, settings.seq_length, 8), pad_id, depths)
 
     def per_epoch(self, settings: FinetuneSettings) -> int:
-        rows = self.rows("train", self.data.task.encoder(self.spec(settings)))
-        return math.ceil(
-            len(rows.lengths if self.data.task.by_offsets else self.data.splits["train"]) / settings.batch_size
-        )
+        """A batch has whole examples where each has one output, and otherwise rows."""
+        task, count = self.data.task, len(self.data.splits["train"])
+        if task.head is not CLASSIFIER:
+            count = len(self.rows("train", task.encoder(self.spec(settings))).lengths)
+        return math.ceil(count / settings.batch_size)
 
     def task(self, settings: FinetuneSettings) -> Task:
         return dataclasses.replace(self.data.task, threshold=settings.threshold)
@@ -182,6 +203,10 @@ class Experiment:
     def spec(self, settings: FinetuneSettings) -> ModelSpec:
         """The starting model, with an output layer for the task."""
         spec = self.original.with_dropout(settings.dropout).without_labels().changed(**self.data.task.config())
+        if spec.definition:  # a plain encoder's vectors are normalized from now on
+            return spec.redefined(
+                length=settings.seq_length, similarity="cosine", **{} if spec.is_embedder else {"modules": (None,)}
+            )
         if settings.head_dropout is not None:
             spec = spec.changed(**{spec.family.head_dropout_key: settings.head_dropout})
         return spec.remembering(**_remembered(settings, self.data.task), **self.data.reading)
@@ -199,7 +224,7 @@ class Experiment:
                 "--encoding, and that the model is for this language."
             )
         reached = self.original.pretrained_length
-        if split == "train" and reached and (longer := (rows.lengths > reached).sum()):
+        if split == "train" and 0 < reached < encoder.length and (longer := (rows.lengths > reached).sum()):
             say(
                 f"warning: {longer:,} training texts are longer than the {reached} tokens that pretraining reached, so "
                 f"the model meets positions it never learned. Give --seq_length={reached}, or pretrain on longer rows."
@@ -209,14 +234,21 @@ class Experiment:
 
 def _rows_of(data: Dataset, split: str, encoder: RowEncoder, cache_dir: str | None, show_text: bool) -> Rows:
     examples = data.splits[split]
-    rows = data.task.rows(encoder, examples.texts, cache_dir)
-    cut, among = int(rows.truncated.sum()), f"of the {len(examples):,} {split}"
+    task = data.task
+    rows = (
+        task.training_rows(encoder, examples, cache_dir)
+        if split == "train"
+        else task.rows(encoder, examples.texts, cache_dir)
+    )
+    cut, among = rows.truncated_examples, f"of the {len(examples):,} {split}"
     if not isinstance(rows, Windows) and cut:
-        remedy = " --truncation=windows reads all of each." * (cut > _MANY_CUT * len(examples))
+        remedy = " --truncation=windows reads all of each." * (
+            cut > _MANY_CUT * len(examples) and "windows" in task.truncations
+        )
         say(f"{cut:,} {among} texts are truncated to --seq_length={encoder.length}.{remedy}")
     elif cut:
         say(f"In {cut:,} {among} pairs, the text that is in every window is truncated to half of --seq_length.")
-    if len(rows.lengths) > len(examples):
+    if isinstance(rows, Windows) and len(rows.lengths) > len(examples):
         say(f"The {len(examples):,} {split} texts are read in {len(rows.lengths):,} windows.")
     data.task.misfits(rows, examples, show_text)
     return rows
@@ -244,7 +276,8 @@ def _one_seed(
     assessment = Assessment.of(predictor, data, rows, cluster)
     predictor.task = task.tuned(assessment.outputs["dev"], data.splits["dev"].targets, metric)
     assessment = dataclasses.replace(assessment, task=predictor.task)
-    model.spec = model.spec.remembering(threshold=predictor.task.threshold)
+    if predictor.task.threshold:
+        model.spec = model.spec.remembering(threshold=predictor.task.threshold)
     flat = {f"{split} {name}": value for split, scores in assessment.scores().items() for name, value in scores.items()}
     if export and state.extension and cluster.is_chief:
         outputs.outdate(export)  # it is of the shorter run
@@ -282,10 +315,20 @@ def _evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
     else:
         raise UserError(f"--evaluate_only finds no run in {settings.output_dir}. Name a classifier with --init_from.")
     say(f"Scoring {repo.location}")
-    if repo.json("config.json").get("architectures") and not is_fine_tuned(repo):
-        raise UserError(f"{repo.flag} is not a classifier. Drop --evaluate_only to make one from it.")
+    if not settings.embeds and repo.json("config.json").get("architectures") and not is_fine_tuned(repo):
+        if settings.task or not repo.find(MODULES):
+            raise UserError(
+                f"{repo.flag} is not a classifier. Drop --evaluate_only to make one from it, or give --task=embedding "
+                "to score its vectors."
+            )
+        settings = dataclasses.replace(settings, task="embedding")
     settings, data = examples_to_score(settings, repo)
-    predictor = Predictor.load(repo, settings.batch_size, **_remembered(settings, data.task))
+    if settings.embeds:
+        spec = embedding_spec(repo).with_prompts(query=settings.query_prompt, document=settings.document_prompt)
+        predictor = Predictor.of_vectors(spec, settings.batch_size, settings.seq_length)
+        predictor.task = data.task
+    else:
+        predictor = Predictor.load(repo, settings.batch_size, **_remembered(settings, data.task))
     rows = {
         name: _rows_of(data, name, predictor.encoder, settings.cache_dir, settings.show_text) for name in data.held_out
     }
@@ -299,8 +342,9 @@ def _conclude(
 ) -> dict[str, Any]:
     """Write and show the results."""
     data, results = assessment.data, assessment.results() | more
-    if settings.baseline and "train" in data.splits and (scores := assessment.baseline(settings.metric or "")):
-        results["baseline"] = scores
+    has_baseline = settings.baseline and ("train" in data.splits or not data.task.baseline_learns)
+    if has_baseline and (simple := data.task.baseline(data.splits)):
+        results["baseline"] = assessment.of_another(simple, settings.metric or "")
     path, shown = storage.join(paths.root, "metrics.json"), settings.show_text
     results = with_earlier_results(results, path) if settings.trains else results
     warnings = [
@@ -315,7 +359,7 @@ def _conclude(
         submission = glue.named(settings.glue_task or "").submission(examples, predictions)
         storage.write(storage.join(paths.root, "submission", f"{name}.tsv"), submission)
     for name in results["intervals"]:
-        say(report.summary(results, name, data.task, shown))
+        say(report.summary(results, name, assessment, shown))
     for warning in warnings:
         say(f"warning: {warning}")
     say(f"The scores are in {path}, and the report is {storage.join(paths.root, 'report', 'report.md')}")
@@ -332,8 +376,8 @@ def _remembered(settings: FinetuneSettings, task: Task) -> dict[str, Any]:
     return flags | {"positive_label": task.positive_label}
 
 
-def _default_rate(spec: ModelSpec) -> float:
+def _default_rate(spec: ModelSpec, task: Task) -> float:
     """Narrow models need a far higher rate, so it falls as a power of the width."""
     narrow, base = spec.family.finetuning_rates
     along = math.log(max(spec.shape["hidden_size"], 128) / 128, 768 / 128)
-    return float(f"{narrow * (base / narrow) ** along:.0e}")
+    return float(f"{task.rate_share * narrow * (base / narrow) ** along:.0e}")

@@ -10,17 +10,14 @@ import numpy as np
 from finetune.data.examples import Text, is_empty, text_of
 from finetune.data.rows import in_groups
 from finetune.serving.answers import Answered, Sheet, json_line, writer_for
-from finetune.serving.inputs import COLUMNS, InputSettings, selector
+from finetune.serving.inputs import InputSettings, rows_of_texts, selector
 from finetune.serving.predictor import Predictor, takes_pairs
 from finetune.tasks import task_of
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
 from maskwright.corpus.damage import Tally
-from maskwright.corpus.formats.format import as_text
-from maskwright.corpus.frames import is_missing
 from maskwright.corpus.tables import Row, Selection
-from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hub import Repo
 from maskwright.training.run_folder import find_model
@@ -69,17 +66,8 @@ def of_table(settings: PredictSettings) -> list[dict[str, Any]]:
 
 def of_texts(settings: PredictSettings, texts: Iterable[Text]) -> list[dict[str, Any]]:
     repo = find_model("model", settings.model)
-    given = [texts] if isinstance(texts, str) else list(texts.to_pylist() if hasattr(texts, "to_pylist") else texts)
-    pairs, rows = takes_pairs(config := repo.json("config.json")), []
-    for index, one in enumerate(given):
-        parts = list(one) if (is_pair := isinstance(one, tuple | list)) else [one]
-        parts = ["" if is_missing(part) else part for part in parts]
-        if len(parts) != 1 + ((is_pair and not task_of(config).by_offsets) or pairs) or not all(
-            isinstance(part, str) for part in parts
-        ):
-            wanted = "a pair of strings, as this model takes" if pairs else "a string"
-            raise UserError(f"texts[{index}] is a {type(one).__name__}. Give {wanted}.")
-        rows.append(Row(index + 1, list(map(as_text, parts)), {COLUMNS[at]: [at] for at in range(len(parts))}))
+    config = repo.json("config.json")
+    rows = rows_of_texts(texts, takes_pairs(config) or (False if task_of(config).by_offsets else None))
     return [answer for _, answer in Answerer(settings, repo).of_rows(rows, "texts")]
 
 

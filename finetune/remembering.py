@@ -16,9 +16,18 @@ from maskwright.hub import Repo
 from maskwright.training.checkpoints import Checkpoints
 from maskwright.training.run_folder import RunPaths, run_of, stored_flags, with_edition
 
-_FILES = ("train_file", "dev_file", "test_file", "label_names", "data_dir")
+_FILES = ("train_file", "dev_file", "test_file", "label_names", "data_dir", "beir_dir")
 _OF_THE_SPLIT = ("dev_fraction", "test_fraction", "split_seed", "group_near_duplicates")
-_BY_SPLIT = ("intervals", "truncated", "baseline", "seeds", "undefined_auc", "by_type")  # keys of metrics.json
+_BY_SPLIT = (
+    "intervals",
+    "truncated",
+    "baseline",
+    "seeds",
+    "undefined_auc",
+    "by_type",
+    "documents",
+    "frozen",
+)  # keys of metrics.json
 
 
 def running_again(settings: FinetuneSettings, paths: RunPaths) -> FinetuneSettings:
@@ -33,6 +42,7 @@ def examples_to_score(settings: FinetuneSettings, repo: Repo) -> tuple[FinetuneS
     """For `--evaluate_only`. Whatever is split off a training file is what the model's own run split off it."""
     config, run = repo.json("config.json"), run_of(repo)
     stored = stored_flags(FinetuneSettings, run) if run else None
+    settings = settings.with_beir_files()
     own_files = bool(settings.train_file or not (settings.dev_file or settings.test_file or settings.glue_task))
     asked, settings = (
         settings,

@@ -6,12 +6,14 @@ from typing import Self
 from finetune import vertex
 from finetune.data.settings import DataSettings
 from finetune.tasks import TASKS
+from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
+from maskwright.models.heads import EMBEDDER
 from maskwright.training.settings import TrainingSettings
 
 _POOLED_BATCH = 8
-METRICS = ("loss", *dict.fromkeys(name for task in TASKS.values() for name in task.metrics))
+METRICS = ("loss", *dict.fromkeys(name for task in TASKS.values() for name in (*task.metrics, *task.other_metrics)))
 
 
 class FinetuneSettings(TrainingSettings, DataSettings):
@@ -49,8 +51,12 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     class_weights: str | None = flag(None, "`balanced`, or weights in the loss such as spam:5,ham:1.")
     head_dropout: float | None = flag(None, "The dropout before the output. Default: the model's.", at_least=0, below=1)
 
+    fit_head: bool | None = flag(
+        None, "Fit the output layer to the frozen model before the first step. Default: with few examples."
+    )
+
     seeds: int = flag(1, "Train with this many seeds from --seed on, for a mean and a spread.", at_least=1, free=True)
-    baseline: bool = flag(True, "Also score a linear model on TF-IDF features.", free=True)
+    baseline: bool = flag(True, "Also score a simple model, such as a linear one on TF-IDF features.", free=True)
     evaluate_only: bool = flag(
         False, "Score the run in --output_dir, or else --init_from, without training.", free=True
     )
@@ -59,9 +65,35 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     def trains(self) -> bool:
         return not self.evaluate_only
 
+    @property
+    def embeds(self) -> bool:
+        return bool(self.task and TASKS[self.task].head is EMBEDDER) or bool(self.beir_dir)
+
+    def with_beir_files(self) -> Self:
+        """The judgements that `--beir_dir` has are the files of the splits, unless others are given."""
+        if not self.beir_dir:
+            return self
+        paths = {
+            f"{name}_file": storage.join(self.beir_dir, "qrels", f"{name}.tsv") for name in ("train", "dev", "test")
+        }
+        found = {name: path for name, path in paths.items() if storage.exists(path)}
+        if not self.trains:
+            found = (
+                {} if self.dev_file or self.test_file else {name: found[name] for name in found if name != "train_file"}
+            )
+        settings = self.with_defaults(task="embedding", **found)
+        if not (settings.train_file or (not self.trains and (settings.dev_file or settings.test_file))):
+            lacking, remedy = (
+                ("train", "Give --evaluate_only to score a model") if self.trains else ("test", "Check the path")
+            )
+            raise UserError(f"--beir_dir={self.beir_dir} has no qrels/{lacking}.tsv. {remedy}.")
+        object.__setattr__(settings, "spelled_out", self.spelled_out)
+        return settings
+
     def idle(self) -> dict[str, str | None]:
         by_offsets, asked = bool(self.task and TASKS[self.task].by_offsets), self.truncation == "windows"
         return super().idle() | {
+            "head_dropout": "in embedding" if self.embeds else None,
             "patience": "with --eval_every=0" if self.eval_every == 0 else None,
             "window_overlap": None if asked or by_offsets or self.evaluate_only else "without --truncation=windows",
             "max_windows": None if asked and not by_offsets else "where no windows are pooled",
@@ -77,11 +109,14 @@ class FinetuneSettings(TrainingSettings, DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.task and TASKS[self.task].by_offsets and self.truncation not in (None, "windows"):
-            raise UserError(f"--task={self.task} reads all of a text, in windows. Drop --truncation.")
+        if self.task and self.truncation not in (None, *(known := TASKS[self.task].truncations)):
+            how = "all of a text, in windows" if "windows" in known else "the start of a text"
+            raise UserError(f"--task={self.task} reads {how}. Drop --truncation.")
+        if self.beir_dir and self.task and TASKS[self.task].head is not EMBEDDER:
+            raise UserError(f"--beir_dir is for --task=embedding. Drop --task={self.task}.")
         if bool(self.glue_task) != bool(self.data_dir):
             raise UserError("--glue_task and --data_dir go together. Give both, or a --train_file.")
-        if not (self.train_file or self.glue_task or self.evaluate_only):
+        if not (self.train_file or self.glue_task or self.beir_dir or self.evaluate_only):
             raise UserError(
                 "--train_file is required: a table of labelled examples. Or give --glue_task and --data_dir."
             )

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+import finetune.embed as _embed
 import finetune.export as _export
 import finetune.pipeline as _finetune
 import finetune.predict as _predict
@@ -34,6 +35,7 @@ __all__ = [
     "Interrupted",
     "UserError",
     "build_vocab",
+    "embed",
     "evaluate",
     "export",
     "extend_vocab",
@@ -110,9 +112,7 @@ def search(**given: Any) -> dict[str, Any]:
 def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:
     """What `finetune.predict` prints, for each text, pair or row of a table."""
     takes = {"top_n", "threshold", "batch_size", "show_text"}
-    if is_table := frames.has_columns(texts) or (
-        isinstance(texts, list) and any(isinstance(one, dict) for one in texts[:1])
-    ):
+    if is_table := _is_table(texts):
         takes |= {"text_column", "text_pair_column"}
     if others := given.keys() - takes:
         raise UserError(f"predict() does not take {min(others)} here. For files, use `python -m finetune.predict`.")
@@ -120,6 +120,15 @@ def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dic
         _predict.PredictSettings, {"model": model, "input": texts if is_table else None, **given}
     ) as settings:
         return _predict.of_table(settings) if is_table else _predict.of_texts(settings, texts)
+
+
+def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray:
+    """As `finetune.embed`. Returns float32 `[texts, width]`, for strings or the rows of a table."""
+    takes = {"prompt", "prompt_name", "seq_length", "batch_size", "show_text"}
+    if others := given.keys() - takes - ({"text_column"} if (is_table := _is_table(texts)) else set()):
+        raise UserError(f"embed() does not take {min(others)} here. For files, use `python -m finetune.embed`.")
+    with _settings(_embed.EmbedSettings, {"model": model, "input": texts if is_table else None, **given}) as settings:
+        return _embed.of_table(settings) if is_table else _embed.of_texts(settings, texts)
 
 
 def export(**given: Any) -> str:
@@ -146,6 +155,10 @@ def _settings(kind: type[flags.S], given: dict[str, Any]) -> Iterator[flags.S]:
 
         ordered = sorted(given.items(), key=lambda item: item[0] != "flagfile")
         yield flags.parse(kind, [f"--{name}={spelled(name, value)}" for name, value in ordered if value is not None])
+
+
+def _is_table(texts: Any) -> bool:
+    return frames.has_columns(texts) or (isinstance(texts, list) and any(isinstance(one, dict) for one in texts[:1]))
 
 
 def _are_paths(parts: Sequence[Any]) -> bool:

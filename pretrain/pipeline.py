@@ -20,12 +20,12 @@ from maskwright.training.loop import Job, Loop, warn_if_worse
 from maskwright.training.run_folder import RunPaths, resume_point, run_identity, stored_flags, with_edition
 from pretrain.data.checks import Repeats, Sample, Survey
 from pretrain.data.mixture import Mixture
+from pretrain.data.packing import Cutter
 from pretrain.objectives import OBJECTIVES
-from pretrain.objectives.evaluation import Evaluator, held_out_evaluation
-from pretrain.objectives.mlm import MaskedLanguageModelling
+from pretrain.objectives.evaluation import held_out_evaluation
+from pretrain.objectives.objective import Pretraining
 from pretrain.settings import PretrainSettings
 
-_CONTINUING_RATE = 5e-5  # at a width of 768
 _QUICK_SAMPLE, _EPOCH_SAMPLE = 200_000, 4_000_000  # characters
 _HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
 
@@ -48,8 +48,7 @@ def pretrain(settings: PretrainSettings) -> str:
         objective = plan.objective(devices)
         if not resume and (shortage := DiskNeed.of(objective, settings, plan.steps).warning):
             say(shortage)
-        evaluator = Evaluator(objective.for_evaluation(), devices.rows_at_once(settings), devices)
-        if not (evaluate := held_out_evaluation(evaluator, mixture, plan.length, settings.eval_rows)):
+        if not (evaluate := held_out_evaluation(objective, settings, mixture, devices)):
             say("No text is held out to evaluate on. Give more text, or an --eval_corpus that the tokenizer knows.")
 
         batches = functools.partial(plan.batches, devices)
@@ -77,13 +76,15 @@ class Plan:
     @classmethod
     def of(cls, settings: PretrainSettings, mixture: Mixture) -> Self:
         objective = OBJECTIVES[settings.objective]
+        if mixture.records and settings.embeds:
+            raise UserError("Records keep no whole documents to draw pairs from. Give the text itself as --corpus.")
         if mixture.records:
             settings = settings.with_defaults(seq_length=mixture.records[0].manifest["seq_length"])
         settings, spec = plan_model(settings.with_defaults(model=objective.default_model))
-        settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=_default_rate(spec))
+        settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=_default_rate(objective, spec))
         spec, tokenizer, length = spec.without_labels().framed(strictly=True), spec.tokenizer, settings.seq_length
         assert length
-        others = objective.plan(settings, spec)
+        specs = objective.plan(settings, spec)
         for records in mixture.records:
             records.check(tokenizer, length)
         samples = [Sample.draw(source, tokenizer, _QUICK_SAMPLE) for source in mixture.sources]
@@ -96,14 +97,20 @@ class Plan:
             if mixture.records:
                 rows = sum(mixture.records[0].files.values())
             else:
-                rows = Sample.draw(mixture.sources[0], tokenizer, _EPOCH_SAMPLE).rows_per_epoch(length)
+                rows = Sample.draw(mixture.sources[0], tokenizer, _EPOCH_SAMPLE).rows_per_epoch(
+                    length, objective.cutter(spec)
+                )
             steps = math.ceil(settings.epochs * rows / mixture.shares[0] / settings.batch_size)
-        spec = spec.pretrained_up_to(min(length, max(int(sample.lengths.max()) for sample in samples)))
-        return cls(settings, mixture, {"": spec, **others}, samples, length, steps)
+        spec = specs[""].pretrained_up_to(min(length, max(int(sample.lengths.max()) for sample in samples)))
+        return cls(settings, mixture, specs | {"": spec}, samples, length, steps)
 
     @property
     def tokenizer(self) -> Tokenizer:
         return self.specs[""].tokenizer
+
+    @property
+    def cutter(self) -> Cutter:
+        return OBJECTIVES[self.settings.objective].cutter(self.specs[""])
 
     def identity(self) -> dict[str, Any]:
         others = {name: spec.fingerprint() for name, spec in self.specs.items() if name}
@@ -118,20 +125,21 @@ class Plan:
             repeats = Repeats.count(source, self.mixture.evaluation, hashed)
             rows = self.steps and self.steps * self.settings.batch_size * share
             found.append(
-                Survey(source.corpus.flag, sample, repeats, rows and rows / sample.rows_per_epoch(self.length))
+                Survey(
+                    source.corpus.flag, sample, repeats, rows and rows / sample.rows_per_epoch(self.length, self.cutter)
+                )
             )
         return found
 
-    def objective(self, devices: Devices) -> MaskedLanguageModelling:
+    def objective(self, devices: Devices) -> Pretraining:
         """Build the models, and the objective on them."""
         with devices.scope():
             return OBJECTIVES[self.settings.objective].build(self.settings, self.specs, devices.dtype)
 
     def batches(self, devices: Devices, position: Any = None) -> Generator[tuple[Feed, Any], None, None]:
-        return self.mixture.batches(self.settings, self.tokenizer, devices, position)
+        return self.mixture.batches(self.settings, self.tokenizer, devices, position, self.cutter)
 
 
-def _default_rate(spec: ModelSpec) -> float:
-    """Wider models want a lower rate, and so do trained ones, which would forget what they know."""
-    at_width_768 = _CONTINUING_RATE if spec.repo else spec.family.pretraining_rate
-    return float(f"{at_width_768 * 768 / max(spec.shape['hidden_size'], 128):.1e}")
+def _default_rate(objective: type[Pretraining], spec: ModelSpec) -> float:
+    """Wider models want a lower rate."""
+    return float(f"{objective.base_rate(spec) * 768 / max(spec.shape['hidden_size'], 128):.1e}")

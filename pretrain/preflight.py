@@ -22,8 +22,8 @@ from maskwright.training.objective import at
 from maskwright.training.step import Step
 from pretrain.data.checks import Survey
 from pretrain.data.mixture import Mixture
-from pretrain.objectives.evaluation import show_row
-from pretrain.objectives.mlm import MaskedLanguageModelling
+from pretrain.objectives.evaluation import show_pair, show_row
+from pretrain.objectives.objective import Pretraining
 from pretrain.pipeline import Plan
 from pretrain.settings import PretrainSettings
 
@@ -57,12 +57,12 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
 
     devices = choose_devices(settings, one_shape=True)
     objective = plan.objective(devices)
-    yield from _masked_batch(plan, devices, objective)
+    yield from _first_batch(plan, devices, objective)
     first, each, tokens = _time_steps(plan, Step(objective, settings, devices))
     steps = plan.steps or max(1, round((60 * (settings.train_minutes or 0) - first) / each))
     need = DiskNeed.of(objective, settings, steps)
     epochs = [
-        steps * settings.batch_size * share / survey.sample.rows_per_epoch(plan.length)
+        steps * settings.batch_size * share / survey.sample.rows_per_epoch(plan.length, plan.cutter)
         for survey, share in zip(surveys, mixture.shares, strict=True)
     ]
     yield "The run"
@@ -97,12 +97,18 @@ def _text(survey: Survey, share: float) -> Iterator[str]:
     yield ""
 
 
-def _masked_batch(plan: Plan, devices: Devices, objective: MaskedLanguageModelling) -> Iterator[str]:
+def _first_batch(plan: Plan, devices: Devices, objective: Pretraining) -> Iterator[str]:
     with contextlib.closing(plan.batches(devices)) as batches:
         feed, _ = next(batches)
     batch = objective.prepare(at(0, feed[0] if isinstance(feed, tuple) else feed))
     counts = objective.counts(batch)
-    filled, chosen = counts["tokens"] / tf.size(batch["ids"], tf.int32).numpy(), counts["masked"] / counts["tokens"]
+    filled = counts["tokens"] / tf.size(batch["ids"], tf.int32).numpy()
+    if plan.settings.embeds:
+        yield f"The first batch: {filled:.1%} of it is text, with {counts['queries']:,.0f} queries"
+        for row in range(min(_ROWS_SHOWN, len(batch["ids"])) * plan.settings.show_text):
+            yield textwrap.indent(show_pair(plan.tokenizer, batch, row), "  ") + "\n"
+        return
+    chosen = counts["masked"] / counts["tokens"]
     yield f"The first masked batch: {filled:.1%} of it is text, and {chosen:.1%} of that is chosen"
     if plan.settings.show_text:
         yield "  A chosen token is shown as [truth -> what the model sees], or [truth] if it stays.\n"

@@ -3,6 +3,7 @@
 from maskwright.corpus.settings import MixtureSettings
 from maskwright.errors import UserError
 from maskwright.flags import flag
+from maskwright.training.contrast import TEMPERATURE
 from maskwright.training.settings import TrainingSettings
 
 
@@ -18,7 +19,11 @@ class PretrainSettings(TrainingSettings, MixtureSettings):
         at_most=4096,
     )
     eval_rows: int = flag(1024, "Evaluate on a fixed sample of at most this many rows; 0 for all.", at_least=0)
-    objective: str = flag("mlm", "Guess masked words, or detect replaced ones as ELECTRA does.", choices=("mlm", "rtd"))
+    objective: str = flag(
+        "mlm",
+        "Guess masked words, detect replaced ones as ELECTRA does, or learn vectors for search.",
+        choices=("mlm", "rtd", "contrastive"),
+    )
     mask_rate: float = flag(0.15, "The share of a row's real tokens that training masks.", above=0, below=1)
     final_mask_rate: float | None = flag(
         None, "The masking rate moves to this in a straight line over the run. Default: it stays.", above=0, below=1
@@ -40,11 +45,21 @@ class PretrainSettings(TrainingSettings, MixtureSettings):
     generator_temperature: float = flag(1.0, "For rtd: the temperature of the generator's samples.", above=0)
     discriminator_weight: float = flag(50.0, "For rtd: the weight of the discriminator's loss.", above=0)
 
+    temperature: float = flag(TEMPERATURE, "For contrastive: what similarities are divided by.", above=0)
+
+    @property
+    def embeds(self) -> bool:
+        return self.objective == "contrastive"
+
     def idle(self) -> dict[str, str | None]:
         reason = None if self.objective == "rtd" else "without --objective=rtd"
-        return super().idle() | dict.fromkeys(("generator_temperature", "discriminator_weight"), reason)
+        masks = dict.fromkeys(("mask_rate", "final_mask_rate"), "where nothing is masked" if self.embeds else None)
+        masks |= {"temperature": None if self.embeds else "without --objective=contrastive"}
+        return super().idle() | masks | dict.fromkeys(("generator_temperature", "discriminator_weight"), reason)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.embeds and (self.batch_size < 2 or (self.seq_length or 32) < 32):
+            raise UserError("--objective=contrastive needs a --batch_size of 2 and a --seq_length of 32, or more.")
         if self.objective != "rtd" and (self.generator_from or self.generator_size):
             raise UserError("--generator_from and --generator_size need --objective=rtd. Add that, or drop them.")

@@ -156,3 +156,48 @@ def cosine_rates(warmup, steps):
 def states(folder, inputs):
     with torch.no_grad():
         return _load("AutoModel", folder)[0](**_tensors(inputs)).last_hidden_state.numpy()
+
+
+def save_embedder(encoder, folder, pooling, modules, reading, about):
+    """`modules` holds None to normalize, or the width, activation and bias of a Dense module."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules as parts
+
+    torch.manual_seed(0)
+    chain = [first := parts.Transformer(encoder, **reading), parts.Pooling(first.get_embedding_dimension(), **pooling)]
+    width = chain[1].get_embedding_dimension()
+    for one in modules:
+        chain.append(parts.Dense(width, one[0], one[2], getattr(torch.nn, one[1])()) if one else parts.Normalize())
+        width = one[0] if one else width
+    SentenceTransformer(modules=chain, device="cpu", **about).save(folder, create_model_card=False)
+
+
+def vectors(folder, texts, prompt_name=None):
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(folder, device="cpu").encode(texts, prompt_name=prompt_name)
+
+
+def embedding_gradients(folder, loss_name, columns, labels=None):
+    """The loss that sentence-transformers gives a batch with these columns of texts, and its gradients."""
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import losses
+
+    model = SentenceTransformer(folder, device="cpu").eval()
+    loss = getattr(losses, loss_name)(model)(list(map(model.preprocess, columns)), labels and torch.tensor(labels))
+    loss.backward()
+    return loss.item(), {
+        name: p.grad.numpy() for name, p in model[0].auto_model.named_parameters() if p.grad is not None
+    }
+
+
+def contrastive_gradients(folder, queries, documents, own):
+    """The same for token ids, with each text by itself. `own` is the number of each query's document."""
+    model, _ = _load("AutoModel", folder)
+    asked, offered = (
+        torch.nn.functional.normalize(torch.stack([model(torch.tensor([ids]))[0][0].mean(0) for ids in texts]))
+        for texts in (queries, documents)
+    )
+    loss = torch.nn.functional.cross_entropy(20 * asked @ offered.T, torch.tensor(own))
+    loss.backward()
+    return loss.item(), {name: p.grad.numpy() for name, p in model.named_parameters() if p.grad is not None}

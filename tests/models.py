@@ -3,9 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
+from maskwright import storage
 from maskwright.hardware.devices import Devices, mirrored
 from maskwright.models.families import FAMILIES
-from maskwright.models.heads import MASKED_LM
+from maskwright.models.heads import EMBEDDER, MASKED_LM, TAGGER
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.training.settings import TrainingSettings
@@ -23,7 +24,10 @@ def tiny(files, family, head=MASKED_LM, dtype=tf.float32, **config):
     """Its weights are large and all different, so that a mistake anywhere shows."""
     spec = ModelSpec.new(str(files / f"{family}.json"), samples.tokenizer()).with_dropout(0.0)
     spec = spec.changed(**{key: value for key, value in samples.CONFIGS[family].items() if "layer" in key})
-    model = Model(spec.changed(**{"id2label": {"0": "a", "1": "b", "2": "c"}, **config}), head, dtype)
+    return _shaken(Model(spec.changed(**{"id2label": {"0": "a", "1": "b", "2": "c"}, **config}), head, dtype))
+
+
+def _shaken(model):
     random = np.random.default_rng(0)
     for variable in model.variables.values():
         variable.assign(variable.numpy() + 0.2 * random.standard_normal(variable.shape, np.float32))
@@ -69,3 +73,23 @@ def assert_close(actual, expected, tolerance):
     assert actual.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(actual[name], expected[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def embedder(files, family="bert", **definition):
+    """With the weights that `tiny` gives."""
+    spec = tiny(files, family, TAGGER).spec.embedding().redefined(**definition)
+    return _shaken(Model(spec, EMBEDDER))
+
+
+def saved(model, folder):
+    storage.write_all(str(folder), model.files())
+    return str(folder)
+
+
+def gradients_of(objective, batch, devices=None, **flags):
+    """A step's loss and gradients, by PyTorch's names. Adam's first mean is a tenth of them."""
+    settings = TrainingSettings(output_dir="unused", tokenizer="unused", clip_norm=0, **flags)
+    step, model = Step(objective, settings, devices or Devices.one()), objective.models[""]
+    loss = step(tf.nest.map_structure(tf.constant, batch), 1, 0.0)["loss"]
+    means = model.export(step.optimizer.slot(next(iter(step.optimizer.slots))))
+    return loss, {name.removeprefix(model.family.prefix + "."): 10 * value for name, value in means.items()}

@@ -41,9 +41,9 @@ class Dataset:
 
 def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> tuple[FinetuneSettings, Dataset]:
     """Also fills in the flags that follow from the data. `trained` is the config of a model to be scored on it."""
-    names = read_names(settings.label_names) if settings.label_names else None
+    settings, names = settings.with_beir_files(), read_names(settings.label_names) if settings.label_names else None
     if trained is not None:
-        own = task_of(trained)
+        own = task_of(trained, settings.task)
         if settings.task not in (None, own.name) or (names and own.labels not in (names, own.labels_for(names))):
             raise UserError(f"This model is one for {own.name}, with its own labels. Drop --task and --label_names.")
         settings, names = settings.with_defaults(task=own.name), own.labels
@@ -51,7 +51,7 @@ def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> t
         names = TASKS[settings.task].labels_for(names)
     if benchmark := glue.named(settings.glue_task) if settings.glue_task else None:
         settings = settings.with_defaults(task=benchmark.task, metric=benchmark.metric)
-    remembered = (trained or {}).get("maskwright", {})
+    remembered = {} if settings.embeds else (trained or {}).get("maskwright", {})
     read, reading = _read(settings, benchmark, remembered, names)
     read, names = _by_declared_names(read, names, settings)
     read = {name: _complete_rows(examples, settings, benchmark) for name, examples in read.items()}

@@ -58,6 +58,7 @@ class Examples:
     rows: list[Example]
     targets: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))  # one for each, from the task
     class_names: list[str] | None = None  # what its file declares the labels' numbers to stand for
+    documents: Mapping[str, str] | None = None  # by id, if its labels name those of a collection
 
     @classmethod
     def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
@@ -139,9 +140,14 @@ def read_tables(
 
 def column_among(table: Table, usual: Sequence[str]) -> str | None:
     """The first of these names that the table has."""
-    top = table.format.top(200 if table.format.always_named else ROWS_ABOVE_HEADER, SkippedErrors())
-    names = {fold(name) for row in (top[:1] if table.format.always_named else top) for name in row}
+    names = set(map(fold, column_names(table)))
     return next((name for name in usual if fold(name) in names), None)
+
+
+def column_names(table: Table) -> list[str]:
+    """Where titles may stand above the header, it is any cell that could be one."""
+    top = table.format.top(200 if table.format.always_named else ROWS_ABOVE_HEADER, SkippedErrors())
+    return list(dict.fromkeys(name.strip() for row in (top[:1] if table.format.always_named else top) for name in row))
 
 
 def in_few_groups(examples: Examples) -> bool:

@@ -34,6 +34,10 @@ class Rows:
     truncated: np.ndarray  # [rows]
     examples: np.ndarray  # [rows], the example that each is of
 
+    @property
+    def truncated_examples(self) -> int:
+        return len(np.unique(self.examples[self.truncated]))
+
     def batch(self, rows: np.ndarray, size: int, width: int, pad_id: int) -> dict[str, np.ndarray]:
         """`[size, width]` arrays. Spare rows are all padding."""
         lengths, starts = (
@@ -41,8 +45,13 @@ class Rows:
         )
         real = np.arange(width) < lengths
         at = (starts + np.arange(width)) * real
-        batch = {"ids": np.where(real, self.ids[at], pad_id), "segment_ids": real, "type_ids": self.type_ids[at] * real}
+        batch = {"ids": np.where(real, self.ids[at], pad_id), "segment_ids": real}
+        batch |= {name: values[at] * real for name, values in self.beside_ids().items()}
         return {name: array.astype(np.int32) for name, array in batch.items()}
+
+    def beside_ids(self) -> dict[str, np.ndarray]:
+        """What else the model takes for each token."""
+        return {"type_ids": self.type_ids}
 
 
 @dataclasses.dataclass(frozen=True)

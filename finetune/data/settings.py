@@ -20,6 +20,11 @@ class DataSettings(Reading):
         None, "A GLUE task, such as mrpc, in place of files and columns.", free=True, group="data"
     )
     data_dir: str | None = flag(None, "That task's folder, or the folder that holds all of GLUE.", free=True)
+    beir_dir: str | None = flag(
+        None,
+        "For embedding: a folder with corpus.jsonl, queries.jsonl and qrels/. The splits' files are then qrels.",
+        free=True,
+    )
     text_column: str | None = flag(
         None,
         "A header name or an index from 0; several, split by commas, are joined. Default: text.",
@@ -30,6 +35,12 @@ class DataSettings(Reading):
     label_column: str | None = flag(
         None,
         "The label's column, or several 0/1 columns such as joy,fear or 2:9. Default: label.",
+        free=True,
+        literal=True,
+    )
+    negative_column: str | None = flag(
+        None,
+        "For embedding: columns with wrong documents. Default: negative, negative_1 and so on.",
         free=True,
         literal=True,
     )

@@ -53,12 +53,24 @@ def bars(table: list[dict[str, Any]], score: str, title: str, chance: float | No
     return png.getvalue()
 
 
-def scatter(true: np.ndarray, predicted: np.ndarray) -> bytes:
+def scatter(true: np.ndarray, predicted: np.ndarray, same_scale: bool = True) -> bytes:
     png = io.BytesIO()
     with _axes(png, 5, 5) as axes:
         axes.plot(true, predicted, ".", alpha=0.3)
-        axes.plot(*[(true.min(), true.max())] * 2, color="grey", linestyle=":")
-        axes.set(xlabel="True", ylabel="Predicted")
+        if same_scale:
+            axes.plot(*[(true.min(), true.max())] * 2, color="grey", linestyle=":")
+        axes.set(xlabel="True", ylabel="Predicted" if same_scale else "Similarity")
+    return png.getvalue()
+
+
+def recall(shares: np.ndarray) -> bytes:
+    """`shares` of the relevant documents are among the first one, the first two, and so on."""
+    png = io.BytesIO()
+    with _axes(png, 6, 4) as axes:
+        axes.semilogx(range(1, len(shares) + 1), shares)
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+        axes.set(ylim=(0, 1.02), xlabel="Documents returned", ylabel="Recall")
     return png.getvalue()
 
 

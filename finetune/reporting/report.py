@@ -37,8 +37,8 @@ class Assessment:
 
     @classmethod
     def of(cls, predictor: Predictor, data: Dataset, rows: dict[str, Rows], cluster: Cluster) -> Self:
-        outputs = {name: predictor.outputs(split.texts, rows[name], cluster) for name, split in data.held_out.items()}
-        return cls(data, predictor.task, outputs, {name: int(one.truncated.sum()) for name, one in rows.items()})
+        outputs = predictor.answered(data.held_out, rows, cluster)
+        return cls(data, predictor.task, outputs, {name: one.truncated_examples for name, one in rows.items()})
 
     def scores(self) -> dict[str, dict[str, float]]:
         return {
@@ -58,12 +58,10 @@ class Assessment:
                 results.setdefault(key, {})[name] = value
         return results
 
-    def baseline(self, metric: str) -> dict[str, dict[str, float]] | None:
-        """Its scores, with a threshold of its own where the task has one."""
+    def of_another(self, outputs: dict[str, np.ndarray], metric: str) -> dict[str, dict[str, float]]:
+        """A baseline's scores, with a threshold of its own where the task has one."""
         data = self.data
-        if not (outputs := data.task.baseline(data.splits)):
-            return None
-        task = data.task.tuned(outputs["dev"], data.splits["dev"].targets, metric)
+        task = data.task.tuned(outputs["dev"], data.splits["dev"].targets, metric) if "dev" in outputs else data.task
         return {
             name: metrics.defined(task.measure(outputs[name], split.targets), len(split))
             for name, split in data.held_out.items()
@@ -82,9 +80,9 @@ def over_seeds(scores: list[dict[str, dict[str, float]]]) -> dict[str, Any]:
     }
 
 
-def summary(results: dict[str, Any], split: str, task: Task, show_text: bool = True) -> str:
-    """Each score beside its interval, the other seeds and the baseline."""
-    seeds, baseline = (results.get(part, {}).get(split) for part in ("seeds", "baseline"))
+def summary(results: dict[str, Any], split: str, assessment: Assessment, show_text: bool = True) -> str:
+    """Each score beside its interval, the other seeds and the baselines."""
+    task, seeds = assessment.task, results.get("seeds", {}).get(split)
     rows, positive = [], results.get("positive_label")
     positive = positive and (repr(positive) if show_text else "the positive class")
     for name, (low, high) in results["intervals"][split].items():
@@ -92,20 +90,29 @@ def summary(results: dict[str, Any], split: str, task: Task, show_text: bool = T
         row = {"score": name + about, "model": results[split][name], "95% interval": f"{low:.4f} to {high:.4f}"}
         if seeds and name in seeds:
             row[f"{len(seeds[name]['values'])} seeds"] = f"{seeds[name]['mean']:.4f} ± {seeds[name]['std']:.4f}"
-        rows.append(row | ({task.baseline_name: baseline.get(name, "")} if baseline else {}))
-    return f"{split}: {results[split]['examples']:,} examples\n{text_table(rows)}"
+        rows.append(row | {title: scores.get(name, "") for title, scores in _baselines(results, split, task).items()})
+    outputs = assessment.outputs.get(split)
+    heading = f"{results[split]['examples']:,} examples" if outputs is None else task.heading(outputs)
+    return f"{split}: {heading}\n{text_table(rows)}"
+
+
+def _baselines(results: dict[str, Any], split: str, task: Task) -> dict[str, dict[str, float]]:
+    titles = {"baseline": task.baseline_name, "frozen": "frozen encoder"}
+    return {title: results[key][split] for key, title in titles.items() if split in results.get(key, ())}
 
 
 def cautions(
     assessment: Assessment, results: dict[str, Any], split: str, metric: str, show_text: bool
 ) -> Iterator[str]:
-    task, own, simple = assessment.task, results[split], results.get("baseline", {}).get(split, {})
+    task, own = assessment.task, results[split]
     yield from task.warnings(split, assessment.outputs[split], assessment.data.splits[split].targets, show_text)
-    name = metric if metric in simple else task.metrics[0]  # the baseline has no loss
-    if name in simple and name in own and task.merit(name, simple[name]) > task.merit(name, own[name]):
+    name = task.metrics[0] if metric in ("", "loss") else metric  # a baseline has no loss
+    others = {title: scores[name] for title, scores in _baselines(results, split, task).items() if name in scores}
+    title = max(others, key=lambda title: task.merit(name, others[title]), default=None)
+    if title and name in own and task.merit(name, others[title]) > task.merit(name, own[name]):
         yield (
-            f"the {task.baseline_name} baseline beats this model on {split}: "
-            f"its {name} is {simple[name]:.4f} against {own[name]:.4f}. "
+            f"the {title} baseline beats this model on {split}: "
+            f"its {name} is {others[title]:.4f} against {own[name]:.4f}. "
             "Try more --epochs, `finetune.search`, or a model that is pretrained for longer. Or use the baseline."
         )
 
@@ -130,7 +137,7 @@ def write(
         kind, png = task.picture(outputs, split.targets)
         files[f"{name}_{kind}.png"] = pictures[f"{name}/{kind}"] = png
         parts = {
-            "Scores": summary(results, name, task),
+            "Scores": summary(results, name, assessment),
             "By label": text_table(tables["labels"]),
             "Labels that the picture shows as numbers": text_table(
                 plots.key([row["label"] for row in tables["labels"]])
@@ -142,7 +149,7 @@ def write(
         )
         page += [f"## {name}", texts[f"{name}/report"], f"![{kind}]({name}_{kind}.png)"]
     for name in sorted(results["intervals"].keys() - assessment.outputs.keys()):  # kept from an earlier command
-        page += [f"## {name}", as_verbatim(summary(results, name, task))]
+        page += [f"## {name}", as_verbatim(summary(results, name, assessment))]
     files["report.md"] = ("\n\n".join(page) + "\n").encode()
     scored = f"({'|'.join(assessment.outputs)})_(labels|mistakes)\\.csv"
     write_folder(storage.join(paths.root, "report"), files.items(), stale=scored)

@@ -11,15 +11,17 @@ from finetune.tasks import task_of
 from maskwright.console import say
 from maskwright.corpus.columns import fold, names_in
 from maskwright.corpus.formats.delimited import Delimited
-from maskwright.corpus.formats.format import Fields, names_found
+from maskwright.corpus.formats.format import Fields, as_text, names_found
+from maskwright.corpus.frames import is_missing
 from maskwright.corpus.layout import starts_with_header
 from maskwright.corpus.settings import Reading
 from maskwright.corpus.sources import open_tables
-from maskwright.corpus.tables import Selection, Table
+from maskwright.corpus.tables import Row, Selection, Table
 from maskwright.corpus.text_file import suffix
 from maskwright.errors import UserError
 from maskwright.flags import flag
 from maskwright.hub import Repo
+from maskwright.models.heads import Config
 
 COLUMNS = ("text_column", "text_pair_column")
 
@@ -37,10 +39,14 @@ class InputSettings(Reading):
 
 
 def selector(
-    settings: InputSettings, repo: Repo, keep: contextlib.ExitStack, every_field: bool = False
+    settings: InputSettings,
+    repo: Repo,
+    keep: contextlib.ExitStack,
+    every_field: bool = False,
+    config: Config | None = None,
 ) -> Callable[[], Selection]:
-    """Each call is a pass over the input. `every_field` is as for `Table.select`."""
-    config = repo.json("config.json")
+    """Each call is a pass over the input. `every_field` is as for `Table.select`. A `config` replaces the model's."""
+    config = repo.json("config.json") if config is None else config
     trained, by_offsets = config.get("maskwright", {}), task_of(config).by_offsets
     if (settings.text_pair or settings.text_pair_column) and by_offsets and not takes_pairs(config):
         raise UserError("This model finds parts of one text, and takes no pair. Drop the second text.")
@@ -59,6 +65,20 @@ def selector(
         settings.input, "input", settings, keep, every_row=True, exact=by_offsets, columns=list(columns.values())
     )
     return lambda: _joined([_select(table, settings, columns, config, every_field) for table in tables], every_field)
+
+
+def rows_of_texts(texts: Any, pairs: bool | None) -> list[Row]:
+    """From Python's strings, or `pairs` of them. With None, either will do."""
+    given = [texts] if isinstance(texts, str) else list(texts.to_pylist() if hasattr(texts, "to_pylist") else texts)
+    rows = []
+    for index, one in enumerate(given):
+        parts = list(one) if (is_pair := isinstance(one, tuple | list)) else [one]
+        parts = ["" if is_missing(part) else part for part in parts]
+        if len(parts) != 1 + (is_pair if pairs is None else pairs) or not all(isinstance(part, str) for part in parts):
+            wanted = "a pair of strings, as this model takes" if pairs else "a string"
+            raise UserError(f"texts[{index}] is a {type(one).__name__}. Give {wanted}.")
+        rows.append(Row(index + 1, list(map(as_text, parts)), {COLUMNS[at]: [at] for at in range(len(parts))}))
+    return rows
 
 
 def _select(

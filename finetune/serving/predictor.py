@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
 
-from finetune.data.examples import Text
+from finetune.data.examples import Example, Examples, Splits, Text
 from finetune.data.rows import Rows, best_widths
 from finetune.tasks import is_fine_tuned, task_of
+from finetune.tasks.embedding.retrieval import Retrieval
 from finetune.tasks.task import Task
+from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster
 from maskwright.hardware.devices import Devices
 from maskwright.hub import Repo
 from maskwright.models.attention import LONGEST_WHOLE, Tokens
 from maskwright.models.dropout import Dropout
-from maskwright.models.heads import Config
+from maskwright.models.heads import EMBEDDER, Config
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
@@ -31,7 +33,14 @@ class Predictor:
         self.model, self.task, self.devices = model, task, devices
         self.batch_size, self.encoder = rows_at_once * devices.local_replicas, task.encoder(model.spec)
         # Not compiled: one trace serves every shape, and a forward pass would not repay XLA's time.
-        any_shape = dict.fromkeys(("ids", "segment_ids", "type_ids"), tf.TensorSpec([None, None], tf.int32))
+        definition = model.spec.definition
+        self._names = names = [
+            "ids",
+            "segment_ids",
+            "type_ids",
+            *["unpooled"] * bool(definition and not definition.pools_prompt),
+        ]
+        any_shape = dict.fromkeys(names, tf.TensorSpec([None, None], tf.int32))
         self._run = {
             long: devices.forward(
                 functools.partial(outputs_of, model, dropout=Dropout(), long=long),
@@ -49,13 +58,26 @@ class Predictor:
         spec.row_length(spec.text_length)
         model = Model(spec.changed(**task.config()), task.head)
         if model.load(spec.weights()).new:
+            if spec.is_embedder:
+                raise UserError(f"{repo.flag} gives vectors, and no labels. Use `python -m finetune.embed`.")
             raise UserError(f"{repo.flag} is not a classifier. Make one from it with `python -m finetune.run`.")
         return cls(model, task, batch_size, Devices.one())
 
-    def outputs(self, texts: Sequence[Text], rows: Rows | None = None, cluster: Cluster | None = None) -> np.ndarray:
-        """The task's, for each text. Give their `rows` if they are at hand."""
-        rows = rows or self.task.rows(self.encoder, texts)
-        return self.task.outputs(rows, self.row_outputs(rows, cluster or Cluster()), texts)
+    @classmethod
+    def of_vectors(cls, spec: ModelSpec, batch_size: int, length: int | None = None) -> Self:
+        """In float32, from a spec that is ready for `embedding`."""
+        assert spec.repo and spec.definition
+        model = Model(spec.redefined(length=spec.row_length(length or spec.text_length)), EMBEDDER)
+        model.load(spec.weights())
+        return cls(model, Retrieval([]), batch_size, Devices.one())
+
+    def answered(self, splits: Splits, rows: Mapping[str, Rows], cluster: Cluster) -> dict[str, np.ndarray]:
+        return self.task.answered(functools.partial(self.row_outputs, cluster=cluster), self.encoder, rows, splits)
+
+    def outputs(self, texts: Sequence[Text]) -> np.ndarray:
+        """The task's, for each text."""
+        unlabelled = Examples("", [], [Example(text, [], "", 0) for text in texts])
+        return self.answered({"": unlabelled}, {"": self.task.rows(self.encoder, texts)}, Cluster())[""]
 
     def row_outputs(self, rows: Rows, cluster: Cluster) -> Any:
         """The model's, in the rows' order: one array if it gives a vector a row. The workers share the batches out."""
@@ -82,6 +104,7 @@ class Predictor:
         width = next((width for width in widths if width >= longest), longest)
         size = self.batch_size if widths else len(some) + -len(some) % self.devices.local_replicas
         batch = rows.batch(some, size, width, self.encoder.tokenizer.pad_id)
+        batch = {name: batch[name] for name in self._names}
         return np.concatenate(self._run[width > LONGEST_WHOLE](batch))[: len(some)].astype(np.float32)
 
 
@@ -96,6 +119,17 @@ def _side_by_side(
         yield from pool.map(run, batches)
 
 
+def embedding_spec(repo: Repo) -> ModelSpec:
+    """Of any model that has an encoder."""
+    spec = ModelSpec.saved(repo).embedding()
+    assert spec.definition
+    if not spec.is_embedder:
+        say(f"{repo.flag} was not trained to give vectors, so they are its plain states, and may be poor for search.")
+    elif spec.definition.similarity not in ("cosine", "dot") and spec.definition.modules[-1:] != (None,):
+        say(f"warning: {repo.flag} is meant for {spec.definition.similarity} distances, and scores here use cosines.")
+    return spec
+
+
 def columns_of(config: Config) -> dict[str, str]:
     """Where a model finds its text, or its two, in a table."""
     trained = task_of(config).columns | config.get("maskwright", {})
@@ -108,5 +142,9 @@ def takes_pairs(config: Config) -> bool:
 
 def outputs_of(model: Model, batch: Batch, dropout: Dropout, long: bool = False) -> tf.Tensor:
     """`long` is as for `Tokens`."""
+    return model.network(tokens_of(model, batch, long), dropout) * model.output_unit
+
+
+def tokens_of(model: Model, batch: Batch, long: bool) -> Tokens:
     type_ids = batch["type_ids"] if model.spec.has_token_types else None
-    return model.network(Tokens(batch["ids"], batch["segment_ids"], type_ids, long), dropout) * model.output_unit
+    return Tokens(batch["ids"], batch["segment_ids"], type_ids, long, batch.get("unpooled"))

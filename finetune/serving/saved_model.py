@@ -20,9 +20,8 @@ from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
-from maskwright.models.attention import LONGEST_WHOLE, Tokens
+from maskwright.models.attention import LONGEST_WHOLE
 from maskwright.models.dropout import Dropout
-from maskwright.models.heads import MASKED_LM, mean_pooled
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
@@ -38,14 +37,15 @@ class Served:
     encoder: RowEncoder
     outputs: Callable[[Batch, bool], tf.Tensor]  # from rows, and whether they are long
     task: Task | None = None  # none for an encoder
+    prompt: str = ""  # comes before each text
 
     def answers(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return self.task.served(outputs) if self.task else {"embeddings": outputs}
 
 
-def write(repo: Repo, folder: str, length: int | None, pooling: str) -> list[str]:
+def write(repo: Repo, folder: str, length: int | None, pooling: str | None) -> list[str]:
     """Returns the names of the default signature's inputs."""
-    if (fine_tuned := is_fine_tuned(repo)) and pooling != "mean":
+    if (fine_tuned := is_fine_tuned(repo)) and pooling not in (None, "mean"):
         raise UserError(f"--pooling={pooling} is for an encoder, and {repo.flag} pools as it was fine-tuned. Drop it.")
     served = _fine_tuned(repo, length) if fine_tuned else _embedder(repo, length, pooling)
     model, spec, encoder, root = served.model, served.model.spec, served.encoder, tf.Module()
@@ -108,6 +108,7 @@ def _text_signatures(wordpiece: WordPiece, served: Served, run: Callable, pairs:
     def rows(*texts: tf.Tensor) -> Batch:
         if in_windows:
             return dict(windows(texts).batch)
+        texts = (served.prompt + texts[0], *texts[1:]) if served.prompt else texts
         return framed(encoder, list(map(tokens, texts)), list(map(tf.strings.length, texts)))
 
     def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -142,14 +143,19 @@ def _fine_tuned(repo: Repo, length: int | None) -> Served:
     )
 
 
-def _embedder(repo: Repo, length: int | None, pooling: str) -> Served:
-    model = Model(spec := ModelSpec.saved(repo).framed(), MASKED_LM)
-    model.load(spec.weights())  # only the encoder is used, so any head or none will do
+def _embedder(repo: Repo, length: int | None, pooling: str | None) -> Served:
+    spec = ModelSpec.saved(repo).embedding()
+    assert spec.definition
+    if pooling and spec.definition.pooling != (pooling,):
+        if spec.is_embedder:
+            say(f"warning: --pooling={pooling} is not how {repo.flag} was trained, so these are its plain states.")
+        spec = spec.redefined(pooling=(pooling,), modules=(), kept_width=None)
+    predictor = Predictor.of_vectors(spec, 1, length)
+    assert spec.definition
+    unpooled = spec.definition.unpooled(spec.tokenizer, prompt := spec.definition.prompt())
 
     def embeddings(batch: Batch, long: bool) -> tf.Tensor:
-        tokens = Tokens(batch["ids"], batch["segment_ids"], batch["type_ids"] if spec.has_token_types else None, long)
-        firsts = tf.range(tokens.batch) * tokens.length if pooling == "cls" else None
-        states = model.network.encoder(tokens, Dropout(), firsts)
-        return states if pooling == "cls" else mean_pooled(states, tokens)
+        in_prompt = tf.cast(tf.range(tf.shape(batch["ids"])[1]) < unpooled, tf.int32)
+        return outputs_of(predictor.model, batch | {"unpooled": in_prompt}, Dropout(), long)
 
-    return Served(model, RowEncoder(spec.tokenizer, spec.row_length(length or spec.text_length)), embeddings)
+    return Served(predictor.model, predictor.encoder, embeddings, prompt=prompt)

@@ -4,6 +4,7 @@ import re
 
 from finetune.data.examples import Examples
 from finetune.tasks.classification import Classification
+from finetune.tasks.embedding.retrieval import Retrieval
 from finetune.tasks.multilabel import Multilabel, is_list
 from finetune.tasks.qa.task import QuestionAnswering
 from finetune.tasks.regression import Regression, readings
@@ -12,10 +13,10 @@ from finetune.tasks.task import Task
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
-from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, MASKED_LM, Config
+from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, EMBEDDER, MASKED_LM, Config
 
 TASKS: dict[str, type[Task]] = {
-    task.name: task for task in (Classification, Multilabel, Regression, Tagging, QuestionAnswering)
+    task.name: task for task in (Classification, Multilabel, Regression, Tagging, QuestionAnswering, Retrieval)
 }
 
 
@@ -50,7 +51,7 @@ def choose_task(asked: str | None, examples: Examples, named: bool, first_editio
 def is_fine_tuned(repo: Repo) -> bool:
     """False for an encoder that has no head, or that of pretraining. One for a task that we lack is refused."""
     saved = str(next(iter(repo.json("config.json").get("architectures") or ()), ""))
-    if any(task.head.suffix in saved for task in TASKS.values()):
+    if any(task.head.suffix in saved for task in TASKS.values() if task.head is not EMBEDDER):
         return True
     if "For" in saved and not saved.endswith((MASKED_LM.suffix, DISCRIMINATOR.suffix)):
         raise UserError(
@@ -60,11 +61,17 @@ def is_fine_tuned(repo: Repo) -> bool:
     return False
 
 
-def task_of(config: Config) -> Task:
+def task_of(config: Config, asked: str | None = None) -> Task:
     """That of a saved model, with what Transformers assumes where its config.json is silent."""
+    if asked == Retrieval.name:  # any encoder gives vectors
+        return Retrieval([])
     names = config.get("id2label") or {str(id_): f"LABEL_{id_}" for id_ in range(config.get("num_labels", 2))}
     labels = [name for _, name in sorted(names.items(), key=lambda item: int(item[0]))]
     saved = str(config.get("architectures") or CLASSIFIER.suffix), config.get("problem_type")
-    kinds = (kind for kind in TASKS.values() if kind.head.suffix in saved[0] and kind.problem_type in (saved[1], None))
+    kinds = (
+        kind
+        for kind in TASKS.values()
+        if kind is not Retrieval and kind.head.suffix in saved[0] and kind.problem_type in (saved[1], None)
+    )
     kind = next(kinds, Classification if len(labels) > 1 else Regression)
     return kind.saved(labels, config.get("maskwright", {}))

@@ -10,7 +10,7 @@ from maskwright.flags import warn_of_idle
 
 
 class ByOffsets(Task):
-    by_offsets = True
+    by_offsets, truncations = True, ("windows",)
 
     def check_predicting(self, threshold: float | None, top_n: int | None) -> None:
         if top_n:

@@ -12,7 +12,7 @@ from finetune.data.examples import Splits, label_key
 from finetune.data.labels import index_labels, single_cells
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
-from finetune.reporting import metrics, plots
+from finetune.reporting import metrics, plots, probes
 from finetune.reporting.baseline import logistic_baseline
 from finetune.reporting.metrics import Measure
 from finetune.tasks.task import Targets, Task
@@ -70,6 +70,9 @@ class Classification(Task):
     def loss_weights(self, targets: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         weights = 1 / np.maximum(self.label_counts(targets), 1) if given is None else given
         return weights / weights[targets].mean()  # so that the loss keeps its size
+
+    def linear(self, features: np.ndarray, targets: np.ndarray) -> probes.Linear | None:
+        return probes.softmax(features, targets, len(self.labels))
 
     def measure(self, outputs: np.ndarray, targets: np.ndarray) -> Measure:
         chosen, binary, one = outputs.argmax(axis=1), len(self.labels) == 2, self.positive

@@ -16,8 +16,8 @@ from finetune.data.examples import Example, Examples, Splits
 from finetune.data.labels import Lists, index_labels
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
-from finetune.reporting import metrics, plots
-from finetune.reporting.baseline import logistic_baseline
+from finetune.reporting import metrics, plots, probes
+from finetune.reporting.baseline import MOST_LABELS, logistic_baseline
 from finetune.reporting.metrics import Measure
 from finetune.tasks.task import Targets, Task
 from maskwright.errors import UserError
@@ -84,6 +84,9 @@ class Multilabel(Task):
             return {"micro_auc": pooled(weights), "macro_auc": macro_auc, **decided(weights)}
 
         return measure
+
+    def linear(self, features: np.ndarray, targets: np.ndarray) -> probes.Linear | None:
+        return probes.logistic(features, targets > 0) if len(self.labels) <= MOST_LABELS else None
 
     def baseline(self, splits: Splits) -> dict[str, np.ndarray] | None:
         return logistic_baseline(splits, lambda label: splits["train"].targets[:, label] > 0, len(self.labels))

@@ -14,7 +14,7 @@ from finetune.data.examples import Examples, Splits
 from finetune.data.labels import single_cells
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
-from finetune.reporting import metrics, plots
+from finetune.reporting import metrics, plots, probes
 from finetune.reporting.baseline import ridge_baseline
 from finetune.reporting.metrics import Measure
 from finetune.tasks.task import Targets, Task
@@ -67,6 +67,9 @@ class Regression(Task):
             "rmse": np.sqrt(np.average((predicted - true) ** 2, weights=weights)),
         }
 
+    def linear(self, features: np.ndarray, targets: np.ndarray) -> probes.Linear | None:
+        return probes.ridge(features, targets)
+
     def baseline(self, splits: Splits) -> dict[str, np.ndarray] | None:
         return ridge_baseline(splits)
 
@@ -108,7 +111,7 @@ def _marks(splits: Splits, cells: dict[str, list[str]], split: str, settings: Da
 def _numbers(split: Examples, cells: list[str], marks: set[str]) -> np.ndarray:
     values = [readings(cell, marks) for cell in cells]
     faults = {
-        0: "the label is not a number, which --task=regression needs. Correct it, or name it as --missing_label",
+        0: "the label is not a number, which this task needs. Correct it, or name it as --missing_label",
         2: "the label's mark could be a decimal one or separate thousands. Give --decimal_mark, or write 1200.5",
     }
     for count, fault in faults.items():

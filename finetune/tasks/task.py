@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.data.windows import Windows, windows
 from finetune.reporting.metrics import Measure, defined
+from finetune.reporting.probes import Linear
 from finetune.serving.graph_windows import GraphWindows
 from maskwright.console import say
 from maskwright.errors import UserError
@@ -26,6 +27,7 @@ from maskwright.runtime import tf
 from maskwright.training.objective import Batch
 
 Targets = dict[str, np.ndarray]  # by split
+Run = Callable[[Rows], Any]  # the model's outputs for each row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Task(abc.ABC):
 
     name: ClassVar[str]  # as `--task` has it
     metrics: ClassVar[tuple[str, ...]]  # what `--metric` may name besides the loss; the first is the default
+    other_metrics: ClassVar[tuple[str, ...]] = ()  # those of a variant that `parse` may choose
     lower_is_better: ClassVar[tuple[str, ...]] = ()  # besides the loss
     flags: ClassVar[tuple[str, ...]] = ()  # those that it acts on, and that tasks without them refuse
     head: ClassVar[Head] = CLASSIFIER
@@ -48,7 +51,10 @@ class Task(abc.ABC):
     moving: ClassVar[int | None] = None  # the text of a pair that windows move over, if not the longer
     usual_length: ClassVar[int] = 128
     overlap: ClassVar[float] = 1 / 8  # of a row, between windows
+    truncations: ClassVar[tuple[str, ...]] = ("head", "head_tail", "windows")  # the first is the default
+    rate_share: ClassVar[float] = 1  # of the model's usual learning rate
     baseline_name: ClassVar[str] = "TF-IDF"
+    baseline_learns: ClassVar[bool] = True  # from training examples
 
     @classmethod
     def saved(cls, labels: list[str], remembered: dict[str, Any]) -> Self:
@@ -100,6 +106,9 @@ class Task(abc.ABC):
             else encoder.cached(texts, cache_dir)
         )
 
+    def training_rows(self, encoder: RowEncoder, examples: Examples, cache_dir: str | None) -> Rows:
+        return self.rows(encoder, examples.texts, cache_dir)
+
     def misfits(self, rows: Any, examples: Examples, show_text: bool) -> None:
         """Warn of labels that these rows cannot show."""
         return None
@@ -110,6 +119,12 @@ class Task(abc.ABC):
     def outputs(self, rows: Any, row_outputs: Sequence[np.ndarray], texts: Sequence[Text]) -> np.ndarray:
         """Each example's, from what the model gave for each row."""
         return rows.pooled(np.asarray(row_outputs)) if isinstance(rows, Windows) else np.asarray(row_outputs)
+
+    def answered(
+        self, run: Run, encoder: RowEncoder, rows: Mapping[str, Rows], splits: Splits
+    ) -> dict[str, np.ndarray]:
+        """The outputs for these held-out splits."""
+        return {name: self.outputs(rows[name], run(rows[name]), split.texts) for name, split in splits.items()}
 
     # Training
 
@@ -152,6 +167,10 @@ class Task(abc.ABC):
         """For `--class_weights`: from the user's, or else those that balance the labels."""
         raise NotImplementedError
 
+    def linear(self, features: np.ndarray, targets: np.ndarray) -> Linear | None:
+        """The output layer that fits these fixed features, if the task has one such layer for a whole text."""
+        return None
+
     # Scores
 
     @abc.abstractmethod
@@ -188,6 +207,10 @@ class Task(abc.ABC):
         """For each held-out split, the outputs of a simple model that needs no pretraining."""
 
     # The report
+
+    def heading(self, outputs: np.ndarray) -> str:
+        """What was scored."""
+        return f"{len(outputs):,} examples"
 
     @abc.abstractmethod
     def answers(self, targets: np.ndarray) -> list[Any]:

@@ -34,12 +34,18 @@ class Tokens:
     """An encoder's input. All are `[batch, length]`; segments count from 1 in each row, and 0 is padding."""
 
     def __init__(
-        self, ids: tf.Tensor, segment_ids: tf.Tensor, type_ids: tf.Tensor | None = None, long: bool = False
+        self,
+        ids: tf.Tensor,
+        segment_ids: tf.Tensor,
+        type_ids: tf.Tensor | None = None,
+        long: bool = False,
+        unpooled: tf.Tensor | None = None,
     ) -> None:
         """`long` is for a graph that does not know its length: it says that rows may pass `LONGEST_WHOLE`."""
         self.ids = ids
         self.segment_ids = segment_ids
         self.type_ids = type_ids
+        self.unpooled = unpooled  # 1 in a prompt that is left out of its text's vector
         self.batch, self.length = sizes_of(ids)
         self.long = long if ids.shape[1] is None else self.length > LONGEST_WHOLE
         self.columns = tf.range(self.length) + late_zero(tf.reduce_max(segment_ids))

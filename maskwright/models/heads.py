@@ -16,7 +16,7 @@ Config = dict[str, Any]  # the content of config.json
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Head:
-    """A kind of head. One with an output for each token is the same in all families, and each builds the others."""
+    """A kind of head. The embedder and those with an output for each token are the same in all families."""
 
     suffix: str  # of its class in Transformers
     pipeline_tag: str  # the Hub's name for what it does
@@ -27,6 +27,7 @@ class Head:
 MASKED_LM = Head("ForMaskedLM", "fill-mask")
 DISCRIMINATOR = Head("ForPreTraining", "feature-extraction")
 CLASSIFIER = Head("ForSequenceClassification", "text-classification")
+EMBEDDER = Head("Model", "sentence-similarity")
 TAGGER = Head("ForTokenClassification", "token-classification", "classifier")
 SPANS = Head("ForQuestionAnswering", "question-answering", "qa_outputs", outputs=2)
 

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.flags import Settings
 from maskwright.models import neighbours
-from maskwright.models.heads import DISCRIMINATOR, MASKED_LM, Head
+from maskwright.models.embedder import Embedder
+from maskwright.models.heads import DISCRIMINATOR, EMBEDDER, MASKED_LM, Head
 from maskwright.models.layers import Scope
 from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import Tensors, as_safetensors
@@ -56,11 +58,15 @@ class Model:
         self.spec = spec
         self.family = spec.family
         self.head, self.architecture = head, self.family.name + self.family.suffixes.get(head, head.suffix)
-        if not head.output_name and head not in self.family.heads:
+        if not head.output_name and head not in (*self.family.heads, EMBEDDER):
             raise UserError(f"A {spec.config['model_type']} model can only be fine-tuned. Use `finetune.run`.")
         self.dtype = tf.as_dtype(dtype)
         scope = Scope(self.dtype, seed, variables=dict(shared or {}))
-        self.network = self.family.network(head, scope, spec.shape)
+        if head is EMBEDDER:
+            assert spec.definition
+            self.network: Any = Embedder(scope, self.family.encoder(scope, spec.shape), spec.definition)
+        else:
+            self.network = self.family.network(head, scope, spec.shape)
         self.variables = scope.variables
         if spec.config.get(neighbours.CONFIG_KEY):
             neighbours.start({k: v for k, v in self.variables.items() if k not in (shared or {})}, spec.shape)
@@ -127,14 +133,16 @@ class Model:
         """Take stored weights, which must hold the whole encoder."""
         prefix = self.family.prefix + "."
         missing = [self.stored_names(name)[0] for name in self.assign(tensors)]
-        if lacking := [name for name in missing if name.startswith(prefix) and name not in self.family.carried]:
+        needed = (prefix, *self.subfolders)
+        if lacking := [name for name in missing if name.startswith(needed) and name not in self.family.carried]:
             raise UserError(
                 f"The weights lack {lacking[0]} and {len(lacking) - 1} more of the encoder that config.json describes. "
                 "Use the config that was saved with these weights."
             )
         own = {stored for name in self.variables for stored in self.stored_names(name)}
-        carried = self.family.carried if self.head in (MASKED_LM, DISCRIMINATOR) else ()
-        self.carried = {name: tensors[name] for name in carried if name in tensors}
+        carried = [*self.family.carried, *(name for name in tensors if name.startswith(self.subfolders))]
+        if self.head in (MASKED_LM, DISCRIMINATOR, EMBEDDER):
+            self.carried |= {name: tensors[name] for name in carried if name in tensors and name not in own}
         return Loaded(_layers(missing), _layers(sorted(tensors.keys() - own - {*self.carried, *self.family.idle})))
 
     def files(self) -> dict[str, storage.Content]:
@@ -146,11 +154,27 @@ class Model:
             # Transformers unties the bias along with the embeddings, and wants it in both places.
             more |= {twin: self.variables["output.bias"].numpy()} if "output.bias" in self.variables else {}
         shapes |= {name: tensor.shape for name, tensor in more.items()}
+
+        def weights(folder: str) -> Iterator[bytes]:
+            def is_here(name: str) -> bool:
+                return name.rpartition("/")[0] == folder
+
+            values = zip(shapes, itertools.chain(self.stored_values(), more.values()), strict=True)
+            own = {name.rpartition("/")[2]: shape for name, shape in shapes.items() if is_here(name)}
+            return as_safetensors(own, (value for name, value in values if is_here(name)))
+
+        definition = spec.definition and dataclasses.replace(spec.definition, length=spec.text_length)
         return {
             **spec.tokenizer.files(spec.text_length, spec.has_token_types, self.family.padding_side),
-            "model.safetensors": as_safetensors(shapes, itertools.chain(self.stored_values(), more.values())),
+            **(definition.files(spec.shape["hidden_size"]) if definition else {}),
+            **{storage.join(folder, "model.safetensors"): weights(folder) for folder in (*self.subfolders, "")},
             "config.json": storage.json_bytes(config),
         }
+
+    @property
+    def subfolders(self) -> tuple[str, ...]:
+        """Those with weights of their own, whose names begin with the folder's."""
+        return tuple(self.spec.definition.projections) if self.spec.definition else ()
 
     def files_with_card(
         self, settings: Settings, step: int, results: Mapping[str, float]
@@ -168,7 +192,8 @@ class Model:
             entries=self.spec.tokenizer.size,
             step=step,
             origin=f"`{base}`" if base else "an earlier model" if repo else "random weights",
-            loader=f"AutoModel{self.head.suffix}",
+            loading=_EMBEDDING if self.head is EMBEDDER else _LOADING.format(loader=f"AutoModel{self.head.suffix}"),
+            library="sentence-transformers" if self.head is EMBEDDER else "transformers",
             results="\n".join(["| Measure | Value |", "|---|---|", *rows])
             if rows
             else "It was not evaluated at this step.",
@@ -187,9 +212,17 @@ def _layers(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name.rpartition(".")[0] for name in names))
 
 
+_LOADING = """from transformers import {loader}, AutoTokenizer
+
+folder = "path/to/this/folder"
+tokenizer = AutoTokenizer.from_pretrained(folder)
+model = {loader}.from_pretrained(folder)"""
+_EMBEDDING = """from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer("path/to/this/folder")"""
 # It names no path and quotes nothing from the data.
 _CARD = """---
-library_name: transformers
+library_name: {library}
 pipeline_tag: {task}
 tags: [maskwright]
 {base_model}---
@@ -202,11 +235,7 @@ Trained with Maskwright for {step:,} steps, from {origin}.
 ## Loading
 
 ```python
-from transformers import {loader}, AutoTokenizer
-
-folder = "path/to/this/folder"
-tokenizer = AutoTokenizer.from_pretrained(folder)
-model = {loader}.from_pretrained(folder)
+{loading}
 ```
 
 To train it further with Maskwright, give this folder as `--init_from`.

@@ -8,6 +8,7 @@ from typing import Any
 from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.hub import Repo
+from maskwright.models.definition import MODULES, Definition
 from maskwright.models.families import FAMILIES, complete
 from maskwright.models.families.family import Family
 from maskwright.models.heads import Config, is_tied
@@ -27,6 +28,7 @@ class ModelSpec:
     tokenizer: Tokenizer
     repo: Repo | None = None
     trained_with: Tokenizer | None = None  # set if `tokenizer` extends the one that the weights know
+    definition: Definition | None = None  # of its vectors, if it gives them or hands that on
 
     @classmethod
     def new(cls, model: str, tokenizer: Tokenizer, first_edition: bool = False) -> "ModelSpec":
@@ -83,9 +85,37 @@ class ModelSpec:
             tensors[bias] = tensors.get(bias, twin) if tied else twin
         if tied and (twin := tensors.pop(decoder, None)) is not None:
             tensors.setdefault(words, twin)
+        for folder, one in self.definition.projections.items() if self.definition else ():
+            tensors |= {f"{folder}/{name}": value for name, value in read_weights(self.repo, one.source).items()}
         return (
             grow(tensors, [words, decoder, bias], self.trained_with, self.tokenizer) if self.trained_with else tensors
         )
+
+    @property
+    def is_embedder(self) -> bool:
+        """Whether it was saved as a model that gives vectors."""
+        return bool(self.repo and self.repo.find(MODULES))
+
+    def defined(self) -> "ModelSpec":
+        """With the definition that it was saved with, or else that of a plain encoder."""
+        width, longest = self.shape["hidden_size"], self.max_length
+        definition = Definition.read(self.repo, width, longest) if self.repo else Definition(longest)
+        return dataclasses.replace(self, definition=definition)
+
+    def embedding(self) -> "ModelSpec":
+        """Ready to give vectors."""
+        spec = self.without_labels().framed().defined()
+        assert spec.definition
+        return dataclasses.replace(spec, tokenizer=spec.definition.reader(spec.tokenizer))
+
+    def redefined(self, **changes: Any) -> "ModelSpec":
+        assert self.definition
+        return dataclasses.replace(self, definition=dataclasses.replace(self.definition, **changes))
+
+    def with_prompts(self, **prompts: str | None) -> "ModelSpec":
+        assert self.definition
+        given = {role: text for role, text in prompts.items() if text is not None}
+        return self.redefined(prompts=self.definition.prompts | given)
 
     def fingerprint(self) -> str | None:
         """Of the trained weights, if it has any."""
@@ -107,7 +137,7 @@ class ModelSpec:
     @property
     def text_length(self) -> int:
         """Where texts are cut: as in fine-tuning, if it was fine-tuned here."""
-        return self.remembered.get("seq_length", self.max_length)
+        return self.remembered.get("seq_length", self.definition.length if self.definition else self.max_length)
 
     @property
     def remembered(self) -> dict[str, Any]:

@@ -23,10 +23,10 @@ Tensors = dict[str, np.ndarray]
 _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 
 
-def read_weights(repo: Repo) -> Tensors:
-    """Every floating-point tensor of a model, in float32."""
+def read_weights(repo: Repo, folder: str = "") -> Tensors:
+    """Every floating-point tensor of a model, or of a module in one of its folders, in float32."""
     tensors: Tensors = {}
-    for path in _files(repo):
+    for path in _files(repo, folder):
         tensors |= read_safetensors(path) if path.endswith(".safetensors") else _read_pickle(path)
     return tensors
 
@@ -85,14 +85,16 @@ def _read_pickle(path: str) -> Tensors:
         ) from None
 
 
-def _files(repo: Repo) -> list[str]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
+def _files(repo: Repo, folder: str = "") -> list[str]:
+    for name in (posixpath.join(folder, file) for file in ("model.safetensors", "pytorch_model.bin")):
         if path := repo.find(name):
             return [path]
         if parts := repo.json(f"{name}.index.json").get("weight_map"):
             return [_part(repo, part) for part in sorted(set(parts.values()))]
     remedy = "Check the name and the network" if repo.on_hub else "Give a folder that holds a whole model"
-    raise UserError(f"{repo.flag} has neither model.safetensors nor pytorch_model.bin. {remedy}.")
+    raise UserError(
+        f"{repo.flag} has neither model.safetensors nor pytorch_model.bin{f' in {folder}' * bool(folder)}. {remedy}."
+    )
 
 
 def _part(repo: Repo, name: str) -> str:

@@ -156,7 +156,11 @@ class Checkpoints:
 
 def restore(folder: str, models: Models, optimizer: Optimizer | None = None) -> None:
     for subfolder, model in models.items():
-        model.load(read_safetensors(storage.join(folder, subfolder, WEIGHTS)))
+        weights = read_safetensors(storage.join(folder, subfolder, WEIGHTS))
+        for module in model.subfolders:
+            if storage.exists(path := storage.join(folder, subfolder, module, WEIGHTS)):  # older runs dropped them
+                weights |= {f"{module}/{name}": value for name, value in read_safetensors(path).items()}
+        model.load(weights)
         if optimizer:
             tensors = read_safetensors(storage.join(folder, subfolder, OPTIMIZER))
             for slot in optimizer.slots:

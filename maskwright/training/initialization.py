@@ -37,6 +37,9 @@ def plan_model(settings: S, usual_length: int = 128) -> tuple[S, ModelSpec]:
     else:
         assert settings.model and tokenizer
         spec = ModelSpec.new(settings.model, tokenizer, first_edition)
+    if settings.embeds:
+        spec = spec.embedding().with_prompts(query=settings.query_prompt, document=settings.document_prompt)
+        usual_length = spec.text_length if spec.is_embedder else usual_length
     settings = settings.with_defaults(
         seq_length=spec.row_length(
             settings.seq_length or min(usual_length, max(128, spec.pretrained_length), spec.max_length)

@@ -46,6 +46,21 @@ class Objective(abc.ABC):
         return {name: float(value) for name, value in means.items()}
 
 
+class Joint(Objective):
+    """One whose loss compares each row with all others of the batch, whichever device has them."""
+
+    @abc.abstractmethod
+    def vectors(self, batch: Batch, dropout: Dropout) -> tf.Tensor:
+        """Float32 `[rows, segments, width]`, each from its own row alone."""
+
+    @abc.abstractmethod
+    def joint_sums(self, vectors: tf.Tensor, targets: tf.Tensor) -> Sums:
+        """From the whole batch's vectors, and its float32 `targets`."""
+
+    def sums(self, batch: Batch, dropout: Dropout) -> Sums:
+        return self.joint_sums(self.vectors(batch, dropout), batch["targets"])
+
+
 def add(totals: Mapping[str, Any], more: Mapping[str, Any]) -> Totals:
     """In float64, since float32 stops counting at 16 million."""
     return {name: totals.get(name, 0) + np.asarray(value, np.float64) for name, value in more.items()}

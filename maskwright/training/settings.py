@@ -30,6 +30,11 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     )
     dropout: float | None = flag(None, "The encoder's dropout rates. Default: the model's.", at_least=0, below=1)
 
+    query_prompt: str | None = flag(
+        None, "For an embedding model: what comes before a query. Default: the model's.", literal=True
+    )
+    document_prompt: str | None = flag(None, "The same for a document.", literal=True)
+
     train_steps: int | None = flag(None, "The run's length in updates.", group="length", at_least=1)
     epochs: float | None = flag(None, "The run's length in passes over the data.", group="length", above=0)
     train_minutes: float | None = flag(None, "The run's length by the clock, set-up included.", group="length", above=0)
@@ -100,8 +105,19 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     def trains(self) -> bool:
         return True
 
+    @property
+    def embeds(self) -> bool:
+        return False
+
     def idle(self) -> dict[str, str | None]:
-        return super().idle() | {"muon_momentum": None if self.optimizer == "muon" else "without --optimizer=muon"}
+        prompts = dict.fromkeys(
+            ("query_prompt", "document_prompt"), None if self.embeds else "where no vectors are learned"
+        )
+        return (
+            super().idle()
+            | prompts
+            | {"muon_momentum": None if self.optimizer == "muon" else "without --optimizer=muon"}
+        )
 
     def __post_init__(self) -> None:
         super().__post_init__()

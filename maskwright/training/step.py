@@ -19,7 +19,7 @@ from maskwright.models.kernels import using_kernels
 from maskwright.models.layers import recomputing
 from maskwright.runtime import tf
 from maskwright.training.checkpoints import State
-from maskwright.training.objective import Batch, Objective, Sums, Totals, at
+from maskwright.training.objective import Batch, Joint, Objective, Sums, Totals, at
 from maskwright.training.optimizers import Optimizer
 from maskwright.training.settings import TrainingSettings
 
@@ -35,6 +35,7 @@ class Step:
         # XLA compiles only what one replica does alone: it cannot hold the all-reduce between CPU replicas.
         self._prepare = tf.function(self._prepared, jit_compile=devices.xla, autograph=False)
         self._differentiate = tf.function(self._gradients, jit_compile=devices.xla, autograph=False)
+        self._embed = tf.function(self._vectors, jit_compile=devices.xla, autograph=False)
         self._run = tf.function(self._on_all_replicas, autograph=False, reduce_retracing=not devices.static)
         self.repeat = Repeat(self._run, devices)
         self._for_any_width: Any = None
@@ -51,9 +52,7 @@ class Step:
         if not self.devices.any_width:
             return self._run
         if not self._for_any_width:
-            specs = {
-                name: tf.TensorSpec([x.shape[0]] + [None] * (x.shape.rank - 1), x.dtype) for name, x in feed.items()
-            }
+            specs = {name: _of_any_width(x) for name, x in feed.items()}
             self._for_any_width = self._run.get_concrete_function(specs, *map(tf.constant, numbers))
         return lambda feed, *numbers: self._for_any_width(feed, *map(tf.constant, numbers))
 
@@ -78,7 +77,8 @@ class Step:
         batch, counts = self._prepare(at(progress, batch))
         counts = context.all_reduce("sum", counts)
         seed = randomness.bits(self.settings.seed, update, context.replica_id_in_sync_group)
-        gradients, sums = context.all_reduce("sum", self._accumulate(batch, counts, seed, loss_scale))
+        find = self._jointly if isinstance(self.objective, Joint) else self._accumulate
+        gradients, sums = context.all_reduce("sum", find(batch, counts, seed, loss_scale))
         norm = tf.linalg.global_norm(gradients) / loss_scale
         loss = self.objective.means(sums | counts)["loss"]
         norm += 0 * loss  # not finite if the loss isn't
@@ -111,20 +111,70 @@ class Step:
 
     def _side_by_side(self, batch: Batch, counts: Sums, seed: tf.Tensor, scale: tf.Tensor) -> tuple[Gradients, Sums]:
         """The shards depend on nothing of each other's, so TensorFlow runs each on a core of its own."""
-        if self.devices.shards == 1:
-            return self._differentiate(batch, counts, seed, scale)
-        each = [
-            self._differentiate(_part(batch, shard, self.devices.shards), counts, randomness.bits(seed, shard), scale)
-            for shard in range(self.devices.shards)
-        ]
-        return tf.nest.map_structure(lambda *terms: tf.add_n(terms), *each)
+        each = [self._differentiate(rows, counts, own, scale) for rows, own in self._shards(batch, seed)]
+        return _added(each)
+
+    def _shards(self, batch: Batch, seed: tf.Tensor) -> list[tuple[Batch, tf.Tensor]]:
+        if (count := self.devices.shards) == 1:
+            return [(batch, seed)]
+        return [(_part(batch, shard, count), randomness.bits(seed, shard)) for shard in range(count)]
+
+    def _jointly(self, batch: Batch, counts: Sums, seed: tf.Tensor, scale: tf.Tensor) -> tuple[Gradients, Sums]:
+        """With accumulation, all vectors are first found without a tape, and then again with one (Gao et al. 2021)."""
+        if (parts := self.settings.accumulation_steps) == 1:
+            return self._with_one_pass(batch, counts, seed, scale)
+
+        def of_part(index: tf.Tensor) -> tf.Tensor:
+            shards = self._shards(_part(batch, index, parts), randomness.bits(seed, index))
+            return tf.concat([self._embed(*shard) for shard in shards], axis=0)
+
+        vectors = tf.map_fn(of_part, tf.range(parts), fn_output_signature=tf.float32, parallel_iterations=1)
+        vectors = tf.reshape(vectors, [-1, *vectors.shape[2:]])
+        upstream, sums = self._upstream(vectors, batch, counts, scale)
+        return self._accumulate(batch | {"upstream": upstream}, counts, seed, scale)[0], sums
+
+    def _with_one_pass(self, batch: Batch, counts: Sums, seed: tf.Tensor, scale: tf.Tensor) -> tuple[Gradients, Sums]:
+        tapes, vectors = [], []
+        with using_kernels(self.devices.kernels), recomputing(self.settings.recompute):
+            for shard in self._shards(batch, seed):
+                with tf.GradientTape() as tape:
+                    vectors.append((self._embed if self.devices.xla else self._vectors)(*shard))
+                tapes.append(tape)
+            upstream, sums = self._upstream(tf.concat(vectors, axis=0), batch, counts, scale)
+            each = [
+                tape.gradient(own, self.optimizer.variables, wanted, unconnected_gradients="zero")
+                for tape, own, wanted in zip(tapes, vectors, tf.split(upstream, len(tapes)), strict=True)
+            ]
+        return _added([list(map(tf.convert_to_tensor, gradients)) for gradients in each]), sums
+
+    def _vectors(self, batch: Batch, seed: tf.Tensor) -> tf.Tensor:
+        assert isinstance(self.objective, Joint)
+        with using_kernels(self.devices.kernels), recomputing(self.settings.recompute):
+            return self.objective.vectors(batch, Dropout(seed))
+
+    def _upstream(self, vectors: tf.Tensor, batch: Batch, counts: Sums, scale: tf.Tensor) -> tuple[tf.Tensor, Sums]:
+        """The gradient of the global batch's loss by this replica's vectors, and its share of the sums."""
+        assert isinstance(self.objective, Joint)
+        context = tf.distribute.get_replica_context()
+        replicas, own = context.num_replicas_in_sync, context.replica_id_in_sync_group
+        # A sum with zeros gathers on every kind of device.
+        placed = [tf.tensordot(tf.one_hot(own, replicas), x, 0) for x in (vectors, batch["targets"])]
+        everyones, targets = context.all_reduce("sum", placed)
+        with tf.GradientTape() as tape:
+            tape.watch(everyones)
+            sums = self.objective.joint_sums(*(tf.reshape(x, [-1, *x.shape[2:]]) for x in (everyones, targets)))
+            loss = self.objective.means(sums | counts)["loss"] * scale
+        return tf.gather(tape.gradient(loss, everyones), own), {name: x / replicas for name, x in sums.items()}
 
     def _gradients(self, batch: Batch, counts: Sums, seed: tf.Tensor, scale: tf.Tensor) -> tuple[Gradients, Sums]:
         """These rows' share of the global batch's gradient: their sums over the global counts."""
         with using_kernels(self.devices.kernels), recomputing(self.settings.recompute):
             with tf.GradientTape() as tape:
-                sums = self.objective.sums(batch, Dropout(seed))
-                loss = self.objective.means(sums | counts)["loss"] * scale
+                if "upstream" in batch:
+                    sums, loss = {}, tf.reduce_sum(self._vectors(batch, seed) * batch["upstream"])
+                else:
+                    sums = self.objective.sums(batch, Dropout(seed))
+                    loss = self.objective.means(sums | counts)["loss"] * scale
             gradients = tape.gradient(loss, self.optimizer.variables, unconnected_gradients="zero")
         return [tf.convert_to_tensor(gradient) for gradient in gradients], sums
 
@@ -142,6 +192,10 @@ class Step:
                 f"A step ran out of memory, with {rows // parts} row(s) at once on a device. {remedy} --seq_length, "
                 "or choose a smaller model."
             ) from None
+
+
+def _added(each: list[Any]) -> Any:
+    return each[0] if len(each) == 1 else tf.nest.map_structure(lambda *terms: tf.add_n(terms), *each)
 
 
 def _part(batch: Batch, index: tf.Tensor | int, parts: int) -> Batch:
@@ -197,6 +251,11 @@ class Repeat:
         empty = {name: tf.TensorArray(tf.float32, self.most, element_shape=totals[name].shape) for name in totals}
         *_, kept = tf.while_loop(lambda index, *_: index < count, one, (0, update, scale, empty), parallel_iterations=1)
         return {name: array.stack() for name, array in kept.items()}
+
+
+def _of_any_width(x: tf.Tensor) -> tf.TensorSpec:
+    """What has an entry for each token is whole numbers. Other targets keep their shape."""
+    return tf.TensorSpec([x.shape[0]] + [None] * (x.shape.rank - 1) if x.dtype.is_integer else x.shape, x.dtype)
 
 
 def _stack(*tensors: tf.Tensor) -> tf.Tensor:

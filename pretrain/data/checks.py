@@ -11,7 +11,7 @@ from maskwright.corpus.corpus import Corpus
 from maskwright.errors import UserError
 from maskwright.tokenizer.tokenizer import Tokenized, Tokenizer
 from maskwright.tokenizer.words import is_unsegmented
-from pretrain.data.packing import pack_once
+from pretrain.data.packing import Cutter, Packer, pack_once
 from pretrain.data.source import Source
 
 # UTF-8 that was once read as Windows-1252, and characters that were lost on the way.
@@ -67,10 +67,10 @@ class Sample:
         found = filter(None, map(_MOJIBAKE.search, self.documents))
         return [match.string[max(0, match.start() - 10) : match.end() + 10] for match in found]
 
-    def rows_per_epoch(self, length: int) -> float:
+    def rows_per_epoch(self, length: int, cutter: Cutter = Packer) -> float:
         """Exact to a row or so if the sample is the whole corpus."""
         groups = (self.documents[at : at + 64] for at in range(0, len(self.documents), 64))
-        return sum(1 for _ in pack_once(groups, self.tokenizer, length)) / self.share
+        return sum(1 for _ in pack_once(groups, self.tokenizer, length, cutter)) / self.share
 
     def unknown_words(self) -> list[str]:
         words: dict[str, None] = {}

@@ -13,6 +13,7 @@ from maskwright.runtime import tf
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
 from maskwright.training.prefetch import prefetched, read_ahead
+from pretrain.data.packing import Cutter, Packer
 from pretrain.data.records import Records, folder_of, read_records, with_plain_errors
 from pretrain.data.source import Source
 from pretrain.data.stream import LANES, Lanes
@@ -61,7 +62,12 @@ class Mixture:
             corpus.sum_up()
 
     def batches(
-        self, settings: PretrainSettings, tokenizer: Tokenizer, devices: Devices, position: Any = None
+        self,
+        settings: PretrainSettings,
+        tokenizer: Tokenizer,
+        devices: Devices,
+        position: Any = None,
+        cutter: Cutter = Packer,
     ) -> Generator[tuple[Feed, Any], None, None]:
         """This worker's rows of each batch, with the position after it. A pod's hosts each read their own records."""
         size, seed, cluster = settings.batch_size, settings.seed, devices.cluster
@@ -75,7 +81,7 @@ class Mixture:
             )
         if not self.records:
             assert settings.seq_length
-            stream = Lanes(self.sources, self.shares, tokenizer, settings.seq_length, seed, lanes)
+            stream = Lanes(self.sources, self.shares, tokenizer, settings.seq_length, seed, lanes, cutter)
             return prefetched(stream.batches(size, position, cluster.index, readers))
         first = position["row"] if position else 0
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,19 +30,21 @@ class Packer:
         length: int,
         turn: int = 0,
         offset: int = 0,
+        seed: int = 0,
     ) -> None:
-        """`blocks` gives the block of each turn, or None when there are no more."""
+        """`blocks` gives the block of each turn, or None when there are no more. `seed` is for one that chooses."""
         self.blocks = blocks
         self.tokenizer = tokenizer
         self.length = length
         self.turn = turn
         self.offset = offset
+        self.seed = seed
         self._block: Tokenized | None = None
 
-    def __iter__(self) -> Iterator[Row]:
+    def __iter__(self) -> Iterator[Any]:
         return self
 
-    def __next__(self) -> Row:
+    def __next__(self) -> Any:
         ids = np.full(self.length, self.tokenizer.pad_id, np.int32)
         row = Row(ids, np.zeros(self.length, np.int32), np.ones(self.length, bool))
         used = segment = 0
@@ -71,9 +74,14 @@ class Packer:
             self._block = self.blocks(self.turn)
         return self._block
 
+    def _document(self, block: Tokenized) -> slice:
+        """The tokens of the current one."""
+        at = np.searchsorted(block.ends, self.offset, "right")
+        return slice(int(block.ends[at - 1]) if at else 0, int(block.ends[at]))
+
     def _part_size(self, block: Tokenized, room: int, row_is_empty: bool) -> int:
         """How much of the current document to take: all of it, or as many whole words as fit."""
-        rest = int(block.ends[np.searchsorted(block.ends, self.offset, "right")]) - self.offset
+        rest = self._document(block).stop - self.offset
         if rest <= room:
             return rest
         cuts = np.flatnonzero(block.word_starts[self.offset + 1 : self.offset + room + 1])
@@ -83,15 +91,18 @@ class Packer:
         return size if size >= SHORTEST_PART else 0
 
 
-def pack_once(blocks: Iterable[list[str]], tokenizer: Tokenizer, length: int) -> Iterator[Row]:
+Cutter = Callable[..., Packer]  # takes a `Packer`'s arguments
+
+
+def pack_once(blocks: Iterable[list[str]], tokenizer: Tokenizer, length: int, cutter: Cutter = Packer) -> Iterator[Any]:
     """The rows of one pass over these blocks of documents."""
     tokens = map(tokenizer.split, filter(None, blocks))
-    return Packer(lambda turn: next(tokens, None), tokenizer, length)
+    return cutter(lambda turn: next(tokens, None), tokenizer, length)
 
 
-def stack(rows: Sequence[Row], first: int, size: int) -> dict[str, np.ndarray]:
+def stack(rows: Sequence[Any], first: int, size: int) -> dict[str, np.ndarray]:
     """A batch of `size` rows, numbered from `first`, filled up with padding."""
     batch = {"row": np.arange(first, first + size, dtype=np.int64)}
-    for field in dataclasses.fields(Row):
+    for field in dataclasses.fields(rows[0]):
         batch[field.name] = np.pad([getattr(row, field.name) for row in rows], ((0, size - len(rows)), (0, 0)))
     return batch

@@ -13,7 +13,7 @@ import numpy as np
 
 from maskwright.randomness import hashed, permuted
 from maskwright.tokenizer.tokenizer import Tokenized, Tokenizer
-from pretrain.data.packing import Packer, stack
+from pretrain.data.packing import Cutter, Packer, stack
 from pretrain.data.source import Source
 
 LANES = 96  # unless a run needs more; the usual numbers of workers divide it
@@ -29,6 +29,7 @@ class Lanes:
         length: int,
         seed: int,
         lanes: int = LANES,
+        cutter: Cutter = Packer,
     ) -> None:
         self.sources = sources
         self.bounds = list(itertools.accumulate(shares))[:-1]
@@ -36,6 +37,7 @@ class Lanes:
         self.length = length
         self.seed = seed
         self.lanes = lanes
+        self.cutter = cutter
 
     def source_of(self, row: int) -> int:
         """Every stretch of rows has each source's share, to within a row or two."""
@@ -68,7 +70,8 @@ class Lanes:
             if lane % workers == worker:
                 expect(cursor[0])
                 expect(cursor[0] + 1)
-            return Packer(block, self.tokenizer, self.length, *cursor if lane % workers == worker else ())
+            place = cursor if lane % workers == worker else (0, 0)
+            return self.cutter(block, self.tokenizer, self.length, *place, hashed(self.seed, source, lane))
 
         packers = [[packer(source, *lane) for lane in enumerate(own)] for source, own in enumerate(position["cursors"])]
         for first in itertools.count(position["row"], size):

@@ -6,10 +6,16 @@ from maskwright.hub import Repo
 from maskwright.models.heads import MASKED_LM, Head
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
+from pretrain.objectives.contrastive import Contrastive
 from pretrain.objectives.mlm import MaskedLanguageModelling
+from pretrain.objectives.objective import Pretraining
 from pretrain.objectives.rtd import ReplacedTokenDetection, saved_beside
 
-OBJECTIVES: dict[str, type[MaskedLanguageModelling]] = {"mlm": MaskedLanguageModelling, "rtd": ReplacedTokenDetection}
+OBJECTIVES: dict[str, type[Pretraining]] = {
+    "mlm": MaskedLanguageModelling,
+    "rtd": ReplacedTokenDetection,
+    "contrastive": Contrastive,
+}
 
 
 def open_masked_lm(repo: Repo) -> Model:

@@ -1,10 +1,12 @@
-"""Held-out evaluation. Its masks are fixed, so results compare across steps, runs and batch sizes."""
+"""Held-out evaluation. Its masks and pairs are fixed, so results compare across steps, runs and batch sizes."""
 
 import dataclasses
 import functools
 import itertools
 import textwrap
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,16 @@ from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.loop import Evaluation
 from maskwright.training.objective import Batch, Sums, Totals, add
 from pretrain.data.mixture import Mixture
-from pretrain.data.packing import Row, pack_once, stack
+from pretrain.data.packing import Cutter, Packer, Row, pack_once, stack
+from pretrain.data.pairing import QUERIES, PairedRow
+from pretrain.objectives.contrastive import Contrastive
 from pretrain.objectives.masking import IGNORED
 from pretrain.objectives.mlm import MaskedLanguageModelling, masked_logits
+from pretrain.objectives.objective import Pretraining
+from pretrain.settings import PretrainSettings
 
 _EXAMPLES = 4
+_COMPARED = 1024  # rows whose documents a held-out query is tried on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +38,10 @@ class HeldOutRows:
     tokenizer: Tokenizer
     length: int
     most: int  # 0 for all
+    cutter: Cutter = Packer
 
-    def __iter__(self) -> Iterator[Row]:
-        return itertools.islice(pack_once(self.blocks(), self.tokenizer, self.length), self.most or None)
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.islice(pack_once(self.blocks(), self.tokenizer, self.length, self.cutter), self.most or None)
 
     def any_word(self) -> bool:
         return any(self.tokenizer.ordinary[row.ids].any() for row in self)
@@ -50,10 +58,7 @@ class Evaluator:
     def __call__(self, held_out: Iterable[Row]) -> Evaluation:
         totals: Totals = {}
         examples: list[str] = []
-        rows = iter(held_out)
-        for first in itertools.count(0, self.batch_size):
-            if not (some := list(itertools.islice(rows, self.batch_size))):
-                break
+        for first, some in _in_groups(held_out, self.batch_size):
             if first // self.batch_size % self.cluster.size != self.cluster.index:
                 continue
             for sums, batch in self._measure(stack(some, first, self.batch_size)):
@@ -65,20 +70,6 @@ class Evaluator:
         legend = "Masked tokens are shown as [truth -> guess], or [truth] if the guess was right."
         return Evaluation(metrics, self.objective.score(metrics), "\n\n".join([legend, *examples]))
 
-    def mixed(self, sources: Mapping[str, tuple[HeldOutRows, float]], given: HeldOutRows | None) -> Evaluation:
-        """Each source's loss, beside the figures of the `given` rows or else the sources' mean by their shares."""
-        each = {name: self(rows) for name, (rows, _) in sources.items()}
-        main = self(given) if given else next(iter(each.values()))
-        metrics = dict(main.metrics)
-        if not given:
-            shares = [share for _, share in sources.values()]
-            metrics = {
-                name: float(np.average([one.metrics[name] for one in each.values()], weights=shares))
-                for name in metrics
-            }
-        losses = {f"loss_{name}": one.metrics["loss"] for name, one in each.items()}
-        return Evaluation(metrics | losses, self.objective.score(metrics), main.examples)
-
     def _totals(self, batch: Batch) -> tuple[Sums, Batch]:
         batch = self.objective.prepare(batch)
         logits = masked_logits(self.model, batch, Dropout())
@@ -86,11 +77,71 @@ class Evaluator:
         return totals, batch | {"guesses": tf.reshape(tf.argmax(logits, axis=-1), batch["labels"].shape)}
 
 
+class PairEvaluator:
+    """Each query against the documents of a fixed number of rows, whatever the batch size."""
+
+    def __init__(self, objective: Contrastive, rows_at_once: int, devices: Devices) -> None:
+        self.objective, self.cluster = objective, devices.cluster
+        self.batch_size = rows_at_once * devices.local_replicas
+        vectors = functools.partial(objective.vectors, dropout=Dropout())
+        self._embed = devices.forward(tf.function(vectors, jit_compile=devices.xla, autograph=False))
+
+    def __call__(self, held_out: Iterable[PairedRow]) -> Evaluation:
+        totals: Totals = {}
+        cluster, examples = self.cluster, ""
+        for _, rows in _in_groups(held_out, _COMPARED):
+            batches = [stack(some, first, self.batch_size) for first, some in _in_groups(rows, self.batch_size)]
+            own = (np.concatenate(self._embed(batch)) for batch in batches[cluster.index :: cluster.size])
+            vectors = np.concatenate([one for share in cluster.gather_arrays(own) for one in share])
+            ordered = [batch for worker in range(cluster.size) for batch in batches[worker :: cluster.size]]
+            whole = {name: tf.concat([batch[name] for batch in ordered], axis=0) for name in ordered[0]}
+            sums = self.objective.joint_sums(tf.constant(vectors), whole["targets"])
+            totals = add(totals, sums | self.objective.counts(whole))
+            tokenizer = self.objective.models[""].spec.tokenizer
+            examples = examples or "\n\n".join(show_pair(tokenizer, whole, row) for row in range(len(rows))[:_EXAMPLES])
+        metrics = self.objective.report(totals)
+        return Evaluation(metrics, self.objective.score(metrics), examples)
+
+
+def _in_groups(rows: Iterable[Any], size: int) -> Iterator[tuple[int, list[Any]]]:
+    """Each with the number of its first row."""
+    left = iter(rows)
+    return zip(itertools.count(0, size), iter(lambda: list(itertools.islice(left, size)), []), strict=False)
+
+
+def _mixed(
+    evaluator: Callable[[HeldOutRows], Evaluation],
+    objective: Pretraining,
+    sources: Mapping[str, tuple[HeldOutRows, float]],
+    given: HeldOutRows | None,
+) -> Evaluation:
+    """Each source's loss, beside the figures of the `given` rows or else the sources' mean by their shares."""
+    each = {name: evaluator(rows) for name, (rows, _) in sources.items()}
+    main = evaluator(given) if given else next(iter(each.values()))
+    metrics = dict(main.metrics)
+    if not given:
+        shares = [share for _, share in sources.values()]
+        metrics = {
+            name: float(np.average([one.metrics[name] for one in each.values()], weights=shares)) for name in metrics
+        }
+    losses = {f"loss_{name}": one.metrics["loss"] for name, one in each.items()}
+    return Evaluation(metrics | losses, objective.score(metrics), main.examples)
+
+
 def held_out_evaluation(
-    evaluator: Evaluator, mixture: Mixture, length: int, most_rows: int
+    objective: Pretraining, settings: PretrainSettings, mixture: Mixture, devices: Devices
 ) -> Callable[[], Evaluation] | None:
     """What a run is measured on: `--eval_corpus`, the sources' held-out slices, or both. None if they are empty."""
-    rows = functools.partial(HeldOutRows, tokenizer=evaluator.model.spec.tokenizer, length=length, most=most_rows)
+    spec, at_once = objective.models[""].spec, devices.rows_at_once(settings)
+    evaluator: Callable[[HeldOutRows], Evaluation]
+    if isinstance(objective, Contrastive):
+        evaluator = PairEvaluator(objective, at_once, devices)
+    else:
+        evaluator = Evaluator(typing.cast(MaskedLanguageModelling, objective).for_evaluation(), at_once, devices)
+
+    def rows(blocks: Callable[[], Iterable[list[str]]]) -> HeldOutRows:
+        return HeldOutRows(blocks, spec.tokenizer, settings.seq_length or 0, settings.eval_rows, objective.cutter(spec))
+
     given = rows(mixture.evaluation.scattered) if mixture.evaluation else None
     if len(mixture.sources) == 1:
         only = given or rows(mixture.sources[0].blocks)
@@ -103,7 +154,7 @@ def held_out_evaluation(
         if usable:
             sources[f"source_{number}"] = (held_out, share)
     given = given if given and given.any_word() else None
-    return functools.partial(evaluator.mixed, sources, given) if sources or given else None
+    return functools.partial(_mixed, evaluator, objective, sources, given) if sources or given else None
 
 
 def show_row(tokenizer: Tokenizer, batch: Batch, row: int, others: np.ndarray) -> str:
@@ -115,3 +166,10 @@ def show_row(tokenizer: Tokenizer, batch: Batch, row: int, others: np.ndarray) -
             tokens[position] = f"[{tokens[position]}{'' if other == label else ' -> ' + tokenizer.token(other)}]"
     text = "".join(token[2:] if token.startswith("##") else " " + token for token in tokens)
     return textwrap.fill(text.lstrip(), 110)
+
+
+def show_pair(tokenizer: Tokenizer, batch: Batch, row: int) -> str:
+    ids, segments = (np.asarray(batch[name])[row] for name in ("ids", "segment_ids"))
+    texts = {number: tokenizer.backend.decode(ids[segments == number].tolist()) for number in set(segments) - {0}}
+    lines = (f"{'Query' if number <= QUERIES else 'Document'}: {texts[number]}" for number in sorted(texts))
+    return "\n".join(textwrap.fill(line, 110, subsequent_indent="  ") for line in lines)

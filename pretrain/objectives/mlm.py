@@ -6,6 +6,8 @@ import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
+from maskwright.console import say
+from maskwright.errors import UserError
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.heads import MASKED_LM
@@ -14,13 +16,13 @@ from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.initialization import build_model
-from maskwright.training.objective import Batch, Objective, Sums, count
+from maskwright.training.objective import Batch, Sums, count
 from pretrain.objectives.masking import IGNORED, MASK_SHARE, RANDOM_SHARE, Collator, Masking
+from pretrain.objectives.objective import Pretraining
 from pretrain.settings import PretrainSettings
 
 
-class MaskedLanguageModelling(Objective):
-    default_model = "modernbert-tiny"
+class MaskedLanguageModelling(Pretraining):
     mask_share, random_share = MASK_SHARE, RANDOM_SHARE
 
     def __init__(self, model: Model, masking: Masking) -> None:
@@ -30,8 +32,18 @@ class MaskedLanguageModelling(Objective):
 
     @staticmethod
     def plan(settings: PretrainSettings, spec: ModelSpec) -> dict[str, ModelSpec]:
-        """The models that it needs besides the main one, by subfolder."""
-        return {}
+        """An embedding model keeps its definition, though not the vectors that made it one."""
+        if not spec.is_embedder:
+            return {"": spec}
+        say(
+            "warning: this is an embedding model, and guessing words soon spoils its vectors, even while the loss "
+            "falls. For search, use --objective=contrastive, as the recipe `embedding` does."
+        )
+        try:
+            return {"": spec.defined()}
+        except UserError as error:
+            say(f"warning: only its encoder is kept. {error}")
+            return {"": spec}
 
     @classmethod
     def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self:
@@ -57,10 +69,6 @@ class MaskedLanguageModelling(Objective):
     def sums_after(self, logits: tf.Tensor, batch: Batch, dropout: Dropout) -> Sums:
         """From `masked_logits`, which evaluation also wants for its examples."""
         return masked_sums(logits, batch["labels"])
-
-    def score(self, metrics: Mapping[str, float]) -> float:
-        """What chooses the best checkpoint. Higher is better."""
-        return -metrics["loss"]
 
     def means(self, totals: Mapping[str, Any]) -> Sums:
         masked = tf.maximum(totals["masked"], 1.0)

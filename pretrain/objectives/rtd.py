@@ -47,7 +47,7 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
 
     @staticmethod
     def plan(settings: PretrainSettings, spec: ModelSpec) -> dict[str, ModelSpec]:
-        return {GENERATOR: _plan_generator(settings, spec)}
+        return MaskedLanguageModelling.plan(settings, spec) | {GENERATOR: _plan_generator(settings, spec)}
 
     @classmethod
     def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self:

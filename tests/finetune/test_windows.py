@@ -85,7 +85,7 @@ def test_a_label_that_only_the_end_shows_is_learned_predicted_and_served(files, 
     choose = random.Random(0)
     rows = [
         (" ".join([*choose.choices(samples.FILLERS[:6], k=choose.randint(15, 30)), text]), label)
-        for text, label in samples.labelled(120)
+        for text, label in samples.labelled(200)
     ]
     table = {
         "train_file": samples.write_table(tmp_path / "long.csv", rows),
@@ -96,7 +96,7 @@ def test_a_label_that_only_the_end_shows_is_learned_predicted_and_served(files, 
     finetune(files, tmp_path / "head", **table, train_steps=1)
     assert "--truncation=windows reads all of each" in capsys.readouterr().err
     scores = finetune(
-        files, tmp_path / "run", **table, truncation="windows", learning_rate=1e-2, epochs=12, batch_size=None
+        files, tmp_path / "run", **table, truncation="windows", learning_rate=1e-2, epochs=8, batch_size=None
     )
     assert scores["test"]["accuracy"] == 1 and not any(scores["truncated"].values())
     assert "--batch_size=8\n" in (tmp_path / "run/run.flags").read_text()

@@ -17,11 +17,13 @@ from maskwright.hardware.devices import Devices, choose_devices
 from maskwright.models.attention import Tokens
 from maskwright.models.families import FAMILIES
 from maskwright.models.heads import DISCRIMINATOR, MASKED_LM
+from maskwright.models.model import Model
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
 from pretrain.data.mixture import Mixture
-from pretrain.data.packing import pack_once
-from pretrain.objectives.evaluation import Evaluator
+from pretrain.data.packing import pack_once, stack
+from pretrain.objectives.contrastive import Contrastive
+from pretrain.objectives.evaluation import Evaluator, PairEvaluator
 from pretrain.objectives.masking import Masking
 from pretrain.objectives.mlm import MaskedLanguageModelling
 from pretrain.objectives.rtd import ReplacedTokenDetection
@@ -29,7 +31,7 @@ from pretrain.prepare import PrepareSettings, prepare
 from pretrain.settings import PretrainSettings
 from tests import samples
 from tests.commands import finetune
-from tests.models import PRETRAINABLE, TWINS, assert_close, packed, stepper, tiny
+from tests.models import PRETRAINABLE, TWINS, assert_close, embedder, packed, stepper, tiny
 
 ONE_LAYER = {"num_hidden_layers": 1, "n_layers": 1, "n_layer": 1}
 ONE_LAYER |= dict.fromkeys(("hidden_dropout_prob", "embedding_dropout", "dropout"), 0.01)
@@ -45,6 +47,7 @@ TARGETS = {
 CASES = [
     *((family, "mlm") for family in PRETRAINABLE if family not in TWINS),
     ("electra", "rtd"),
+    ("modernbert", "contrastive"),
     *zip(sorted(FAMILIES.keys() - TWINS), itertools.cycle(TARGETS)),
 ]
 
@@ -52,6 +55,11 @@ CASES = [
 def objective_and_batch(files, family, kind):
     if kind == "mlm":
         return MaskedLanguageModelling(tiny(files, family, **ONE_LAYER), Masking(0.3)), packed()
+    if kind == "contrastive":
+        model = embedder(files, family)
+        model = Model(model.spec.changed(**ONE_LAYER), model.head)
+        rows = list(pack_once([samples.sentences(8)], samples.tokenizer(), 32, Contrastive.cutter(model.spec)))
+        return Contrastive(model), tf.nest.map_structure(tf.constant, stack(rows, 0, 8))
     if kind == "rtd":
         halves = (tiny(files, family, head, **ONE_LAYER) for head in (DISCRIMINATOR, MASKED_LM))
         return ReplacedTokenDetection(*halves, Masking(0.3), 50.0, 1.0), packed()
@@ -86,7 +94,7 @@ def test_a_replicas_whole_step_compiles_as_on_a_tpu_with_accumulation_and_severa
     assert step.on_replica.experimental_get_tracing_count() == step.repeat.run.experimental_get_tracing_count() == 1
 
 
-@pytest.mark.parametrize("kind", ["rtd", "multilabel"])
+@pytest.mark.parametrize("kind", ["rtd", "contrastive", "multilabel"])
 def test_tensorflows_tpu_strategy_accepts_the_step_and_the_evaluation(kind, files, monkeypatch):
     """As far as tracing, on the CPU. Its metadata is made up here, so nothing looks for a TPU."""
     host = "/job:localhost/replica:0/task:0/device:"
@@ -111,6 +119,9 @@ def test_tensorflows_tpu_strategy_accepts_the_step_and_the_evaluation(kind, file
     with pytest.raises(Traced, match="2"):
         if kind == "rtd":
             Evaluator(objective, 4, devices)(pack_once([samples.sentences(9)], samples.tokenizer(), 24))
+        elif kind == "contrastive":
+            cutter = objective.cutter(objective.models[""].spec)
+            PairEvaluator(objective, 4, devices)(pack_once([samples.sentences(9)], samples.tokenizer(), 32, cutter))
         else:
             Predictor(objective.models[""], objective.task, 4, devices).outputs(samples.sentences(9))
 

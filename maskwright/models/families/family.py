@@ -58,4 +58,9 @@ class Family:
     def stored_layers(self, head: Head) -> dict[str, str | tuple[str, ...]]:
         """`names`, with those that depend on the head."""
         output = self.output_names.get(head, head.output_name)
-        return {"decoder": self.decoder, **self.names, **({"classifier": output} if output else {})}
+        return {
+            "decoder": self.decoder,
+            "projections.{}": "{}_Dense/linear",
+            **self.names,
+            **({"classifier": output} if output else {}),
+        }

@@ -1,0 +1,109 @@
+"""A vector for each text, in order. Prints one JSON object for each, or writes them to a file."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from finetune.data.examples import is_empty
+from finetune.data.rows import in_groups
+from finetune.data.segments import PromptEncoder
+from finetune.serving import vectors
+from finetune.serving.inputs import InputSettings, rows_of_texts, selector
+from finetune.serving.predictor import Predictor, embedding_spec
+from maskwright import outputs
+from maskwright.cli import Command
+from maskwright.console import counted, say
+from maskwright.corpus.damage import Tally
+from maskwright.corpus.tables import Row
+from maskwright.errors import UserError
+from maskwright.flags import REQUIRED, flag
+from maskwright.hardware.cluster import Cluster
+from maskwright.hub import Repo
+from maskwright.training.run_folder import find_model
+
+
+class EmbedSettings(InputSettings):
+    model: str = flag(REQUIRED, "A run's folder, a model, a checkpoint or a hub name.")
+    output: str | None = flag(None, "A new .npy or .jsonl file, or a .parquet, which gets the input's columns too.")
+    prompt: str | None = flag(None, "What comes before each text. Default: the model's.", literal=True, group="prompt")
+    prompt_name: str | None = flag(None, "One of the model's prompts, such as query or document.", group="prompt")
+    seq_length: int | None = flag(None, "Where texts are cut. Default: the model's.", at_least=8)
+    batch_size: int = flag(32, "Texts that the model takes at once.", at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.text_pair or self.text_pair_column:
+            raise UserError("A vector is of one text. To join columns, give them all as --text_column.")
+
+
+def embed(settings: EmbedSettings) -> None:
+    write = vectors.writer_for(settings.output)
+    with contextlib.ExitStack() as keep:
+        file = keep.enter_context(outputs.new_file("output", settings.output)) if settings.output else sys.stdout.buffer
+        repo = find_model("model", settings.model)
+        selection = selector(settings, repo, keep, write is vectors.parquet, config={})()
+        embedder = Embedder(settings, repo)
+        rows = counted(selection, unit=" rows") if settings.output else selection
+        write(file, selection.names, embedder.width, embedder.of_rows(rows, selection.path))
+    if settings.output:
+        say(f"Wrote {embedder.count:,} vector(s) of {embedder.width:,} numbers to {settings.output}")
+
+
+def of_table(settings: EmbedSettings) -> np.ndarray:
+    with contextlib.ExitStack() as keep:
+        selection = selector(settings, repo := find_model("model", settings.model), keep, config={})()
+        return Embedder(settings, repo).array(selection, selection.path)
+
+
+def of_texts(settings: EmbedSettings, texts: Any) -> np.ndarray:
+    rows = rows_of_texts(texts, pairs=False)
+    return Embedder(settings, find_model("model", settings.model)).array(rows, "texts")
+
+
+class Embedder:
+    def __init__(self, settings: EmbedSettings, repo: Repo) -> None:
+        spec, name = embedding_spec(repo), settings.prompt_name
+        definition = spec.definition
+        assert definition
+        if name and name not in (known := [one for one, text in definition.prompts.items() if text]):
+            raise UserError(
+                f"{repo.flag} has no prompt named {name}. Give its words as --prompt"
+                + (f", or one of these names: {', '.join(known)}." if known else ".")
+            )
+        if prompt := definition.prompts[name] if name else settings.prompt:
+            spec = spec.redefined(prompts={"given": prompt}, default_prompt="given")
+        elif any(definition.prompts.values()) and not definition.default_prompt:
+            say(f"No prompt is used. --prompt_name chooses one of the model's: {', '.join(definition.prompts)}.")
+        self.predictor = Predictor.of_vectors(spec, settings.batch_size, settings.seq_length)
+        self.width, self.count = definition.width(spec.shape["hidden_size"]), 0
+
+    def of_rows(self, rows: Iterable[Row], source: str) -> Iterator[vectors.Embedded]:
+        encoder, empty, cut, unlearned = self.predictor.encoder, Tally(), 0, 0
+        assert isinstance(encoder, PromptEncoder)
+        reached = self.predictor.model.spec.pretrained_length
+        for group in in_groups(rows, lambda row: row.fields):
+            tokens = encoder.prompted(texts := [row.text("text_column", exact=True) for row in group])
+            for row, text in zip(group, texts, strict=True):
+                if is_empty(text):
+                    empty.add(row.line)
+            self.count, cut = self.count + len(group), cut + tokens.truncated_examples
+            unlearned += (tokens.lengths > reached).sum()
+            yield group, self.predictor.row_outputs(tokens, Cluster())
+        if cut:
+            say(f"{cut:,} of the {self.count:,} texts are truncated to {encoder.length:,} tokens.")
+        if unlearned:
+            say(f"warning: {unlearned:,} texts are longer than any in pretraining. Give --seq_length={reached}.")
+        if empty:
+            say(f"warning: {source}, {empty}: {empty.count:,} text(s) are empty. They get the vector of an empty text.")
+
+    def array(self, rows: Iterable[Row], source: str) -> np.ndarray:
+        return np.concatenate([np.zeros((0, self.width), np.float32), *(own for _, own in self.of_rows(rows, source))])
+
+
+COMMAND = Command(EmbedSettings, embed, __doc__)
+
+if __name__ == "__main__":
+    COMMAND.main()

@@ -1,0 +1,1 @@
+"""Vectors for search and for comparing texts."""

@@ -1,0 +1,59 @@
+"""One vector for each text, as a `Definition` says. It is the same in all families."""
+
+from __future__ import annotations
+
+from maskwright.models.attention import Tokens
+from maskwright.models.definition import Definition, Projection
+from maskwright.models.dropout import Dropout
+from maskwright.models.heads import Encoder
+from maskwright.models.layers import ACTIVATIONS, Dense, Function, Scope
+from maskwright.runtime import tf
+
+_ACTIVATIONS: dict[str, Function] = ACTIVATIONS | {
+    "identity": lambda x: x,
+    "tanh": lambda x: tf.tanh(x),
+    "sigmoid": lambda x: tf.sigmoid(x),
+}
+
+
+class Embedder:
+    def __init__(self, scope: Scope, encoder: Encoder, definition: Definition) -> None:
+        def projection(at: int, one: Projection) -> Function:
+            dense = Dense(scope / "projections" / at, one.in_features, one.out_features, 0.02, one.bias)
+            return lambda x: _ACTIVATIONS[one.activation](dense(x))
+
+        self.encoder, self.definition = encoder, definition
+        self.modules = [projection(at, one) if one else unit for at, one in enumerate(definition.modules, 2)]
+
+    def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
+        """Float32 `[batch, width]`, for rows of one segment each."""
+        return self.segments(tokens, dropout, 1)[:, 0]
+
+    def segments(self, tokens: Tokens, dropout: Dropout, count: int) -> tf.Tensor:
+        """Float32 `[batch, count, width]`, for the segments numbered up to `count`. A row may lack some."""
+        states = tf.cast(self.encoder(tokens, dropout), tf.float32)
+        states = tf.reshape(states, [tokens.batch, tokens.length, states.shape[-1]])
+        pooled = tokens.segment_ids if tokens.unpooled is None else tokens.segment_ids * (1 - tokens.unpooled)
+        members = tf.one_hot(pooled - 1, count, axis=1)
+        x = tf.concat([_pool(mode, states, members, tokens) for mode in self.definition.pooling], axis=2)
+        x = tf.reshape(x, [-1, x.shape[-1]])
+        for module in self.modules:
+            x = module(x)
+        return tf.reshape(x, [tokens.batch, count, x.shape[-1]])[..., : self.definition.kept_width]
+
+
+def unit(vectors: tf.Tensor) -> tf.Tensor:
+    return tf.math.l2_normalize(vectors, axis=-1, epsilon=1e-24)
+
+
+def _pool(mode: str, states: tf.Tensor, members: tf.Tensor, tokens: Tokens) -> tf.Tensor:
+    """`members` `[batch, segments, length]` is 1 for the tokens of each."""
+    if mode == "max":
+        peaks = tf.reduce_max(tf.where(members[..., None] > 0, states[:, None], -1e30), axis=2)
+        return peaks * tf.reduce_max(members, axis=2, keepdims=True)
+    if mode in ("cls", "lasttoken"):
+        members *= tf.cast(tf.cumsum(members, axis=2, reverse=mode == "lasttoken") == 1, tf.float32)
+    elif mode == "weightedmean":
+        members *= tf.cast(tokens.positions + 1, tf.float32)[:, None]
+    total = tf.maximum(tf.reduce_sum(members, axis=2, keepdims=True), 1)
+    return members @ states / (tf.sqrt(total) if mode == "mean_sqrt_len_tokens" else total)

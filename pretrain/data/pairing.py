@@ -1,0 +1,121 @@
+"""Queries and their document from raw text: sentences of a passage, and the rest of it (Lee et al. 2019)."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from maskwright.models.definition import Definition
+from maskwright.randomness import hashed
+from maskwright.tokenizer.tokenizer import Tokenized, Tokenizer
+from maskwright.training.contrast import key_of
+from pretrain.data.packing import Packer
+
+QUERIES = int(os.environ.get("XQ", 3))  # at most, in a row. They share the work on their document
+_SHORTEST, _LONGEST = 8, int(os.environ.get("XL", 32))  # tokens in a query
+_STAYS = float(
+    os.environ.get("XS", 0.1)
+)  # the chance that a query is left in its document, so that shared words go on counting
+_SENTENCE_END = re.compile(r"[.!?。！？؟।۔]")
+
+
+@dataclasses.dataclass(frozen=True)
+class PairedRow:
+    """Its queries are the segments up to `QUERIES`, and their document is the next."""
+
+    ids: np.ndarray  # [length]
+    segment_ids: np.ndarray
+    unpooled: np.ndarray
+    targets: np.ndarray  # [QUERIES + 1], as `contrast` takes its keys
+
+
+class Pairer(Packer):
+    """Each row is from one document. A long one gives several, and other sentences are its queries each epoch."""
+
+    def __init__(self, *given: Any, definition: Definition) -> None:
+        super().__init__(*given)
+        self.openings = [
+            (
+                self.tokenizer.plain.encode(prompt.strip(), add_special_tokens=False).ids,
+                definition.unpooled(self.tokenizer, prompt),
+            )
+            for prompt in map(definition.prompt, ("query", "document"))
+        ]
+
+    def __next__(self) -> PairedRow:
+        if not (block := self._unfinished_block()):
+            raise StopIteration
+        document, random = (
+            self._document(block),
+            np.random.RandomState(hashed(self.seed, self.turn, self.offset) % 2**32),
+        )
+        rest = document.stop - self.offset
+        stretch = slice(self.offset, self.offset + rest // max(1, round(rest / self.length - 0.25)))
+        self.offset = stretch.stop
+        queries, passage = self._divided(block, stretch, random)
+        row = PairedRow(
+            np.full(self.length, self.tokenizer.pad_id, np.int32),
+            np.zeros(self.length, np.int32),
+            np.zeros(self.length, np.int32),
+            np.zeros(QUERIES + 1, np.float32),
+        )
+        used = 0
+        for slot, ids in (*enumerate(queries), (QUERIES, passage)):
+            prompt, unpooled = self.openings[slot == QUERIES]
+            framed = [*[self.tokenizer.cls_id, *prompt, *ids][: self.length - used - 1], self.tokenizer.sep_id]
+            place = slice(used, used + len(framed))
+            row.ids[place], row.segment_ids[place], row.unpooled[place][:unpooled] = framed, slot + 1, 1
+            row.targets[slot] = key_of((block.ids[document][:512] if slot == QUERIES else ids).tolist())
+            used = place.stop
+        return row
+
+    def _divided(
+        self, block: Tokenized, stretch: slice, random: np.random.RandomState
+    ) -> tuple[Sequence[np.ndarray], np.ndarray]:
+        """The queries take at most half of the text and of the row."""
+        ids, opens = block.ids[stretch], block.word_starts[stretch]
+        if len(ids) < 2 * _SHORTEST:
+            return [ids[: min(len(ids) // 2 or 1, self.length // 4)]], ids[len(ids) // 2 :]
+        sentences = _sentences(_stops(self.tokenizer)[ids], opens)
+        queries: list[np.ndarray] = []
+        kept, room = np.ones(len(ids), bool), min(len(ids), self.length) // 2
+        for at in random.permutation(len(sentences))[:QUERIES]:
+            if queries and room < 2 * _SHORTEST:
+                break
+            start, end = _cropped(
+                sentences[at], opens, max(1, min(_LONGEST, room - 2 - len(self.openings[0][0]))), random
+            )
+            queries.append(ids[start:end])
+            kept[start:end] = random.random_sample() < _STAYS
+            room -= end - start + 2 + len(self.openings[0][0])
+        return queries, ids[kept]
+
+
+def _sentences(stops: np.ndarray, opens: np.ndarray) -> list[tuple[int, int]]:
+    """None is short. `stops` is 1 for a token that may end one, and -1 for one that shows it did not."""
+    bounds = [0]
+    for end in np.flatnonzero((stops[:-1] > 0) & (stops[1:] >= 0) & opens[1:]) + 1:
+        if bounds[-1] + _SHORTEST <= end <= len(stops) - _SHORTEST:
+            bounds.append(int(end))
+    return list(zip(bounds, [*bounds[1:], len(stops)], strict=True))
+
+
+def _cropped(sentence: tuple[int, int], opens: np.ndarray, most: int, random: np.random.RandomState) -> tuple[int, int]:
+    """To whole words, if it has any that fit."""
+    start, end = sentence
+    if end - start <= most:
+        return start, end
+    start += random.choice(np.flatnonzero(np.append(True, opens[start + 1 : end - most + 1])))
+    cuts = np.flatnonzero(np.append(opens, True)[start + 1 : start + most + 1])
+    return start, start + (cuts[-1] + 1 if len(cuts) else most)
+
+
+@functools.lru_cache(maxsize=1)
+def _stops(tokenizer: Tokenizer) -> np.ndarray:
+    """By id, as `_sentences` takes them. A digit after a point goes on with a number."""
+    texts = (text.strip() for text in tokenizer.backend.decode_batch([[id_] for id_ in range(tokenizer.size)]))
+    return np.array([bool(_SENTENCE_END.fullmatch(text[-1:])) - text[:1].isdigit() for text in texts], np.int8)

@@ -1,0 +1,62 @@
+"""Vectors for search, from raw text: a few sentences of a document must find the rest of it among the batch's."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+from maskwright.models.attention import Tokens
+from maskwright.models.dropout import Dropout
+from maskwright.models.heads import EMBEDDER
+from maskwright.models.model import Model
+from maskwright.models.spec import ModelSpec
+from maskwright.runtime import tf
+from maskwright.training.contrast import TEMPERATURE, contrast
+from maskwright.training.initialization import build_model
+from maskwright.training.objective import Batch, Joint, Sums, count
+from pretrain.data.packing import Cutter
+from pretrain.data.pairing import QUERIES, Pairer
+from pretrain.objectives.objective import Pretraining
+from pretrain.settings import PretrainSettings
+
+_ADAPTING_RATE = 1e-5  # at a width of 768, for a model that already gives good vectors
+
+
+class Contrastive(Joint, Pretraining):
+    def __init__(self, model: Model, temperature: float = TEMPERATURE) -> None:
+        self.models, self.temperature = {"": model}, temperature
+
+    @staticmethod
+    def plan(settings: PretrainSettings, spec: ModelSpec) -> dict[str, ModelSpec]:
+        """A plain encoder's vectors are normalized from now on, and its texts cut where it learned to."""
+        spec = spec if spec.is_embedder else spec.redefined(modules=(None,), length=settings.seq_length)
+        return {"": spec.redefined(similarity="cosine")}
+
+    @classmethod
+    def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self:
+        return cls(build_model(specs[""], EMBEDDER, dtype, settings.seed), settings.temperature)
+
+    @staticmethod
+    def cutter(spec: ModelSpec) -> Cutter:
+        assert spec.definition
+        return functools.partial(Pairer, definition=spec.definition)
+
+    @staticmethod
+    def base_rate(spec: ModelSpec) -> float:
+        return _ADAPTING_RATE if spec.is_embedder else Pretraining.base_rate(spec)
+
+    def counts(self, batch: Batch) -> Sums:
+        return {"tokens": count(batch["segment_ids"] > 0), "queries": count(batch["targets"][:, :QUERIES] > 0)}
+
+    def vectors(self, batch: Batch, dropout: Dropout) -> tf.Tensor:
+        tokens = Tokens(batch["ids"], batch["segment_ids"], unpooled=batch["unpooled"])
+        return self.models[""].network.segments(tokens, dropout, QUERIES + 1)
+
+    def joint_sums(self, vectors: tf.Tensor, targets: tf.Tensor) -> Sums:
+        losses, found = contrast(vectors, targets, QUERIES, self.temperature)
+        return {"query_loss": tf.reduce_sum(losses), "found": tf.reduce_sum(found)}
+
+    def means(self, totals: Mapping[str, Any]) -> Sums:
+        queries = tf.maximum(totals["queries"], 1.0)
+        return {"loss": totals["query_loss"] / queries, "accuracy": totals["found"] / queries}

@@ -1,0 +1,42 @@
+"""What the pipeline asks of a kind of pretraining, besides what the step does."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+from maskwright.models.spec import ModelSpec
+from maskwright.runtime import tf
+from maskwright.training.objective import Objective
+from pretrain.data.packing import Cutter, Packer
+from pretrain.settings import PretrainSettings
+
+_CONTINUING_RATE = 5e-5  # at a width of 768
+
+
+class Pretraining(Objective):
+    default_model: ClassVar[str] = "modernbert-tiny"
+
+    @staticmethod
+    @abc.abstractmethod
+    def plan(settings: PretrainSettings, spec: ModelSpec) -> dict[str, ModelSpec]:
+        """Its models by subfolder, where "" is the main one."""
+
+    @classmethod
+    @abc.abstractmethod
+    def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self: ...
+
+    @staticmethod
+    def cutter(spec: ModelSpec) -> Cutter:
+        """What makes its rows from the text."""
+        return Packer
+
+    @staticmethod
+    def base_rate(spec: ModelSpec) -> float:
+        """At a width of 768. A trained model wants a lower one, or it would forget what it knows."""
+        return _CONTINUING_RATE if spec.repo else spec.family.pretraining_rate
+
+    def score(self, metrics: Mapping[str, float]) -> float:
+        """What chooses the best checkpoint. Higher is better."""
+        return -metrics["loss"]

@@ -1,0 +1,141 @@
+import json
+
+import numpy as np
+import pytest
+import pytrec_eval
+from hypothesis import given
+from hypothesis import strategies as st
+
+from finetune.data.dataset import load_dataset
+from finetune.data.rows import Batches
+from finetune.objective import objective_for
+from finetune.settings import FinetuneSettings
+from finetune.tasks.embedding.reading import Judged
+from finetune.tasks.embedding.retrieval import _merits, _Search
+from maskwright import api
+from maskwright.errors import UserError
+from tests import samples
+from tests.commands import finetune
+from tests.models import assert_close, embedder, gradients_of, saved
+
+NOUNS = ["cat", "dog", "horse", "saw", "drill", "hammer"]
+
+
+def loaded(**flags):
+    return load_dataset(
+        FinetuneSettings(output_dir="unused", task="embedding", evaluate_only=True, **flags), trained={}
+    )[1]
+
+
+def write_beir(folder):
+    """A query about an animal wants a document about a tool, which no shared word gives away."""
+    corpus = [{"_id": noun, "title": "", "text": f"{noun} {noun}"} for noun in NOUNS] + [
+        {"_id": "x", "title": "un", "text": "test"}
+    ]
+    texts = [
+        (f"{one} {other} {noun}", NOUNS[at + 3])
+        for one in samples.FILLERS[:4]
+        for other in samples.FILLERS
+        for at, noun in enumerate(NOUNS[:3])
+    ]
+    lines = [f"{at}\t{wanted}\t1\n" for at, (_, wanted) in enumerate(texts)]
+    files = {"corpus.jsonl": corpus, "queries.jsonl": [{"_id": at, "text": text} for at, (text, _) in enumerate(texts)]}
+    files = {name: "".join(json.dumps(row) + "\n" for row in rows) for name, rows in files.items()}
+    files |= {
+        "qrels/train.tsv": "query-id\tcorpus-id\tscore\n" + "".join(lines[12:]),
+        "qrels/test.tsv": "".join(lines[:12]),
+    }
+    return samples.write_files(folder, files)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 260), st.integers(1, 90))
+def test_scores_are_trec_evals_however_the_documents_come(seed, count, block):
+    random, ids = np.random.default_rng(seed), [f"d{at}" for at in range(count)]
+    scores = np.float32([random.permutation(count) for _ in range(3)])
+    qrels = {
+        str(at): {str(one): int(random.integers(1, 4)) for one in random.choice([*ids, "absent"], 12)}
+        for at in range(3)
+    }
+    search = _Search(ids, targets := [Judged(gains, []) for gains in qrels.values()])
+    for first in range(0, count, block):
+        search.add(scores[:, first : first + block], 0, first)
+    run = {str(at): dict(zip(ids, own.tolist(), strict=True)) for at, own in enumerate(scores)}
+    theirs = pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.10", "recall.10,100", "recip_rank"}).evaluate(run)
+    for at, ours in enumerate(map(_merits, search.rankings(), targets)):
+        *expected, reciprocal = map(theirs[str(at)].get, ("ndcg_cut_10", "recall_100", "recall_10", "recip_rank"))
+        assert ours == pytest.approx([*expected, reciprocal * (reciprocal >= 0.1)])
+
+
+def test_rows_and_lists_give_the_same_queries_and_every_document_is_trained_on(tmp_path, capsys):
+    rows = [("q", "a", "x", "b"), ("r", "a", "", ""), ("q", "b", "y", "z")]
+    flat = samples.write_table(tmp_path / "flat.csv", rows, ("Anchor", "positive", "negative_1", "negative_2"))
+    nested = [{"query": "q", "pos": ["a", "b"], "neg": ["x", "y", "z"], "score": 3}, {"query": "r", "pos": "a"}]
+    (tmp_path / "nested.jsonl").write_text("\n".join(map(json.dumps, nested)))
+    for path in (flat, tmp_path / "nested.jsonl"):
+        data = loaded(test_file=str(path))
+        triples = data.task._triples(data.splits["test"].targets)
+        assert triples == [(0, "a", "x"), (0, "b", "y"), (0, "a", "z"), (1, "a", "")]
+    assert "3 rows of" in capsys.readouterr().err
+    with pytest.raises(UserError, match="needs two texts in each row"):
+        loaded(test_file=str(samples.write_table(tmp_path / "one.csv", samples.labelled(4))))
+
+
+@pytest.mark.parametrize(
+    ("third", "loss_name"), [("negative", "MultipleNegativesRankingLoss"), ("score", "CoSENTLoss")]
+)
+def test_the_update_is_that_of_sentence_transformers(third, loss_name, files, judge, tmp_path):
+    texts, scores = samples.sentences(18), [0, 2.5, 1, 1, 4, 3]
+    columns = [texts[:6], texts[6:12], texts[12:] if third == "negative" else scores]
+    data = loaded(
+        test_file=str(samples.write_table(tmp_path / "t.csv", zip(*columns, strict=True), ("text1", "text2", third)))
+    )
+    model, task, examples = embedder(files), data.task, data.splits["test"]
+    rows = task.training_rows(task.encoder(model.spec), examples, None)
+    batch, _ = next(Batches(rows, task.row_targets(rows, examples.targets), [rows.lengths.max()], 0)(8, 0, None))
+    loss, gradients = gradients_of(objective_for(model, task, np.ones(0), 0), batch, accumulation_steps=2)
+    given = (columns,) if third == "negative" else (columns[:2], scores)
+    expected_loss, expected = judge("embedding_gradients", saved(model, tmp_path / "model"), loss_name, *given)
+    assert loss == pytest.approx(expected_loss, rel=1e-5)
+    assert_close(gradients, expected, 2e-5)
+
+
+def test_a_collection_is_learned_and_scored_again_beside_bm25(files, judge, tmp_path):
+    beir, run = write_beir(tmp_path / "beir"), tmp_path / "run"
+    flags = {"train_file": None, "dev_file": None, "query_prompt": "near ", "learning_rate": 1e-2, "epochs": 6}
+    results = finetune(files, run, beir_dir=beir, **flags)
+    assert results["test"]["ndcg_at_10"] == 1 > 0.7 > results["baseline"]["test"]["ndcg_at_10"]
+    assert results["test"]["examples"] == 12 and results["documents"]["test"]["searched"] == 7
+    assert (run / "report/test_recall.png").exists()
+    elsewhere = api.finetune(evaluate_only=True, init_from=run, beir_dir=beir, output_dir=tmp_path / "scores")
+    again = api.finetune(evaluate_only=True, output_dir=run)
+    assert elsewhere["test"] == pytest.approx(results["test"]) == again["test"] and "dev" not in elsewhere
+    assert (
+        again["dev"] == pytest.approx(results["dev"]) and elsewhere["baseline"]["test"] == results["baseline"]["test"]
+    )
+    ours = api.embed(run, NOUNS, prompt_name="query")
+    np.testing.assert_allclose(judge("vectors", str(run / "model"), NOUNS, "query"), ours, atol=1e-5)
+
+
+def test_scored_pairs_are_learned_and_any_encoder_is_scored_on_them(files, pretrained, tmp_path):
+    rows = [
+        (f"{word} {one}", other, int(at // 3 == to // 3))
+        for word in samples.FILLERS[:4]
+        for at, one in enumerate(NOUNS)
+        for to, other in enumerate(NOUNS)
+    ]
+    table = samples.write_table(tmp_path / "pairs.csv", rows, ("sentence1", "sentence2", "score"))
+    before = api.finetune(
+        task="embedding", evaluate_only=True, init_from=pretrained, test_file=table, output_dir=tmp_path / "before"
+    )
+    after = finetune(
+        files,
+        tmp_path / "run",
+        task="embedding",
+        init_from=pretrained,
+        train_file=table,
+        dev_file=table,
+        learning_rate=1e-2,
+        epochs=3,
+    )
+    assert before["test"]["spearman"] < 0.7 < 0.85 < after["dev"]["spearman"]
+    assert 0 < before["baseline"]["test"]["spearman"] == after["baseline"]["dev"]["spearman"]
