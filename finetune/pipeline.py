@@ -73,7 +73,7 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
             )
             rows = {name: experiment.rows(name, predictor.encoder) for name in experiment.data.splits}
             if settings.baseline and (
-                frozen := few_labels.frozen_outputs(experiment.original, experiment.data, predictor, rows)
+                frozen := few_labels.frozen_outputs(experiment.original, experiment.data, predictor.batch_size, rows)
             ):
                 more["frozen"] = assessment.of_another(frozen, metric)
             results = _conclude(settings, paths, predictor, assessment, more)
@@ -105,7 +105,6 @@ class Experiment:
         cluster = join_cluster(settings)
         settings, original = plan_model(settings, data.task.usual_length)
         settings = settings.with_defaults(
-            learning_rate=_default_rate(original, data.task),
             truncation=data.task.truncations[0],
             metric=data.task.metrics[0],
         )
@@ -118,7 +117,9 @@ class Experiment:
             cluster,
             settings.show_text,
         )
-        return few_labels.with_length(settings, data, experiment.per_epoch(settings)), experiment
+        settings = few_labels.with_defaults(settings, data, experiment.per_epoch(settings))
+        share = few_labels.FITTED_RATE if settings.fit_head else data.task.rate_share
+        return settings.with_defaults(learning_rate=_default_rate(original, share)), experiment
 
     def train(self, settings: FinetuneSettings, paths: RunPaths, watch: Callable[[State], None]) -> State:
         """Train, or go on training. The result is the checkpoint of the state's best step."""
@@ -376,8 +377,8 @@ def _remembered(settings: FinetuneSettings, task: Task) -> dict[str, Any]:
     return flags | {"positive_label": task.positive_label}
 
 
-def _default_rate(spec: ModelSpec, task: Task) -> float:
+def _default_rate(spec: ModelSpec, share: float) -> float:
     """Narrow models need a far higher rate, so it falls as a power of the width."""
     narrow, base = spec.family.finetuning_rates
     along = math.log(max(spec.shape["hidden_size"], 128) / 128, 768 / 128)
-    return float(f"{task.rate_share * narrow * (base / narrow) ** along:.0e}")
+    return float(f"{share * narrow * (base / narrow) ** along:.0e}")

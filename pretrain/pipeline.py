@@ -91,6 +91,8 @@ class Plan:
         for source, sample in zip(mixture.sources, samples, strict=True):
             if not len(sample.tokenized.ids):
                 raise UserError(f"{source.corpus.flag} holds only invisible characters. Give files with text in them.")
+            for remark in objective.remarks(sample, length):
+                say(remark)
         steps = settings.train_steps
         if settings.epochs:  # of the first source
             rows: float

@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks.s3_server import OFFLINE
 from maskwright import runtime
+from maskwright.hardware import cpu as cpu_tuning
 from tests import samples
 
 os.environ.update(OFFLINE, HF_HUB_OFFLINE="1")
@@ -22,6 +23,7 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_configure():
     runtime.start_tensorflow()
+    cpu_tuning._HEAP_HAS_GROWN = ()  # moving this process's heap takes longer than a tiny run
     import tensorflow as tf
 
     (cpu,) = tf.config.list_physical_devices("CPU")

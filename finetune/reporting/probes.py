@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_FREEDOM = float(__import__("os").environ.get("XC", 10))  # scikit-learn's C, for features with a mean length of 1
+_FREEDOM = 10  # scikit-learn's C, for features with a mean length of 1
 _NEVER = 20.0  # the logit of a label that no example, or every one, has
 Linear = tuple[np.ndarray, np.ndarray]
 
@@ -38,8 +38,8 @@ def ridge(features: np.ndarray, values: np.ndarray) -> Linear:
     from sklearn.linear_model import RidgeCV
 
     def fit(standard: np.ndarray) -> Linear:
-        model = RidgeCV(np.logspace(-2, 2, 9)).fit(standard, values[:, 0])
-        return model.coef_[None], np.array([model.intercept_])
+        model = RidgeCV(np.logspace(-2, 2, 9)).fit(standard, values)
+        return np.atleast_2d(model.coef_), np.atleast_1d(model.intercept_)
 
     return _on_any_scale(fit, features)
 

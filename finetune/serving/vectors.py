@@ -9,6 +9,7 @@ import numpy as np
 from maskwright.corpus.tables import Row
 from maskwright.errors import UserError
 
+_KEY = "embedding"
 Embedded = tuple[list[Row], np.ndarray]
 Writer = Callable[[IO[bytes], list[str], int, Iterable[Embedded]], None]  # with the input's columns and the width
 
@@ -34,7 +35,7 @@ def npy(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Embedd
 def parquet(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Embedded]) -> None:
     import pyarrow.parquet
 
-    own = next(name for count in range(len(names) + 1) if (name := "embedding" + "_" * count) not in names)
+    own = next(name for count in range(len(names) + 1) if (name := _KEY + "_" * count) not in names)
     schema = pyarrow.schema(
         [*((name, pyarrow.string()) for name in names), (own, pyarrow.list_(pyarrow.float32(), width))]
     )
@@ -48,4 +49,4 @@ def parquet(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Em
 def json_lines(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Embedded]) -> None:
     """With no more digits than float32 has."""
     for _, vectors in embedded:
-        file.writelines(f'{{"embedding": [{", ".join(map(str, vector))}]}}\n'.encode() for vector in vectors)
+        file.writelines(f'{{"{_KEY}": [{", ".join(map(str, vector))}]}}\n'.encode() for vector in vectors)

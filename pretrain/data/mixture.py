@@ -13,6 +13,7 @@ from maskwright.runtime import tf
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
 from maskwright.training.prefetch import prefetched, read_ahead
+from pretrain.data.grouping import MOST_SORTED, grouped
 from pretrain.data.packing import Cutter, Packer
 from pretrain.data.records import Records, folder_of, read_records, with_plain_errors
 from pretrain.data.source import Source
@@ -82,6 +83,9 @@ class Mixture:
         if not self.records:
             assert settings.seq_length
             stream = Lanes(self.sources, self.shares, tokenizer, settings.seq_length, seed, lanes, cutter)
+            if settings.embeds:  # a window of over an epoch would group each document with itself
+                window = min(MOST_SORTED, sum(one.corpus.size for one in self.sources) // (8 * settings.seq_length))
+                return prefetched(grouped(stream.batches, window, size, position, cluster.index, readers))
             return prefetched(stream.batches(size, position, cluster.index, readers))
         first = position["row"] if position else 0
 

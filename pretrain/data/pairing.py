@@ -1,8 +1,7 @@
-"""Queries and their document from raw text: sentences of a passage, and the rest of it (Lee et al. 2019)."""
+"""Queries and their document from raw text: a passage, and its most telling sentences (Lee et al. 2019)."""
 
 import dataclasses
 import functools
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +14,9 @@ from maskwright.tokenizer.tokenizer import Tokenized, Tokenizer
 from maskwright.training.contrast import key_of
 from pretrain.data.packing import Packer
 
-QUERIES = int(os.environ.get("XQ", 3))  # at most, in a row. They share the work on their document
-_SHORTEST, _LONGEST = 8, int(os.environ.get("XL", 32))  # tokens in a query
-_STAYS = float(
-    os.environ.get("XS", 0.1)
-)  # the chance that a query is left in its document, so that shared words go on counting
+QUERIES = 4  # at most, in a row. They share the work on their document
+_SHORTEST, _LONGEST = 8, 24  # tokens in a query
+_STAYS = 0.7  # the chance that a query is left in its document, so that shared words go on counting
 _SENTENCE_END = re.compile(r"[.!?。！？؟।۔]")
 
 
@@ -34,7 +31,7 @@ class PairedRow:
 
 
 class Pairer(Packer):
-    """Each row is from one document. A long one gives several, and other sentences are its queries each epoch."""
+    """Each row is from one document. A long one gives several, and its queries are drawn afresh each epoch."""
 
     def __init__(self, *given: Any, definition: Definition) -> None:
         super().__init__(*given)
@@ -83,7 +80,9 @@ class Pairer(Packer):
         sentences = _sentences(_stops(self.tokenizer)[ids], opens)
         queries: list[np.ndarray] = []
         kept, room = np.ones(len(ids), bool), min(len(ids), self.length) // 2
-        for at in random.permutation(len(sentences))[:QUERIES]:
+        telling = _telling(ids, self.tokenizer.size)
+        merits = [telling[start:end].mean() + 1e-6 for start, end in sentences] * random.uniform(0.6, 1, len(sentences))
+        for at in np.argsort(-merits, kind="stable")[:QUERIES]:
             if queries and room < 2 * _SHORTEST:
                 break
             start, end = _cropped(
@@ -93,6 +92,15 @@ class Pairer(Packer):
             kept[start:end] = random.random_sample() < _STAYS
             room -= end - start + 2 + len(self.openings[0][0])
         return queries, ids[kept]
+
+
+def _telling(ids: np.ndarray, entries: int) -> np.ndarray:
+    """How much each token says of this text: more if it is rare, as later entries are, and if it comes again.
+
+    A query such as "These results are discussed" could be from anywhere, and learning to place it does harm.
+    """
+    _, kinds, counts = np.unique(ids, return_inverse=True, return_counts=True)
+    return np.log(np.maximum(8 * ids / entries, 1)) * np.minimum(counts[kinds], 3)
 
 
 def _sentences(stops: np.ndarray, opens: np.ndarray) -> list[tuple[int, int]]:

@@ -1,10 +1,12 @@
-"""Vectors for search, from raw text: a few sentences of a document must find the rest of it among the batch's."""
+"""Vectors for search, from raw text: a few sentences of a document must find it among the batch's."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
+
+import numpy as np
 
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
@@ -15,6 +17,7 @@ from maskwright.runtime import tf
 from maskwright.training.contrast import TEMPERATURE, contrast
 from maskwright.training.initialization import build_model
 from maskwright.training.objective import Batch, Joint, Sums, count
+from pretrain.data.checks import Sample
 from pretrain.data.packing import Cutter
 from pretrain.data.pairing import QUERIES, Pairer
 from pretrain.objectives.objective import Pretraining
@@ -45,6 +48,14 @@ class Contrastive(Joint, Pretraining):
     @staticmethod
     def base_rate(spec: ModelSpec) -> float:
         return _ADAPTING_RATE if spec.is_embedder else Pretraining.base_rate(spec)
+
+    @staticmethod
+    def remarks(sample: Sample, length: int) -> Iterator[str]:
+        if (usual := np.median(sample.lengths)) < length / 4:
+            yield (
+                f"warning: a row holds one document, and half of them have at most {usual:,.0f} tokens, so rows are "
+                "mostly padding. Lower --seq_length, or read longer ones with --documents=paragraph or file."
+            )
 
     def counts(self, batch: Batch) -> Sums:
         return {"tokens": count(batch["segment_ids"] > 0), "queries": count(batch["targets"][:, :QUERIES] > 0)}

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, Self
 
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.objective import Objective
+from pretrain.data.checks import Sample
 from pretrain.data.packing import Cutter, Packer
 from pretrain.settings import PretrainSettings
 
@@ -36,6 +37,11 @@ class Pretraining(Objective):
     def base_rate(spec: ModelSpec) -> float:
         """At a width of 768. A trained model wants a lower one, or it would forget what it knows."""
         return _CONTINUING_RATE if spec.repo else spec.family.pretraining_rate
+
+    @staticmethod
+    def remarks(sample: Sample, length: int) -> Iterator[str]:
+        """What about this text does not suit it."""
+        return iter(())
 
     def score(self, metrics: Mapping[str, float]) -> float:
         """What chooses the best checkpoint. Higher is better."""

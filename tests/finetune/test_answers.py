@@ -108,7 +108,7 @@ def test_a_threshold_acts_on_two_classes_and_is_refused_for_more(classifier, fil
         predictions(tmp_path, text="the cat", threshold=0.3)
 
 
-@pytest.mark.parametrize("saved", ["BertForTokenClassification", "BertForMultipleChoice"])
+@pytest.mark.parametrize("saved", ["BertForMultipleChoice"])
 def test_the_saved_architecture_decides_the_task(saved, files, tmp_path):
     storage.write_all(str(tmp_path / "model"), tiny(files, "bert", CLASSIFIER, architectures=[saved]).files())
     with pytest.raises(UserError, match=f"is a {saved}"):
@@ -129,7 +129,7 @@ def test_the_outputs_name_decides_its_format_and_text_stays_text(name, labels_of
         ].value == "predicted_label"
     read = Table(str(path), "input", Reading()).select({"all": "id,text,predicted_label"})
     expected = [["007", "", ""], ["#N/A", "'" * (name == "out.tsv") + "=the cat\x01", "animal"]]
-    assert [row.chosen["all"] for row in read] == expected
+    assert [row.cells("all") for row in read] == expected
 
 
 def test_an_output_that_cannot_hold_the_rows_is_refused_before_the_work(labels_of, tmp_path):

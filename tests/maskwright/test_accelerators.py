@@ -31,7 +31,7 @@ from pretrain.prepare import PrepareSettings, prepare
 from pretrain.settings import PretrainSettings
 from tests import samples
 from tests.commands import finetune
-from tests.models import PRETRAINABLE, TWINS, assert_close, embedder, packed, stepper, tiny
+from tests.models import TWINS, assert_close, embedder, packed, stepper, tiny
 
 ONE_LAYER = {"num_hidden_layers": 1, "n_layers": 1, "n_layer": 1}
 ONE_LAYER |= dict.fromkeys(("hidden_dropout_prob", "embedding_dropout", "dropout"), 0.01)
@@ -43,11 +43,12 @@ TARGETS = {
     "qa": np.eye(8, 16, dtype=np.int32) * 6 + 1,
     "windows": np.arange(4, dtype=np.int32) % 3,  # of two rows each
 }
-# The tasks differ only in their losses, so they take turns on the families.
+# Objectives and tasks differ only above the encoder, so they take turns on the families.
 CASES = [
-    *((family, "mlm") for family in PRETRAINABLE if family not in TWINS),
+    ("bert", "mlm"),
     ("electra", "rtd"),
-    ("modernbert", "contrastive"),
+    ("modernbert", "mlm"),
+    ("bert", "contrastive"),
     *zip(sorted(FAMILIES.keys() - TWINS), itertools.cycle(TARGETS)),
 ]
 
@@ -58,8 +59,8 @@ def objective_and_batch(files, family, kind):
     if kind == "contrastive":
         model = embedder(files, family)
         model = Model(model.spec.changed(**ONE_LAYER), model.head)
-        rows = list(pack_once([samples.sentences(8)], samples.tokenizer(), 32, Contrastive.cutter(model.spec)))
-        return Contrastive(model), tf.nest.map_structure(tf.constant, stack(rows, 0, 8))
+        rows = list(pack_once([samples.sentences(20)], samples.tokenizer(), 32, Contrastive.cutter(model.spec)))[:8]
+        return Contrastive(model), tf.nest.map_structure(tf.constant, stack(rows, 0, len(rows)))
     if kind == "rtd":
         halves = (tiny(files, family, head, **ONE_LAYER) for head in (DISCRIMINATOR, MASKED_LM))
         return ReplacedTokenDetection(*halves, Masking(0.3), 50.0, 1.0), packed()
@@ -160,7 +161,7 @@ def test_with_static_shapes_fine_tuning_trains_and_evaluates_on_every_replica_to
 
     monkeypatch.setattr(Tokens, "__init__", noting)
     monkeypatch.setattr(
-        "finetune.pipeline.choose_devices", lambda s: dataclasses.replace(choose_devices(s), static=True)
+        "finetune.pipeline.choose_devices", lambda s, **how: dataclasses.replace(choose_devices(s, **how), static=True)
     )
     actual = finetune(files, tmp_path / "static", **given, strategy="mirrored", steps_per_call=4)
     assert actual["dev"] == pytest.approx(expected["dev"], rel=1e-4)

@@ -1,15 +1,21 @@
 """Whatever makes a step faster leaves its result as it was."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
+from finetune.objective import Supervised
+from finetune.tasks import TASKS
 from maskwright.hardware import devices
 from maskwright.models import attention, kernels
+from maskwright.models.heads import TAGGER
 from maskwright.models.model import Parameter
 from maskwright.training.optimizers import Optimizer
 from maskwright.training.settings import TrainingSettings
-from tests.models import assert_close, packed, stepper
+from maskwright.training.step import Step
+from tests.models import assert_close, packed, padded, stepper, tiny
 
 
 def assert_same_training(first, second, batch):
@@ -22,6 +28,20 @@ def assert_same_training(first, second, batch):
 def test_kernels_drop_and_learn_as_plain_operations_do(files):
     flags = {"adam_epsilon": 1e-4, "config": {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}}
     assert_same_training(stepper(files, kernels=True, recompute=True, **flags), stepper(files, **flags), packed())
+
+
+def test_one_trace_with_kernels_serves_every_width(files):
+    def trained(**how):
+        model = tiny(files, "bert", TAGGER, num_hidden_layers=1, hidden_dropout_prob=0.2)
+        settings = TrainingSettings(output_dir="unused", tokenizer="unused", adam_epsilon=1e-4)
+        objective = Supervised(model, TASKS["tagging"](list("abc")), np.ones(3))
+        step = Step(objective, settings, dataclasses.replace(devices.Devices.one(), **how))
+        for update, width in enumerate((12, 8), 1):
+            ids, real = (tf.constant(rows[:, :width]) for rows in padded())
+            step({"ids": ids, "segment_ids": real, "type_ids": 0 * ids, "targets": ids % 4 * real}, update, 1e-2)
+        return model.export()
+
+    assert_close(trained(kernels=True, any_width=True), trained(), 2e-5)
 
 
 def test_a_kernel_rounds_to_bfloat16_as_numpy_does_forward_and_back():

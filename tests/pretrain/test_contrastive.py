@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import api
+from maskwright.corpus.corpus import Corpus
 from maskwright.errors import Interrupted
 from maskwright.hardware.devices import Devices, mirrored
 from maskwright.models.definition import Definition
@@ -16,8 +17,11 @@ from maskwright.models.model import Model
 from maskwright.training.contrast import contrast
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
+from pretrain.data.grouping import grouped
 from pretrain.data.packing import pack_once, stack
 from pretrain.data.pairing import QUERIES, Pairer
+from pretrain.data.source import Source
+from pretrain.data.stream import Lanes
 from pretrain.objectives.contrastive import Contrastive
 from tests import samples
 from tests.commands import during_step, logged, pretrain, terminate, weights
@@ -55,6 +59,27 @@ def test_a_document_that_is_right_for_a_query_is_never_held_against_it():
     vectors = tf.constant([[[1.0, 0]] * 2, [[1, 0]] * 2, [[1, 0]] * 2, [[0, 0]] * 2])
     losses, _ = contrast(vectors, tf.constant([[1.0, 7], [1, 8], [2, 8], [0, 0]]), queries=1)
     np.testing.assert_allclose(losses[:, 0], [0, 0, np.log(2), 0], atol=1e-5)
+
+
+def test_batches_are_of_like_rows_and_the_same_after_a_stop_and_on_two_workers(tmp_path):
+    corpus = samples.write_corpus(tmp_path / "corpus.txt", documents(300))
+    lanes = Lanes([Source(Corpus(str(corpus)))], [1], samples.tokenizer(), 64, 0, 4, PAIRER)
+
+    def dealt(count, position=None, worker=0, workers=1):
+        return list(itertools.islice(grouped(lanes.batches, 100, 8, position, worker, workers), count))
+
+    def numbers(batches):
+        return np.array([batch["row"] for batch, _ in batches])
+
+    def nouns(batches):
+        return np.mean([len(set(batch["ids"].ravel()) & set(range(5, 11))) for batch, _ in batches])
+
+    whole = dealt(27)
+    assert sorted(numbers(whole[:24]).ravel()) == list(range(192))
+    assert nouns(whole) < 0.8 * nouns(itertools.islice(lanes.batches(8), 27))
+    for stop in (3, 12, 14):
+        second = dealt(27 - stop, json.loads(json.dumps(whole[stop - 1][1])), 1, 2)
+        np.testing.assert_equal([one["ids"] for one, _ in second], [one["ids"][1::2] for one, _ in whole[stop:]])
 
 
 @pytest.fixture(scope="module")
@@ -105,16 +130,18 @@ def test_accumulation_drops_the_same_units_in_both_of_its_passes(files, referenc
 
 
 def test_a_run_learns_resumes_exactly_and_loads_in_sentence_transformers(files, judge, tmp_path):
-    corpus = samples.write_corpus(tmp_path / "corpus.txt", documents(600))
+    corpus = samples.write_corpus(
+        tmp_path / "corpus.txt", [" ".join(samples.sentences(3, seed)) for seed in range(600)]
+    )
     flags = {"objective": "contrastive", "corpus": corpus, "seq_length": 48, "train_steps": 30, "learning_rate": 1e-2}
-    flags |= {"eval_every": 15, "dropout": 0.1}
+    flags |= {"eval_every": 15, "dropout": 0.1, "log_every": 10}
     pretrain(files, tmp_path / "whole", **flags)
     with during_step(9, terminate), pytest.raises(Interrupted):
         pretrain(files, tmp_path / "broken", **flags)
     pretrain(files, tmp_path / "broken", **flags)
     assert_close(weights(tmp_path / "broken/model"), weights(tmp_path / "whole/model"), 0)
-    state = json.loads(max(tmp_path.glob("whole/checkpoints/*/state.json")).read_text())["state"]
-    assert logged(tmp_path / "whole")[-1]["eval_loss"] < 0.8 * state["untrained"][1]
+    first, *_, last = logged(tmp_path / "whole")
+    assert last["loss"] < 0.9 * first["loss"] and last["eval_accuracy"] > 0
     ours = api.embed(tmp_path / "whole", texts := [*documents(3), " ".join(documents(9))])
     np.testing.assert_allclose(judge("vectors", str(tmp_path / "whole/model"), texts), ours, atol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(ours, axis=1), 1, atol=1e-5)

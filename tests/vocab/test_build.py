@@ -12,7 +12,7 @@ from maskwright.tokenizer.loading import load_tokenizer
 from tests import samples
 from vocab.build import VocabSettings, build
 from vocab.counting import count_words
-from vocab.trainer import learn, merges
+from vocab.trainer import _joined, learn, merges
 
 WORDS = st.dictionaries(st.text("abc", min_size=1, max_size=7), st.integers(1, 5), min_size=1, max_size=12)
 
@@ -36,7 +36,7 @@ def slow_merges(words):
 def test_merging_follows_its_definition(counts):
     words = [([word[0], *(f"##{letter}" for letter in word[1:])], count) for word, count in counts.items()]
     expected = list(slow_merges(words))
-    assert list(merges(words)) == expected
+    assert [_joined(*pair) for pair in merges(words, _joined)] == expected
 
 
 @given(WORDS, st.integers(6, 40))
