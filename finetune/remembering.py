@@ -35,7 +35,7 @@ def running_again(settings: FinetuneSettings, paths: RunPaths) -> FinetuneSettin
     stored = stored_flags(FinetuneSettings, paths)
     reading = [name for name, rule in rules(DataSettings).items() if rule.free]
     same = settings.train_file == (stored or {}).get("train_file")  # another file may have other columns
-    return _inherited(settings, stored, ["seeds", "show_text", *(reading if same else ["test_file"])])
+    return _inherited(settings, stored, ["seeds", "show_text", "fit_head", *(reading if same else ["test_file"])])
 
 
 def examples_to_score(settings: FinetuneSettings, repo: Repo) -> tuple[FinetuneSettings, Dataset]:

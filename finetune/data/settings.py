@@ -93,7 +93,9 @@ class DataSettings(Reading):
 
     def idle(self) -> dict[str, str | None]:
         carves = self.train_file and (not self.dev_file or (self.test_fraction and not self.test_file))
+        columns = ("text_column", "text_pair_column", "label_column", "negative_column", "group_column")
         return super().idle() | {
+            **dict.fromkeys(columns, "with --beir_dir" if self.beir_dir else None),
             "dev_fraction": "beside a --dev_file" if self.dev_file or self.glue_task else None,
             "test_fraction": "beside a --test_file" if self.test_file and self.test_fraction else None,
             "group_near_duplicates": None if carves else "where nothing is split off a --train_file",

@@ -32,7 +32,7 @@ from maskwright.errors import UserError
 _QUERIES = ("query", "anchor", "question", "sentence1", "sentence_a", "text1", "text_a", "text")
 _POSITIVES = ("positive", "pos", "positives")
 _OTHERS = ("document", "passage", "answer", "context", "sentence2", "sentence_b", "text2", "text_b", "text_pair")
-_SCORES = ("score", "label", "similarity", "similarity_score", "relatedness_score")
+_SCORES = ("score", "label", "similarity", "similarity_score", "relatedness_score", "relevance", "is_duplicate")
 _NEGATIVE = re.compile(r"(hard[_ ]?)?neg(atives?)?([_ ]?\d+)?", re.IGNORECASE)
 JUDGED = ["documents"]  # the label columns of examples whose cell is `Judged`
 
@@ -74,9 +74,11 @@ def _columns(table: Table, given: dict[str, str], settings: DataSettings) -> dic
             f"{table.path} needs two texts in each row, such as a query and a positive. Name their columns with "
             "--text_column and --text_pair_column. For raw text, use `pretrain.run --objective=contrastive`."
         )
-    is_pair = second in _POSITIVES or settings.negative_column
+    is_right = second in _POSITIVES or settings.negative_column or any(map(_NEGATIVE.fullmatch, column_names(table)))
     found = {"text_column": first, "text_pair_column": second}
-    if not (score := column("label_column", () if is_pair else _SCORES)):
+    if not (score := column("label_column", () if is_right else _SCORES)):
+        if unread := column_among(table, _SCORES):
+            say(f"Every {second} is taken for a right document. For scored pairs, give --label_column={unread}.")
         return found
     if settings.negative_column:
         raise UserError("Pairs have either a score in --label_column or a --negative_column. Drop one.")

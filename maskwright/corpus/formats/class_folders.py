@@ -1,12 +1,11 @@
 """A folder for each class, with a file for each text."""
 
 import dataclasses
-import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.formats.format import Fields, Format, as_text
+from maskwright.corpus.formats.format import Fields, OwnColumns, as_text
 from maskwright.corpus.text_file import LONGEST_RECORD, UNDECODED, TextFile
 from maskwright.errors import UserError
 
@@ -14,26 +13,18 @@ NAMES = ["text", "label", "file"]
 
 
 @dataclasses.dataclass
-class ClassFolders(Format):
+class ClassFolders(OwnColumns):
     """Rows are numbered in the order of the files' paths."""
 
     files: Sequence[str] = ()
     root: str = ""  # of the folder that holds the classes, with its slash
-    always_named, flags, text_column = True, ("encoding",), "text"
+    names, flags = NAMES, ("encoding",)
 
     def recognized(self) -> bool:
         return True
 
     def file_of(self, line: int) -> str:
         return self.files[line - 1]
-
-    def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
-        return [NAMES, *(row for _, row in itertools.islice(self._rows(errors), count))]
-
-    def read(
-        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
-    ) -> tuple[list[str], Iterator[Fields]]:
-        return NAMES, self._rows(errors)
 
     def _rows(self, errors: StrictErrors) -> Iterator[Fields]:
         guessed: Counter[str] = Counter()

@@ -141,3 +141,21 @@ def _header_among(rows: list[list[str]], names: set[str]) -> int:
 
 def names_found(names: set[str], row: list[str]) -> int:
     return len(names & set(map(columns.fold, row)))
+
+
+class OwnColumns(Format):
+    """A format that has no header, since its columns are always the same."""
+
+    always_named, text_column = True, "text"
+    names: ClassVar[list[str]]
+
+    @abc.abstractmethod
+    def _rows(self, errors: StrictErrors) -> Iterator[Fields]: ...
+
+    def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
+        return [self.names, *(row for _, row in itertools.islice(self._rows(errors), count))]
+
+    def read(
+        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
+    ) -> tuple[list[str], Iterator[Fields]]:
+        return self.names, self._rows(errors)

@@ -1,13 +1,12 @@
 """Lines that carry their own labels: fastText's `__label__a __label__b text`, and TREC's `LABEL text`."""
 
 import abc
-import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from maskwright.corpus import columns
 from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.formats.format import Fields, Format, as_text
+from maskwright.corpus.formats.format import Fields, OwnColumns, as_text
 from maskwright.corpus.text_file import UNDECODED, TextFile, suffix
 
 NAMES = ["label", "text"]
@@ -15,22 +14,13 @@ _PREFIX = "__label__"
 _LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S+)(?:\s+,(?=\s))?\s*")  # fastText's own samples put a comma after it
 
 
-class LabelledLines(Format):
+class LabelledLines(OwnColumns):
     file: TextFile
-    is_text = always_named = True
-    text_column = "text"
+    is_text, names = True, NAMES
 
     @abc.abstractmethod
     def cut(self, line: str) -> list[str]:
         """Its label and its text."""
-
-    def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
-        return [NAMES, *(row for _, row in itertools.islice(self._rows(errors), count))]
-
-    def read(
-        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
-    ) -> tuple[list[str], Iterator[Fields]]:
-        return NAMES, self._rows(errors)
 
     def _rows(self, errors: StrictErrors) -> Iterator[Fields]:
         for number, line in enumerate(self.file.records(), 1):
