@@ -26,6 +26,7 @@ def pytest_configure():
     cpu_tuning._HEAP_HAS_GROWN = ()  # moving this process's heap takes longer than a tiny run
     import tensorflow as tf
 
+    tf.debugging.disable_traceback_filtering()  # it wraps every operation that is traced
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 
 import pytest
@@ -13,8 +14,10 @@ from tests.commands import predictions
 from tests.models import tiny
 
 
-@pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
-@pytest.mark.parametrize("family", FAMILIES)
+# The three tasks have one head, so they take turns on the families.
+@pytest.mark.parametrize(
+    ("family", "task"), list(zip(FAMILIES, itertools.cycle(["classification", "multilabel", "regression"])))
+)
 def test_every_family_and_task_scores_as_in_pytorch(family, task, files, judge, tmp_path):
     labels = {"0": "value"} if task == "regression" else {"0": "a", "1": "b", "2": "c"}
     model = tiny(

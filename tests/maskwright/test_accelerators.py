@@ -49,7 +49,7 @@ CASES = [
     ("electra", "rtd"),
     ("modernbert", "mlm"),
     ("bert", "contrastive"),
-    *zip(sorted(FAMILIES.keys() - TWINS), itertools.cycle(TARGETS)),
+    *zip(sorted(FAMILIES.keys() - TWINS - {"bert", "electra", "modernbert"}), itertools.cycle(TARGETS)),
 ]
 
 
@@ -78,7 +78,8 @@ def objective_and_batch(files, family, kind):
 def test_a_replicas_whole_step_compiles_as_on_a_tpu_with_accumulation_and_several_steps_a_call(
     family, kind, files, monkeypatch
 ):
-    replica = tf.Variable(1)  # an argument would be folded to a constant
+    # An argument would be folded to a constant. A joint loss places its vectors by this number, among just one.
+    replica = tf.Variable(int(kind != "contrastive"))
     monkeypatch.setattr(tf.distribute.ReplicaContext, "replica_id_in_sync_group", replica)
     objective, batch = objective_and_batch(files, family, kind)
     devices = dataclasses.replace(Devices.one(), steps_per_call=3, static=True)
