@@ -20,29 +20,16 @@ def main() -> None:
     print(f"The text: docstrings of {', '.join(docstrings.LIBRARIES)}. The task: which library is this from?")
     docstrings.write(data)
 
-    run("1/5 Learn a vocabulary", "vocab.build", corpus, "--vocab_size=4096", f"--output_dir={vocabulary}")
-    recipe = ("--flagfile=configs/laptop.flags", "--train_minutes=2.5")
-    run("2/5 Pretrain", "pretrain.run", *recipe, corpus, f"--tokenizer={vocabulary}", f"--output_dir={pretrained}")
-    run("3/5 Fine-tune", "finetune.run", f"--init_from={pretrained}", *tables, f"--output_dir={FOLDER / 'classifier'}")
-    random_start = (f"--model={pretrained / 'model/config.json'}", f"--tokenizer={vocabulary}")
-    run(
-        "4/5 The same without pretraining",
-        "finetune.run",
-        *random_start,
-        *tables,
-        f"--output_dir={FOLDER / 'baseline'}",
-    )
-    run("5/5 Predict", "finetune.predict", f"--model={FOLDER / 'classifier'}", f"--text={SENTENCE}")
+    run("1/4 Learn a vocabulary", "vocab.build", corpus, "--vocab_size=4096", f"--output_dir={vocabulary}")
+    recipe = ("--flagfile=configs/laptop.flags", "--train_minutes=2")
+    run("2/4 Pretrain", "pretrain.run", *recipe, corpus, f"--tokenizer={vocabulary}", f"--output_dir={pretrained}")
+    starts = (f"--starts=random,{pretrained}", "--epochs=2", f"--output_dir={FOLDER / 'comparison'}")
+    run("3/4 Fine-tune with and without that pretraining, three times each", "finetune.compare", *tables, *starts)
+    comparison = json.loads((FOLDER / "comparison/comparison.json").read_text())
+    run("4/4 Predict", "finetune.predict", f"--model={comparison['starts'][-1]['runs'][0]}", f"--text={SENTENCE}")
 
-    after, without = (
-        json.loads((FOLDER / name / "metrics.json").read_text())["dev"] for name in ("classifier", "baseline")
-    )
     programs = os.path.relpath(pathlib.Path(sys.executable).parent)
     print(f"""
-Accuracy on {after["examples"]:,} held-out paragraphs: {after["accuracy"]:.1%} after pretraining, \
-{without["accuracy"]:.1%} from random weights.
-That is one seed each, so a gap of a few points may be chance.
-
 See the curves and the model's guesses:
   {programs}/tensorboard --logdir {FOLDER}
 
@@ -50,7 +37,9 @@ Use your own text, one document a line, and your own table with `text` and `labe
   make vocab CORPUS='text/*.txt' VOCAB_DIR=runs/vocab
   {programs}/python -m pretrain.run --flagfile=configs/laptop.flags --corpus='text/*.txt' \\
       --tokenizer=runs/vocab --output_dir=runs/pretrained
-  {programs}/python -m finetune.run --init_from=runs/pretrained --train_file=labels.csv --output_dir=runs/classifier""")
+  {programs}/python -m finetune.run --init_from=runs/pretrained --train_file=labels.csv --output_dir=runs/classifier
+
+Was the pretraining worth it? {comparison["verdict"]}""")
 
 
 def run(title: str, module: str, *flags: str) -> None:

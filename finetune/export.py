@@ -1,19 +1,43 @@
-"""Write a SavedModel that takes raw text: a classifier's gives labels and scores, and an encoder's embeddings."""
+"""Write a model for serving: a SavedModel that takes raw text, or ONNX."""
 
+import contextlib
 import importlib.util
+import itertools
 
+from finetune.data.examples import Example, Examples, is_empty, text_of
+from finetune.remembering import examples_to_score
+from finetune.serving.inputs import InputSettings, selector
+from finetune.serving.served import Served
+from finetune.settings import FinetuneSettings
 from maskwright import outputs, runtime, storage
 from maskwright.cli import Command
+from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, Settings, flag
-from maskwright.training.run_folder import find_model
+from maskwright.flags import REQUIRED, flag, rules
+from maskwright.hub import Repo
+from maskwright.training.run_folder import find_model, run_of
 
-_BEFORE_THE_GRAPH = r"variables|assets|assets\.extra|fingerprint\.pb"
+# The file that marks a whole export, what an unfinished one can leave, its extra, and the modules of that.
+_FORMATS = {
+    "savedmodel": ("saved_model.pb", r"variables|assets|assets\.extra|fingerprint\.pb", "export", ["tensorflow_text"]),
+    "onnx": ("model.onnx", r"vocab\.txt|\d+_\w+|(tokenizer|.*config|modules).*\.json", "onnx", ["onnx", "onnxruntime"]),
+}
+_CHECKED_TEXTS = 1000
+_SAMPLES = (
+    "Thank you!",
+    "The tenant shall give the landlord sixty days' notice in writing before leaving the flat in Lisbon.",
+    "Patients who took 75 mg of aspirin daily had fewer strokes, but bled more often than those on placebo.",
+    "Why was my card declined at the airport, and when will the money come back?",
+    "The film starts slowly, and its middle hour drags. Still, the last scene is worth the wait. " * 8,
+)
 
 
-class ExportSettings(Settings):
+class ExportSettings(InputSettings):
     model: str = flag(REQUIRED, "A run's folder, a model, a checkpoint or a hub name.")
     output_dir: str = flag(REQUIRED, "A new folder. TensorFlow Serving wants its name to be a version number.")
+    format: str = flag("savedmodel", "ONNX takes token ids, and runs without TensorFlow.", choices=tuple(_FORMATS))
+    int8: bool = flag(False, "For onnx: 8-bit weights, which are smaller and faster but a little less exact.")
+    input: str | None = flag(None, "For onnx: texts to check it on. Default: the run's dev examples.", group="texts")
     seq_length: int | None = flag(
         None, "Where texts are cut. Default: as in fine-tuning, or else the model's limit.", at_least=8
     )
@@ -23,27 +47,66 @@ class ExportSettings(Settings):
         choices=("mean", "cls"),
     )
 
+    def idle(self) -> dict[str, str | None]:
+        return super().idle() | dict.fromkeys(
+            rules(InputSettings) if self.format != "onnx" else (), "without --format=onnx"
+        )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.int8 and self.format != "onnx":
+            raise UserError("--int8 needs --format=onnx. Add that, or drop it.")
+
 
 def export(settings: ExportSettings) -> None:
-    folder = settings.output_dir
+    folder, (last, others, extra, modules) = settings.output_dir, _FORMATS[settings.format]
     with outputs.locked(folder):
-        if storage.exists(storage.join(folder, "saved_model.pb")):
+        if storage.exists(storage.join(folder, last)):
             raise UserError(
                 f"--output_dir={folder} is not empty: it holds a whole export, and a server may be using it. "
                 "Choose a new folder."
             )
-        outputs.refuse_others(folder, _BEFORE_THE_GRAPH)
-        if not importlib.util.find_spec("tensorflow_text"):
+        outputs.refuse_others(folder, others)
+        if missing := [name.replace("_", "-") for name in modules if not importlib.util.find_spec(name)]:
             raise UserError(
-                "Exporting needs tensorflow-text. Install the `export` extra: pip install 'maskwright[export]'."
+                f"Exporting needs {' and '.join(missing)}. Install the `{extra}` extra: "
+                f"pip install 'maskwright[{extra}]'."
             )
         repo = find_model("model", settings.model)
         runtime.start_tensorflow()
-        from finetune.serving import saved_model
+        served = Served.open(repo, settings.seq_length, settings.pooling if settings.is_given("pooling") else None)
+        if settings.format == "onnx":
+            from finetune.serving import onnx_model
 
-        pooling = settings.pooling if settings.is_given("pooling") else None
-        inputs = saved_model.write(repo, folder, settings.seq_length, pooling)
-    print(f"The SavedModel is in {folder}. It takes {', '.join(inputs)}.")
+            name, inputs = (
+                "ONNX model",
+                onnx_model.write(served, folder, settings.int8, _to_check(settings, repo, served)),
+            )
+        else:
+            from finetune.serving import saved_model
+
+            name, inputs = "SavedModel", saved_model.write(served, folder)
+    print(f"The {name} is in {folder}. It takes {', '.join(inputs)}.")
+
+
+def _to_check(settings: ExportSettings, repo: Repo, served: Served) -> Examples:
+    """The user's texts, or else the run's own dev examples, which have labels too."""
+    if settings.input or settings.text:
+        with contextlib.ExitStack() as keep:
+            rows = selector(settings, repo, keep, config=None if served.task else {})()
+            texts = list(itertools.islice(itertools.filterfalse(is_empty, map(text_of, rows)), _CHECKED_TEXTS))
+        if not texts:
+            raise UserError("Every text to check the export on is empty. Give others, or drop --input.")
+    else:
+        if served.task and (run := run_of(repo)):
+            with contextlib.suppress(UserError):  # its files have moved or changed
+                dev = examples_to_score(FinetuneSettings(output_dir=run.root, evaluate_only=True), repo)[1].splits[
+                    "dev"
+                ]
+                return dev.take(range(0, len(dev), -(-len(dev) // _CHECKED_TEXTS)))
+        say("The export is checked on a few English sentences. Give texts of your own as --input.")
+        texts = [(_SAMPLES[3], text) if served.takes_pairs else text for text in _SAMPLES]
+    return Examples("", [], [Example(text, [], "", 0) for text in texts])
 
 
 COMMAND = Command(ExportSettings, export, __doc__)

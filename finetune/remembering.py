@@ -27,6 +27,7 @@ _BY_SPLIT = (
     "by_type",
     "documents",
     "frozen",
+    "teacher",
 )  # keys of metrics.json
 
 

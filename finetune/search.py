@@ -11,7 +11,7 @@ from optuna import distributions
 from optuna.trial import TrialState
 
 from finetune import vertex
-from finetune.pipeline import Experiment
+from finetune.experiment import Experiment
 from finetune.settings import FinetuneSettings
 from maskwright import flags, outputs, storage
 from maskwright.cli import Command
@@ -20,7 +20,7 @@ from maskwright.errors import Diverged, UserError
 from maskwright.flags import flag
 from maskwright.randomness import hashed
 from maskwright.training.checkpoints import State
-from maskwright.training.run_folder import RunPaths, stored_flags, with_edition
+from maskwright.training.run_folder import RunPaths, refuse_another, stored_flags, with_edition
 
 FORMAT = 1
 _BEFORE_PRUNING, _BEFORE_GUIDING = 3, 5  # finished trials
@@ -35,6 +35,7 @@ _FIXED = (
     "max_examples",
     "positive_label",
     "max_answer_length",
+    "corpus_texts",
     "group_near_duplicates",
 )
 
@@ -57,9 +58,7 @@ def search(settings: SearchSettings) -> dict[str, Any]:
 def best_trial(settings: SearchSettings) -> dict[str, Any]:
     if settings.evaluate_only:
         raise UserError("--evaluate_only trains nothing, so there is nothing to search. Use `finetune.run`.")
-    settings = settings.sized()
-    shared = {field.name: getattr(settings, field.name) for field in dataclasses.fields(FinetuneSettings)}
-    best = Search(FinetuneSettings(**shared), settings.space).run(settings.trials)
+    best = Search(settings.sized().as_kind(FinetuneSettings), settings.space).run(settings.trials)
     ((metric, score),) = best["dev"].items()
     say(
         f"The best is trial {best['trial']}, with a dev {metric} of {score:.4f}. "
@@ -163,11 +162,7 @@ class Search:
         record = storage.read_json(self.path)
         if record.get("format") != FORMAT:
             raise UserError(f"{self.path} is not of format {FORMAT}. Upgrade Maskwright, or choose a new --output_dir.")
-        stored = record["identity"]
-        if changed := [name for name in self.identity if stored.get(name, self.identity[name]) != self.identity[name]]:
-            raise UserError(
-                f"--output_dir={self.paths.root} holds a search that differs in {', '.join(changed)}. Choose another."
-            )
+        refuse_another("search", self.paths.root, record["identity"], self.identity)
         say(f"Resuming after {len(record['trials'])} trial(s).")
         return record["trials"]
 

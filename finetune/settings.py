@@ -44,7 +44,6 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     metric: str | None = flag(
         None, "The dev score that chooses the best weights. Default: the task's.", choices=METRICS
     )
-    patience: int = flag(0, "Stop after this many evaluations without a new best; 0 for never.", at_least=0)
     threshold: float | None = flag(
         None, "The least score of a label that applies, or of an answer. Default: tuned on dev.", above=0, below=1
     )
@@ -54,6 +53,13 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     fit_head: bool | None = flag(
         None, "Fit the output layer to the frozen model before the first step. Default: with few examples."
     )
+
+    teacher: str | None = flag(None, "A fine-tuned model, whose outputs are learned besides the labels.", free=True)
+    corpus: str | None = flag(None, "Raw text for --teacher to label, in any form that pretraining reads.", free=True)
+    corpus_column: str | None = flag(
+        None, "The text's column, if --corpus is a table. Default: the one clear candidate.", free=True, literal=True
+    )
+    corpus_texts: int | None = flag(None, "The most texts that are taken from --corpus. Default: 50,000.", at_least=0)
 
     seeds: int = flag(1, "Train with this many seeds from --seed on, for a mean and a spread.", at_least=1, free=True)
     baseline: bool = flag(True, "Also score a simple model, such as a linear one on TF-IDF features.", free=True)
@@ -93,8 +99,9 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     def idle(self) -> dict[str, str | None]:
         by_offsets, asked = bool(self.task and TASKS[self.task].by_offsets), self.truncation == "windows"
         return super().idle() | {
+            "teacher": None if self.trains else "with --evaluate_only",
+            **dict.fromkeys(("corpus_column", "corpus_texts"), None if self.teacher else "without --teacher"),
             "head_dropout": "in embedding" if self.embeds else None,
-            "patience": "with --eval_every=0" if self.eval_every == 0 else None,
             "window_overlap": None if asked or by_offsets or self.evaluate_only else "without --truncation=windows",
             "max_windows": None if asked and not by_offsets else "where no windows are pooled",
         }
@@ -114,6 +121,8 @@ class FinetuneSettings(TrainingSettings, DataSettings):
             raise UserError(f"--task={self.task} reads {how}. Drop --truncation.")
         if self.beir_dir and self.task and TASKS[self.task].head is not EMBEDDER:
             raise UserError(f"--beir_dir is for --task=embedding. Drop --task={self.task}.")
+        if self.corpus and not self.teacher:
+            raise UserError("--corpus is text for a --teacher to label. Give one, or use `pretrain.run` on it.")
         if bool(self.glue_task) != bool(self.data_dir):
             raise UserError("--glue_task and --data_dir go together. Give both, or a --train_file.")
         if not (self.train_file or self.glue_task or self.beir_dir or self.evaluate_only):

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+import finetune.compare as _compare
 import finetune.embed as _embed
 import finetune.export as _export
 import finetune.pipeline as _finetune
@@ -35,6 +36,7 @@ __all__ = [
     "Interrupted",
     "UserError",
     "build_vocab",
+    "compare",
     "embed",
     "evaluate",
     "export",
@@ -48,7 +50,7 @@ __all__ = [
     "search",
 ]
 _LIKE_A_PATH = re.compile(r"[!-~]*[/*][!-~]*|.*\.(txt|[ct]sv|json|jsonl|parquet|arrow|xlsx|gz|bz2|xz|zst|zip|tar)")
-_TAKE_TABLES = ("corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input")
+_TAKE_TABLES = ("corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input", "exclude")
 
 
 def build_vocab(**given: Any) -> str:
@@ -109,6 +111,12 @@ def search(**given: Any) -> dict[str, Any]:
         return _search.best_trial(settings)
 
 
+def compare(**given: Any) -> dict[str, Any]:
+    """As `finetune.compare`. Returns what comparison.json holds."""
+    with _settings(_compare.CompareSettings, given) as settings:
+        return _compare.compare(settings)
+
+
 def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:
     """What `finetune.predict` prints, for each text, pair or row of a table."""
     takes = {"top_n", "threshold", "batch_size", "show_text"}
@@ -132,7 +140,7 @@ def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray
 
 
 def export(**given: Any) -> str:
-    """As `finetune.export`. Returns the SavedModel's folder."""
+    """As `finetune.export`. Returns the export's folder."""
     with _settings(_export.ExportSettings, given) as settings:
         _export.export(settings)
     return settings.output_dir

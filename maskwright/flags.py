@@ -71,6 +71,7 @@ class Settings:
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     spelled_out: ClassVar[frozenset[str]] = frozenset()  # `parse` notes here which flags it was given
+    arguments: ClassVar[Sequence[str]] = ()  # and here how
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -102,6 +103,10 @@ class Settings:
         unset = {name: value for name, value in defaults.items() if (declared[name].group or name) not in taken}
         return dataclasses.replace(self, **unset)
 
+    def as_kind(self, kind: type["S"], **changes: Any) -> "S":
+        """With only the flags of a class that this one extends."""
+        return kind(**{name: getattr(self, name) for name in rules(kind)} | changes)
+
     def identity(self) -> dict[str, Any]:
         """The flags that must not change when a run resumes."""
         return {f"--{name}": getattr(self, name) for name, rule in rules(type(self)).items() if not rule.free}
@@ -122,9 +127,9 @@ def rules(settings: type[Settings]) -> dict[str, Rule]:
     return {field.name: field.metadata["rule"] for field in dataclasses.fields(settings)}
 
 
-def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] | None = None) -> S:
+def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] | None = None, edition: int = 0) -> S:
     """Read a command line, and warn of flags that would do nothing."""
-    declared, values = rules(settings), values_of(settings, arguments, earlier)
+    declared, values = rules(settings), values_of(settings, arguments, earlier, edition)
     for field in dataclasses.fields(settings):
         if field.default is REQUIRED and field.name not in values:
             if not (found := declared[field.name].otherwise()):
@@ -135,10 +140,18 @@ def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] |
             values[name] = re.sub(r"(?:^|(?<=,))~(?=/)", lambda _: os.path.expanduser("~"), value)
     parsed = settings(**values)
     object.__setattr__(parsed, "spelled_out", frozenset(values))
+    object.__setattr__(parsed, "arguments", arguments)
     for name, reason in parsed.idle().items() if earlier is None else ():
         if reason and parsed.is_changed(name):
             warn_of_idle(name, reason)
     return parsed
+
+
+def with_recipes_of(edition: int, settings: S) -> S:
+    """The same command line, read with the recipes as they were in an earlier edition."""
+    if _parts(settings.arguments, (), edition) == _parts(settings.arguments, ()):
+        return settings
+    return parse(type(settings), settings.arguments, {}, edition)
 
 
 def warn_of_idle(name: str, reason: str) -> None:
@@ -147,15 +160,21 @@ def warn_of_idle(name: str, reason: str) -> None:
 
 
 def values_of(
-    settings: type[Settings], arguments: Sequence[str], earlier: dict[str, Any] | None = None
+    settings: type[Settings], arguments: Sequence[str], earlier: dict[str, Any] | None = None, edition: int = 0
 ) -> dict[str, Any]:
     """Unchecked. A later flag overrides an earlier one, and replaces a flagfile's alternative to it."""
     declared, values = rules(settings), earlier or {}
-    for part in _parts(arguments, ()):
+    for part in _parts(arguments, (), edition):
         given = _parse_part(settings, part)
         groups = {declared[name].group for name in given} - {None}
         values = {name: value for name, value in values.items() if declared[name].group not in groups} | given
     return values
+
+
+def value_in(flagfile: str, name: str) -> str | None:
+    """From one that `as_flagfile` wrote, for any command."""
+    lines = (line.partition("=") for part in _parts([f"--flagfile={flagfile}"], ()) for line in part)
+    return next((value for key, _, value in lines if key == f"--{name}"), None)
 
 
 def listed(settings: type[Settings]) -> dict[str, str]:
@@ -185,7 +204,7 @@ def _spell(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _parts(arguments: Sequence[str], within: tuple[str, ...]) -> list[list[str]]:
+def _parts(arguments: Sequence[str], within: tuple[str, ...], edition: int = 0) -> list[list[str]]:
     """Split the arguments at each flagfile, whose own parts take its place."""
     parts: list[list[str]] = [[]]
     remaining = iter(arguments)
@@ -195,11 +214,22 @@ def _parts(arguments: Sequence[str], within: tuple[str, ...]) -> list[list[str]]
             parts[-1].append(argument)
             continue
         path = _flagfile(os.path.expanduser(path or next(remaining, "")))
+        path = _as_in(edition, path)
         if path in within:
             raise UserError(f"--flagfile={path} includes itself. Remove that line.")
         lines = [line.strip() for line in storage.read(path).decode("utf-8-sig", "replace").splitlines()]
-        parts += [*_parts([_unquoted(line, path) for line in lines if line and line[0] != "#"], (*within, path)), []]
+        parts += [
+            *_parts([_unquoted(line, path) for line in lines if line and line[0] != "#"], (*within, path), edition),
+            [],
+        ]
     return parts
+
+
+def _as_in(edition: int, path: str) -> str:
+    """A shipped recipe that has changed keeps its earlier self in a folder named for the edition."""
+    real = pathlib.Path(os.path.realpath(path))
+    before = real.parent / f"edition_{edition}" / real.name
+    return str(before) if str(real) in map(os.path.realpath, recipes().values()) and before.exists() else path
 
 
 def _unquoted(line: str, path: str) -> str:

@@ -14,10 +14,11 @@ from maskwright.hardware.cluster import join_cluster
 from maskwright.hardware.devices import Devices, Feed, choose_devices
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer.tokenizer import Tokenizer
-from maskwright.training.checkpoints import DiskNeed, publish
+from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, publish, restore
 from maskwright.training.initialization import plan_model
 from maskwright.training.loop import Job, Loop, warn_if_worse
 from maskwright.training.run_folder import RunPaths, resume_point, run_identity, stored_flags, with_edition
+from pretrain import cooccurrence
 from pretrain.data.checks import Repeats, Sample, Survey
 from pretrain.data.mixture import Mixture
 from pretrain.data.packing import Cutter
@@ -46,20 +47,34 @@ def pretrain(settings: PretrainSettings) -> str:
 
         devices = choose_devices(settings, one_shape=True)
         objective = plan.objective(devices)
+        if settings.cooccurrence and not (resume or any(spec.repo for spec in plan.specs.values())):
+            cooccurrence.start(objective, mixture, cluster)
         if not resume and (shortage := DiskNeed.of(objective, settings, plan.steps).warning):
             say(shortage)
         if not (evaluate := held_out_evaluation(objective, settings, mixture, devices)):
             say("No text is held out to evaluate on. Give more text, or an --eval_corpus that the tokenizer knows.")
 
         batches = functools.partial(plan.batches, devices)
-        job = Job(settings, paths, identity, devices, objective, batches, evaluate, plan.steps, started)
+        job = Job(
+            settings, paths, identity, devices, objective, batches, evaluate, plan.steps, started, logs_start=True
+        )
         state = Loop(job, resume).run()
         if cluster.is_chief:
+            state = _at_its_best(state, paths, objective) if settings.patience else state
             publish(paths.model, objective.models, settings, state.step, state.evaluation)
             warn_if_worse(state)
         cluster.gather()
     mixture.sum_up()
     return paths.model
+
+
+def _at_its_best(state: State, paths: RunPaths, objective: Pretraining) -> State:
+    """Puts back the weights of the best evaluation, and returns the state that goes with them."""
+    if state.best_step in (None, state.step) or not (best := Checkpoints(paths.checkpoints).best(state)):
+        return state
+    say(f"The model gets the weights of step {best.state.step:,}, which were the best.")
+    restore(best.folder, objective.models)
+    return best.state
 
 
 @dataclasses.dataclass(frozen=True)

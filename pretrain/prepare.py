@@ -17,7 +17,8 @@ from maskwright import outputs, storage
 from maskwright.cli import Command
 from maskwright.console import counted, say
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.settings import CorpusSettings
+from maskwright.corpus.screening import screen
+from maskwright.corpus.settings import ScreeningSettings
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.randomness import permuted
@@ -33,7 +34,7 @@ _ROWS = r"rows-\d+\.tfrecord"
 Files = Iterator[tuple[str, bytes]]
 
 
-class PrepareSettings(BareVocabulary, CorpusSettings):
+class PrepareSettings(BareVocabulary, ScreeningSettings):
     tokenizer: str = flag(REQUIRED, "A tokenizer folder, a vocab.txt or a hub name.")
     output_dir: str = flag(REQUIRED, "A new folder for the records.")
     seq_length: int = flag(128, "Tokens in a row. The run must use the same.", at_least=8, at_most=65_535)
@@ -42,7 +43,8 @@ class PrepareSettings(BareVocabulary, CorpusSettings):
 
 
 def prepare(settings: PrepareSettings) -> None:
-    folder, source = settings.output_dir, Source(Corpus(settings.corpus, "corpus", settings))
+    screen([corpus := Corpus(settings.corpus, "corpus", settings)], settings)
+    folder, source = settings.output_dir, Source(corpus)
     tokenizer = load_tokenizer(settings.tokenizer, settings.cased, settings.strip_accents).framed(strictly=True)
     made_of = {"corpus": source.fingerprint(), "tokenizer": tokenizer.fingerprint(), "seq_length": settings.seq_length}
     with outputs.locked(folder):

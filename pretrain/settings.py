@@ -1,13 +1,13 @@
 """The flags of pretraining."""
 
-from maskwright.corpus.settings import MixtureSettings
+from maskwright.corpus.settings import MixtureSettings, ScreeningSettings
 from maskwright.errors import UserError
 from maskwright.flags import flag
 from maskwright.training.contrast import TEMPERATURE
 from maskwright.training.settings import TrainingSettings
 
 
-class PretrainSettings(TrainingSettings, MixtureSettings):
+class PretrainSettings(TrainingSettings, MixtureSettings, ScreeningSettings):
     eval_corpus: str | None = flag(
         None, "Text to evaluate on. Default: a small slice of --corpus, kept out of training.", free=True
     )
@@ -27,6 +27,9 @@ class PretrainSettings(TrainingSettings, MixtureSettings):
     mask_rate: float = flag(0.15, "The share of a row's real tokens that training masks.", above=0, below=1)
     final_mask_rate: float | None = flag(
         None, "The masking rate moves to this in a straight line over the run. Default: it stays.", above=0, below=1
+    )
+    cooccurrence: bool = flag(
+        False, "Start a new model's embeddings from how often tokens occur near each other in the corpus."
     )
 
     generator_from: str | None = flag(
@@ -55,6 +58,7 @@ class PretrainSettings(TrainingSettings, MixtureSettings):
         reason = None if self.objective == "rtd" else "without --objective=rtd"
         masks = dict.fromkeys(("mask_rate", "final_mask_rate"), "where nothing is masked" if self.embeds else None)
         masks |= {"temperature": None if self.embeds else "without --objective=contrastive"}
+        masks |= {"cooccurrence": "on trained weights" if self.init_from or self.generator_from else None}
         return super().idle() | masks | dict.fromkeys(("generator_temperature", "discriminator_weight"), reason)
 
     def __post_init__(self) -> None:

@@ -2,7 +2,7 @@
 
 As documented, it pads each line to a row and computes in float32. --tuned fills the rows, predicts only at masked
 positions where the model can, uses half precision if the hardware has it, and on a GPU compiles the model.
-It needs nothing of Maskwright or TensorFlow.
+--whole_words and --muon give it our own masking and optimizer. It needs nothing of Maskwright or TensorFlow.
 """
 
 import argparse
@@ -19,6 +19,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -47,6 +48,41 @@ class Clock(transformers.TrainerCallback):
         self.marks.append((time.monotonic(), state.num_input_tokens_seen))
         if self.seconds and time.monotonic() - self.started > self.seconds and len(self.marks) > UNTIMED_STEPS + 2:
             control.should_training_stop = True
+
+
+class WholeWords:
+    """Transformers' own whole-word collator is far slower, and always puts in the mask token. For WordPiece."""
+
+    def __init__(self, tokenizer: Any, rate: float) -> None:
+        self.rate, self.mask_id, self.size = rate, tokenizer.mask_token_id, len(tokenizer)
+        self.opens = torch.tensor([token[:2] != "##" for token in tokenizer.convert_ids_to_tokens(range(self.size))])
+        self.ordinary = ~torch.isin(torch.arange(self.size), torch.tensor(tokenizer.all_special_ids))
+
+    def __call__(self, rows: list[dict[str, list[int]]]) -> dict[str, torch.Tensor]:
+        batch = {name: torch.from_numpy(np.array([row[name] for row in rows])) for name in rows[0]}
+        ids = batch["input_ids"]
+        # One draw a word. Below 1 it is chosen, and the same draw then settles its fate.
+        draw = (torch.rand(len(ids), ids.shape[1] + 1) / self.rate).take_along_dim(self.opens[ids].cumsum(1), 1)
+        draw[~self.ordinary[ids]] = 1
+        inputs = ids.where(draw >= 0.9, torch.randint(self.size, ids.shape)).masked_fill(draw < 0.8, self.mask_id)
+        return batch | {"input_ids": inputs, "labels": ids.masked_fill(draw >= 1, -100)}
+
+
+class WithMuon(torch.optim.AdamW):
+    """The Trainer takes one optimizer, so this one also makes Muon's step, on the layers' matrices."""
+
+    def __init__(self, model: Any, rate: float, decay: float) -> None:
+        named = dict(model.named_parameters())
+        hidden = [named.pop(name) for name in list(named) if ".layers." in name and named[name].ndim == 2]
+        self.muon = torch.optim.Muon(hidden, rate, weight_decay=decay, adjust_lr_fn="match_rms_adamw")
+        tables, vectors = ([one for one in named.values() if (one.ndim > 1) == wide] for wide in (True, False))
+        groups = [{"params": tables, "weight_decay": decay}, {"params": vectors, "weight_decay": 0}]
+        super().__init__(groups, rate, betas=(0.9, 0.98), fused=True)
+
+    def step(self, closure: Any = None) -> None:
+        self.muon.param_groups[0]["lr"] = self.param_groups[0]["lr"]
+        self.muon.step()
+        super().step(closure)
 
 
 def half_precision() -> dict[str, bool]:
@@ -103,7 +139,9 @@ def main() -> None:
     length.add_argument("--steps", type=int)
     parser.add_argument("--config", type=json.loads, default={}, help="changes to that config, as JSON")
     parser.add_argument("--precision", choices=("auto", "float32"), default="auto")
-    parser.add_argument("--tuned", action="store_true")
+    for name in ("tuned", "whole_words", "muon"):
+        parser.add_argument(f"--{name}", action="store_true")
+    parser.add_argument("--weight_decay", type=float, default=0.01)
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=torch.cuda.is_available())
     parser.add_argument("--batch_size", type=int, default=32)
     parser.add_argument("--learning_rate", type=float, default=1e-4)
@@ -122,14 +160,16 @@ def main() -> None:
         about["config"] = json.loads(pathlib.Path(flags.like, "config.json").read_text())
         tokenizer = transformers.AutoTokenizer.from_pretrained(flags.like)
         rows = flags.steps * flags.batch_size if flags.steps else flags.seconds * (10_000 if gpu else 400)
+        by_tokens = transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=flags.mask_rate)
         data = {
-            "data_collator": transformers.DataCollatorForLanguageModeling(tokenizer, mlm_probability=flags.mask_rate),
+            "data_collator": WholeWords(tokenizer, flags.mask_rate) if flags.whole_words else by_tokens,
             "train_dataset": read_rows(flags.corpus, tokenizer, flags.tuned, most=int(rows)),
             "processing_class": tokenizer,
         }
     config = about["config"] | flags.config | {"sparse_prediction": flags.tuned}
     model = transformers.AutoModelForMaskedLM.from_config(transformers.AutoConfig.for_model(**config))
     clock = Clock(flags.seconds)
+    data |= {"optimizers": (WithMuon(model, flags.learning_rate, flags.weight_decay), None)} if flags.muon else {}
     with tempfile.TemporaryDirectory() as scratch:
         settings = transformers.TrainingArguments(
             scratch,
@@ -138,7 +178,7 @@ def main() -> None:
             gradient_checkpointing=about["recompute"],
             learning_rate=flags.learning_rate,
             adam_beta2=0.98,
-            weight_decay=0.01,
+            weight_decay=flags.weight_decay,
             max_steps=flags.steps or 10**9,
             use_cpu=not gpu,
             torch_compile=flags.tuned and flags.compile,

@@ -41,7 +41,9 @@ def main() -> None:
             "finetune.run extended": (*tuning, "--epochs=2", "--seeds=2"),
             "finetune.search": (*tuning, "--epochs=1", "--trials=2"),
             "finetune.predict": (model, f"--input={flags.train_file}"),
+            "finetune.embed": (model, f"--input={flags.train_file}"),
             "finetune.export": (model,),
+            "finetune.export onnx": (model, "--format=onnx"),
         }
         print(
             "| Command | Kills | Of them, while it wrote | Half outputs seen | Same result | Left behind |\n"
@@ -63,7 +65,8 @@ class Case:
     def _start_in(self, folder: pathlib.Path) -> list[str]:
         if self.name.endswith("extended"):
             shutil.copytree(self.root / self.module, folder)
-        return [*self.flags, f"--output={folder}/out.csv" if "predict" in self.name else f"--output_dir={folder}"]
+        file = {"finetune.predict": "out.csv", "finetune.embed": "out.npy"}.get(self.name)
+        return [*self.flags, f"--output={folder}/{file}" if file else f"--output_dir={folder}"]
 
     def interrupt(self, rounds: int, choose: random.Random) -> None:
         """A round has a kill at a random time, and one as soon as the command is seen to write a file."""

@@ -51,7 +51,7 @@ def one_round(case: Case, flags: argparse.Namespace, folder: str) -> tuple[float
     both = [f"--corpus={flags.corpus}", f"--precision={case.precision}"]
     _, our_memory = measured("pretrain.run", *our_flags(case, flags, folder))
     our_speed = statistics.harmonic_mean(
-        [line["tokens_per_second"] for line in logged(f"{folder}/ours")[UNTIMED_STEPS:]]
+        [line["tokens_per_second"] for line in logged(f"{folder}/ours") if line["step"] > UNTIMED_STEPS]
     )
     peer = [f"--like={folder}/ours/model", f"--steps={flags.steps}", f"--output_dir={folder}/peer", *both]
     result, memory = measured(

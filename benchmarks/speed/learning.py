@@ -1,45 +1,39 @@
-"""Held-out loss against minutes: configs/laptop.flags, and the best recipe found for the tuned Trainer.
+"""Held-out loss against minutes: configs/laptop.flags, and the tuned Trainer with that recipe's edition 1.
 
 Each point is a whole run of that length. Our minutes include set-up and compiling, and the Trainer's only steps.
-The Trainer masks single tokens and is scored on whole words, so its loss is no fair comparison.
 """
 
 import argparse
 import json
+import statistics
 
 from matplotlib.figure import Figure
 
 from benchmarks.processes import TUNED_ALLOCATOR, logged, run
+from maskwright.models.presets import PRESETS
 
-PEER_SHAPE = {
-    "num_hidden_layers": 4,
-    "hidden_size": 128,
-    "num_attention_heads": 4,
-    "intermediate_size": 192,
-    "local_attention": 8,
-    "global_attn_every_n_layers": 3,
-    "global_rope_theta": 160000.0,
-    "local_rope_theta": 10000.0,
-    "initializer_range": 0.02,
-}
-PEER_FLAGS = ("--tuned", "--learning_rate=3e-3", "--mask_rate=0.25", f"--config={json.dumps(PEER_SHAPE)}")
+PEER_FLAGS = (
+    *("--tuned", "--whole_words", "--muon", f"--config={json.dumps(PRESETS['modernbert-tiny'])}"),
+    *("--learning_rate=5e-3", "--weight_decay=0.1", "--batch_size=16", "--mask_rate=0.25"),
+)
 OURS, PEER = "Maskwright", "Transformers' Trainer, tuned"
 
 
-def train(side: str, minutes: float, flags: argparse.Namespace) -> tuple[str, int]:
-    """The model's folder, and the steps made."""
+def train(side: str, minutes: float, flags: argparse.Namespace) -> tuple[str, int, float]:
+    """The model's folder, the steps made, and the tokens a second."""
     if side == OURS:
         folder = f"{flags.output_dir}/ours-{minutes:g}"
         given = (f"--tokenizer={flags.tokenizer}", f"--train_minutes={minutes}", f"--output_dir={folder}")
         run("pretrain.run", "--flagfile=configs/laptop.flags", f"--corpus={flags.corpus}", *given)
-        return f"{folder}/model", int(logged(folder)[-1]["step"])
+        lines = logged(folder)
+        return f"{folder}/model", int(lines[-1]["step"]), statistics.median(one["tokens_per_second"] for one in lines)
     folder = f"{flags.output_dir}/trainer-{minutes:g}"
     like = f"--like={flags.output_dir}/ours-{min(flags.minutes):g}/model"
     given = (like, f"--seconds={60 * minutes}", f"--output_dir={folder}")
     result = run(
         "benchmarks.peers.pretraining", *PEER_FLAGS, f"--corpus={flags.corpus}", *given, environment=TUNED_ALLOCATOR
     )
-    return folder, json.loads(result)["steps"]
+    return folder, json.loads(result)["steps"], json.loads(result)["tokens_per_second"]
 
 
 def plot(losses: dict[str, dict[float, float]], path: str) -> None:
@@ -60,19 +54,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("corpus", "held_out", "tokenizer", "output_dir"):
         parser.add_argument(f"--{name}", required=True)
-    parser.add_argument("--minutes", type=float, nargs="+", default=[1, 2, 5])
+    parser.add_argument("--minutes", type=float, nargs="+", default=[1, 1.5, 5])
+    parser.add_argument("--peer_minutes", type=float, nargs="+", default=[5])
     flags = parser.parse_args()
 
     losses: dict[str, dict[float, float]] = {OURS: {}, PEER: {}}
-    print("| | Minutes | Steps | Loss | Accuracy |\n|---|---|---|---|---|")
-    for minutes in sorted(flags.minutes):
-        for side in losses:
-            model, steps = train(side, minutes, flags)
-            score = json.loads(
-                run("benchmarks.results.held_out", model, f"--corpus={flags.held_out}", "--documents=400")
-            )
+    print("| | Minutes | Steps | Tokens/s | Loss | Accuracy |\n|---|---|---|---|---|---|")
+    for side, lengths in ((OURS, flags.minutes), (PEER, flags.peer_minutes)):
+        for minutes in sorted(lengths):
+            model, steps, speed = train(side, minutes, flags)
+            scoring = (model, f"--corpus={flags.held_out}", "--documents=400")
+            score = json.loads(run("benchmarks.results.held_out", *scoring))
             losses[side][minutes] = score["loss"]
-            print(f"| {side} | {minutes:g} | {steps:,} | {score['loss']:.2f} | {score['accuracy']:.1%} |", flush=True)
+            figures = f"{steps:,} | {speed:,.0f} | {score['loss']:.2f} | {score['accuracy']:.1%}"
+            print(f"| {side} | {minutes:g} | {figures} |", flush=True)
     plot(losses, f"{flags.output_dir}/learning.png")
 
 

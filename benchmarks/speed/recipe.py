@@ -14,6 +14,7 @@ from maskwright.models.presets import PRESETS
 # Flags, and changes to the model's config. Where a choice has its own best rate, that is used.
 UNDONE: dict[str, tuple[list[str], dict[str, float]]] = {
     "Nothing": ([], {}),
+    "Random embeddings": (["--cooccurrence=false"], {}),
     "AdamW for Muon": (["--optimizer=adamw", "--learning_rate=3e-3"], {}),
     "No hold": (["--schedule=linear"], {}),
     "Masking 15%": (["--mask_rate=0.15"], {}),
@@ -28,10 +29,12 @@ def main() -> None:
     parser.add_argument("--corpus", required=True)
     parser.add_argument("--tokenizer", required=True)
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--only", nargs="+", default=list(UNDONE), choices=UNDONE)
     flags = parser.parse_args()
     usual = [f"--corpus={flags.corpus}", f"--tokenizer={flags.tokenizer}", f"--train_steps={flags.steps}"]
     print("| Undone | Loss | Seconds |\n|---|---|---|")
-    for name, (changes, config) in UNDONE.items():
+    for name in flags.only:
+        changes, config = UNDONE[name]
         with tempfile.TemporaryDirectory() as folder:
             pathlib.Path(folder, "shape.json").write_text(json.dumps(PRESETS["modernbert-tiny"] | config))
             paths = (f"--model={folder}/shape.json", f"--output_dir={folder}/run")

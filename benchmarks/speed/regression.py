@@ -25,7 +25,7 @@ def main() -> None:
     def one_run(case: str, checkout: str) -> tuple[float, float, list[float]]:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(checkout):
             _, memory = measured("pretrain.run", *our_flags(CASES[case], flags, folder))
-            lines = logged(f"{folder}/ours")
+            lines = [line for line in logged(f"{folder}/ours") if line["step"]]
         speed = statistics.harmonic_mean([line["tokens_per_second"] for line in lines[UNTIMED_STEPS:]])
         return speed, memory, [line["loss"] for line in lines]
 

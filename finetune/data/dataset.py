@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 from finetune.data import glue, splits
@@ -29,10 +30,10 @@ class Dataset:
     def held_out(self) -> Splits:
         return {name: split for name, split in self.splits.items() if name != "train"}
 
-    def fingerprint(self) -> str:
-        """Of what decides the weights, so without the test examples."""
+    def fingerprint(self, names: Iterable[str] = ("train", "dev")) -> str:
+        """By default, of the splits that decide the weights."""
         digest = hashlib.sha256(repr(self.task.labels).encode())
-        for name in ("train", "dev"):
+        for name in names:
             texts, targets = self.splits[name].texts, self.splits[name].targets
             ragged = targets.dtype == object
             digest.update(repr(texts).encode() + (repr(targets.tolist()).encode() if ragged else targets.tobytes()))
@@ -40,7 +41,7 @@ class Dataset:
 
 
 def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> tuple[FinetuneSettings, Dataset]:
-    """Also fills in the flags that follow from the data. `trained` is the config of a model to be scored on it."""
+    """Also fills in the flags that follow from the data. `trained` is the config of a model to score, or to teach."""
     settings, names = settings.with_beir_files(), read_names(settings.label_names) if settings.label_names else None
     if trained is not None:
         own = task_of(trained, settings.task)
@@ -74,7 +75,7 @@ def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> t
         warn_of_overlap(read, read.keys() - given, settings.group_near_duplicates)
     if settings.max_examples:
         read = capped(task, read, settings)
-    if trained is None:
+    if settings.trains:
         _check_training(task, read["train"], settings.show_text)
     for warning in (
         () if benchmark else task.cautions(next(iter(read.values())).targets, settings.metric, settings.show_text)

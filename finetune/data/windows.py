@@ -47,10 +47,10 @@ class Windows(Rows):
         return np.concatenate([row_outputs[row][slice(*self.owned[row])] for row in self.rows_of(example)])
 
     def in_rows(self, values: np.ndarray, chosen: np.ndarray, width: int) -> np.ndarray:
-        """`[chosen, width]`, from a value for each token, and 0 elsewhere."""
+        """`[chosen, width, ...]`, from a number or a vector for each token, and 0 elsewhere."""
         within = np.arange(width) - self.columns[chosen, None]
         real = (within >= 0) & (within < self.counts[chosen, None])
-        found = np.zeros(real.shape, np.int32)
+        found = np.zeros(real.shape + values.shape[1:], np.int32 if values.ndim == 1 else np.float32)
         found[real] = values[(self.firsts[chosen, None] + within)[real]]
         return found
 

@@ -19,14 +19,18 @@ def defined(measure: Measure, examples: int) -> dict[str, float]:
     return {name: float(value) for name, value in measure(np.ones(examples)).items() if not math.isnan(value)}
 
 
-def intervals(measure: Measure, examples: int, resamples: int) -> dict[str, list[float]]:
-    """95% percentile intervals, over examples drawn with replacement."""
+def resampled(measure: Measure, examples: int, resamples: int) -> list[dict[str, float]]:
+    """On examples drawn with replacement. Every model gets the same draws, so they pair up."""
     random = np.random.default_rng(0)
-    draws = [
+    return [
         measure(np.bincount(random.integers(examples, size=examples), minlength=examples).astype(float))
         for _ in range(resamples)
     ]
-    scores = defined(measure, examples)
+
+
+def intervals(measure: Measure, examples: int, resamples: int) -> dict[str, list[float]]:
+    """95% percentile intervals."""
+    draws, scores = resampled(measure, examples, resamples), defined(measure, examples)
     return {name: _around(score, np.array([draw[name] for draw in draws])) for name, score in scores.items()}
 
 

@@ -91,6 +91,24 @@ def by_confidence(scores: np.ndarray, merits: np.ndarray, threshold: float | Non
     return png.getvalue()
 
 
+def over_time(starts: list[dict[str, Any]], title: str) -> bytes:
+    """Each start's mean and its seeds. One whose pretraining time is not known is a level line."""
+    png, names = io.BytesIO(), _captions([one["start"][-24:] for one in starts])
+    with _axes(png, 8, max(4, 0.25 * len(starts))) as axes:
+        for at, (one, name) in enumerate(zip(starts, names, strict=True)):
+            minutes, style = one["pretraining_minutes"], {"color": f"C{at}", "label": f"{at + 1}. {name}"}
+            if minutes is None:
+                axes.axhline(one["mean"], linestyle="--", **style)
+                continue
+            axes.plot([minutes] * len(one["values"]), one["values"], "_", color=style["color"], alpha=0.6)
+            axes.plot(minutes, one["mean"], "o", **style)
+            axes.annotate(at + 1, (minutes, one["mean"]), (7, -3), textcoords="offset points")
+        axes.set(xlabel="Minutes of pretraining", ylabel=title, title="The mean of each start, and its seeds")
+        axes.margins(0.08)
+        axes.figure.legend(loc="outside right upper", frameon=False)
+    return png.getvalue()
+
+
 @contextlib.contextmanager
 def _axes(png: io.BytesIO, width: float, height: float) -> Iterator[Any]:
     import matplotlib  # predicting does without

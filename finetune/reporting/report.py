@@ -51,9 +51,8 @@ class Assessment:
         results: dict[str, Any] = {**self.scores(), "intervals": {}, "truncated": self.truncated, **self.task.choices()}
         for name, split in self.data.held_out.items():
             outputs = self.outputs[name]
-            resamples = 1000 if split.targets.size <= 200_000 else 200  # a large split's interval is narrow anyway
             measure = self.task.measure_with_loss(outputs, split.targets)
-            results["intervals"][name] = metrics.intervals(measure, len(split), resamples)
+            results["intervals"][name] = metrics.intervals(measure, len(split), resamples(split.targets))
             for key, value in self.task.remarks(outputs, split.targets).items():
                 results.setdefault(key, {})[name] = value
         return results
@@ -66,6 +65,10 @@ class Assessment:
             name: metrics.defined(task.measure(outputs[name], split.targets), len(split))
             for name, split in data.held_out.items()
         }
+
+
+def resamples(targets: np.ndarray) -> int:
+    return 1000 if targets.size <= 200_000 else 200  # a large split's interval is narrow anyway
 
 
 def over_seeds(scores: list[dict[str, dict[str, float]]]) -> dict[str, Any]:
@@ -96,6 +99,21 @@ def summary(results: dict[str, Any], split: str, assessment: Assessment, show_te
     return f"{split}: {heading}\n{text_table(rows)}"
 
 
+def beside_teacher(results: dict[str, Any], metric: str) -> str:
+    """Their scores, sizes and speeds."""
+
+    def row(name: str, scores: dict[str, Any]) -> dict[str, Any]:
+        own = {f"{split} {shown}": scores[split][shown] for split in results["teacher"]}
+        return {"model": name} | own | shown_costs(results["costs"][name])
+
+    shown = metric if metric in results["teacher"]["dev"] else next(iter(results["teacher"]["dev"]))  # not a loss
+    return text_table([row("student", results), row("teacher", results["teacher"])])
+
+
+def shown_costs(costs: dict[str, float]) -> dict[str, str]:
+    return {"parameters": f"{costs['parameters']:,}", "texts a second": f"{costs['texts_per_second']:,.0f}"}
+
+
 def _baselines(results: dict[str, Any], split: str, task: Task) -> dict[str, dict[str, float]]:
     titles = {"baseline": task.baseline_name, "frozen": "frozen encoder"}
     return {title: results[key][split] for key, title in titles.items() if split in results.get(key, ())}
@@ -118,7 +136,7 @@ def cautions(
 
 
 def write(
-    paths: RunPaths, assessment: Assessment, results: dict[str, Any], warnings: list[str], show_text: bool
+    paths: RunPaths, assessment: Assessment, results: dict[str, Any], warnings: list[str], metric: str, show_text: bool
 ) -> None:
     task, pictures, texts = assessment.task, {}, {}
     files: dict[str, bytes] = {}
@@ -128,6 +146,9 @@ def write(
     page = ["# Report", f"Truncated texts: {counts}."]
     page += [f"A label or an answer is given from a score of {task.threshold}."] * bool(task.threshold)
     page += [as_verbatim(f"warning: {warning}") for warning in warnings]
+    if "costs" in results:
+        texts["teacher/report"] = as_verbatim(beside_teacher(results, metric))
+        page += ["## Student and teacher", texts["teacher/report"]]
     for name, split in assessment.data.held_out.items():
         outputs, mistakes = assessment.outputs[name], _mistakes(assessment, name, show_text)
         tables = {"labels": task.per_label(outputs, split.targets), "mistakes": mistakes}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -27,6 +29,8 @@ from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.objective import Batch
 
+_TIMED_TEXTS = 1000
+
 
 class Predictor:
     def __init__(self, model: Model, task: Task, rows_at_once: int, devices: Devices) -> None:
@@ -50,18 +54,20 @@ class Predictor:
         }
 
     @classmethod
-    def load(cls, repo: Repo, batch_size: int, **remembered: Any) -> Self:
-        """In float32. `remembered` overrides what fine-tuning stored, where it is not None."""
+    def load(cls, repo: Repo, batch_size: int, devices: Devices | None = None, **remembered: Any) -> Self:
+        """By default in float32. `remembered` overrides what fine-tuning stored, where it is not None."""
         is_fine_tuned(repo)  # refuses another task's model. A config may not say, so the weights decide the rest
         spec = ModelSpec.saved(repo).remembering(**remembered)
         task = task_of(repo.json("config.json") | {"maskwright": spec.remembered})
         spec.row_length(spec.text_length)
-        model = Model(spec.changed(**task.config()), task.head)
+        devices = devices or Devices.one()
+        with devices.scope():
+            model = Model(spec.changed(**task.config()), task.head, devices.dtype)
         if model.load(spec.weights()).new:
             if spec.is_embedder:
                 raise UserError(f"{repo.flag} gives vectors, and no labels. Use `python -m finetune.embed`.")
             raise UserError(f"{repo.flag} is not a classifier. Make one from it with `python -m finetune.run`.")
-        return cls(model, task, batch_size, Devices.one())
+        return cls(model, task, batch_size, devices)
 
     @classmethod
     def of_vectors(cls, spec: ModelSpec, batch_size: int, length: int | None = None) -> Self:
@@ -74,10 +80,29 @@ class Predictor:
     def answered(self, splits: Splits, rows: Mapping[str, Rows], cluster: Cluster) -> dict[str, np.ndarray]:
         return self.task.answered(functools.partial(self.row_outputs, cluster=cluster), self.encoder, rows, splits)
 
-    def outputs(self, texts: Sequence[Text]) -> np.ndarray:
+    def outputs(self, texts: Sequence[Text], cluster: Cluster | None = None) -> np.ndarray:
         """The task's, for each text."""
         unlabelled = Examples("", [], [Example(text, [], "", 0) for text in texts])
-        return self.answered({"": unlabelled}, {"": self.task.rows(self.encoder, texts)}, Cluster())[""]
+        return self.answered({"": unlabelled}, {"": self.task.rows(self.encoder, texts)}, cluster or Cluster())[""]
+
+    def plain_outputs(self, texts: Sequence[Text]) -> np.ndarray:
+        """The same, except that a query gives its vector, and searches nothing."""
+        rows = self.task.rows(self.encoder, texts)
+        return self.task.outputs(rows, self.row_outputs(rows, Cluster()), texts)
+
+    def running(self, run: Callable[[dict[str, np.ndarray]], np.ndarray]) -> Self:
+        """A twin with something else in the model's place."""
+        twin = copy.copy(self)
+        twin._run = dict.fromkeys(self._run, lambda batch: (run(batch),))
+        return twin
+
+    def costs(self, texts: Sequence[Text]) -> dict[str, float]:
+        """Its size, and its speed from a sample of these texts to their outputs, once it is traced."""
+        sample = texts[:: -(-len(texts) // _TIMED_TEXTS)]
+        self.plain_outputs(sample[:2])
+        started = time.perf_counter()
+        self.plain_outputs(sample)
+        return {"parameters": self.model.size, "texts_per_second": len(sample) / (time.perf_counter() - started)}
 
     def row_outputs(self, rows: Rows, cluster: Cluster) -> Any:
         """The model's, in the rows' order: one array if it gives a vector a row. The workers share the batches out."""

@@ -2,67 +2,40 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import pathlib
 import tempfile
 from collections.abc import Callable, Sequence
 
-from finetune.data.rows import RowEncoder
 from finetune.serving.graph_rows import clipped, framed
 from finetune.serving.graph_tokenizer import Unmatched, WordPiece
 from finetune.serving.graph_windows import GraphWindows
-from finetune.serving.predictor import Predictor, outputs_of, takes_pairs
-from finetune.tasks import is_fine_tuned
-from finetune.tasks.task import Task
+from finetune.serving.served import INPUTS, Served
 from maskwright import outputs, storage
 from maskwright.console import say
-from maskwright.errors import UserError
-from maskwright.hub import Repo
 from maskwright.models.attention import LONGEST_WHOLE
-from maskwright.models.dropout import Dropout
-from maskwright.models.model import Model
-from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.objective import Batch
 
 GRAPH = "saved_model.pb"
-_IDS = ("input_ids", "attention_mask", "token_type_ids")
 
 
-@dataclasses.dataclass(frozen=True)
-class Served:
-    model: Model
-    encoder: RowEncoder
-    outputs: Callable[[Batch, bool], tf.Tensor]  # from rows, and whether they are long
-    task: Task | None = None  # none for an encoder
-    prompt: str = ""  # comes before each text
-
-    def answers(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self.task.served(outputs) if self.task else {"embeddings": outputs}
-
-
-def write(repo: Repo, folder: str, length: int | None, pooling: str | None) -> list[str]:
+def write(served: Served, folder: str) -> list[str]:
     """Returns the names of the default signature's inputs."""
-    if (fine_tuned := is_fine_tuned(repo)) and pooling not in (None, "mean"):
-        raise UserError(f"--pooling={pooling} is for an encoder, and {repo.flag} pools as it was fine-tuned. Drop it.")
-    served = _fine_tuned(repo, length) if fine_tuned else _embedder(repo, length, pooling)
     model, spec, encoder, root = served.model, served.model.spec, served.encoder, tf.Module()
     root.weights = list(model.variables.values())
     of_ids = functools.partial(
-        tf.function, input_signature=[tf.TensorSpec([None, None], tf.int32, name) for name in _IDS], autograph=False
+        tf.function, input_signature=[tf.TensorSpec([None, None], tf.int32, name) for name in INPUTS], autograph=False
     )
 
     @of_ids
     def run(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> tf.Tensor:
-        # Real tokens move to the left, for the tokenizers that pad there. Their own outputs move back.
-        order = tf.argsort(-attention_mask, stable=True)
-        given = {"ids": input_ids, "segment_ids": attention_mask, "type_ids": token_type_ids}
-        batch = {name: tf.gather(value, order, batch_dims=1) for name, value in given.items()}
-        short, long = (functools.partial(served.outputs, batch, is_long) for is_long in (False, True))
-        found = short() if encoder.length <= LONGEST_WHOLE else tf.cond(tf.shape(order)[1] > LONGEST_WHOLE, long, short)
-        return tf.gather(found, tf.argsort(order), batch_dims=1) if found.shape.rank == 3 else found
+        ids = (input_ids, attention_mask, token_type_ids)
+        short, long = (functools.partial(served.outputs, *ids, long=is_long) for is_long in (False, True))
+        return (
+            short() if encoder.length <= LONGEST_WHOLE else tf.cond(tf.shape(input_ids)[1] > LONGEST_WHOLE, long, short)
+        )
 
     @of_ids
     def from_ids(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -71,9 +44,7 @@ def write(repo: Repo, folder: str, length: int | None, pooling: str | None) -> l
     signatures = {"serving_default": from_ids, "ids": from_ids}
     try:
         root.wordpiece = WordPiece(spec.tokenizer)
-        signatures |= _text_signatures(
-            root.wordpiece, served, run, fine_tuned and takes_pairs(repo.json("config.json"))
-        )
+        signatures |= _text_signatures(root.wordpiece, served, run)
     except Unmatched as reason:
         say(
             f"notice: this tokenizer cannot be matched exactly inside the graph: {reason}. So the model takes ids, "
@@ -92,8 +63,8 @@ def write(repo: Repo, folder: str, length: int | None, pooling: str | None) -> l
     return [one.name for one in signatures["serving_default"].input_signature]
 
 
-def _text_signatures(wordpiece: WordPiece, served: Served, run: Callable, pairs: bool) -> dict[str, Callable]:
-    encoder, task = served.encoder, served.task
+def _text_signatures(wordpiece: WordPiece, served: Served, run: Callable) -> dict[str, Callable]:
+    encoder, task, pairs = served.encoder, served.task, served.takes_pairs
     in_windows = task and encoder.truncation == "windows"
     both = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
     tokens = tf.function(
@@ -133,29 +104,3 @@ def _none_for_the_empty(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor
         return tf.where(rows, {tf.string: "", tf.int32: 0}.get(values.dtype, math.nan), values)
 
     return {name: values if name == "label_names" else blanked(values) for name, values in answers.items()}
-
-
-def _fine_tuned(repo: Repo, length: int | None) -> Served:
-    predictor = Predictor.load(repo, batch_size=1, seq_length=length)
-    model = predictor.model
-    return Served(
-        model, predictor.encoder, lambda batch, long: outputs_of(model, batch, Dropout(), long), predictor.task
-    )
-
-
-def _embedder(repo: Repo, length: int | None, pooling: str | None) -> Served:
-    spec = ModelSpec.saved(repo).embedding()
-    assert spec.definition
-    if pooling and spec.definition.pooling != (pooling,):
-        if spec.is_embedder:
-            say(f"warning: --pooling={pooling} is not how {repo.flag} was trained, so these are its plain states.")
-        spec = spec.redefined(pooling=(pooling,), modules=(), kept_width=None)
-    predictor = Predictor.of_vectors(spec, 1, length)
-    assert spec.definition
-    unpooled = spec.definition.unpooled(spec.tokenizer, prompt := spec.definition.prompt())
-
-    def embeddings(batch: Batch, long: bool) -> tf.Tensor:
-        in_prompt = tf.cast(tf.range(tf.shape(batch["ids"])[1]) < unpooled, tf.int32)
-        return outputs_of(predictor.model, batch | {"unpooled": in_prompt}, Dropout(), long)
-
-    return Served(predictor.model, predictor.encoder, embeddings, prompt=prompt)

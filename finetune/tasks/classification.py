@@ -23,7 +23,7 @@ from maskwright.runtime import tf
 class Classification(Task):
     name, problem_type = "classification", "single_label_classification"
     metrics = ("accuracy", "f1", "precision", "recall", "auc", "macro_f1", "micro_f1", "matthews")
-    flags = ("class_weights", "label_names", "first_label", "positive_label")
+    flags = ("class_weights", "label_names", "first_label", "positive_label", "teacher")
 
     @classmethod
     def parse(cls, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Self, Targets]:
@@ -65,7 +65,12 @@ class Classification(Task):
         return np.bincount(targets, minlength=len(self.labels)).tolist()
 
     def losses(self, outputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
+        if targets.shape.rank > 1:  # soft labels
+            return -tf.reduce_sum(targets * weights * tf.nn.log_softmax(outputs), axis=1)
         return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, outputs) * tf.gather(weights, targets)
+
+    def soft_labels(self, outputs: np.ndarray) -> list[np.ndarray]:
+        return list(softmax(outputs, axis=1))
 
     def loss_weights(self, targets: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         weights = 1 / np.maximum(self.label_counts(targets), 1) if given is None else given

@@ -31,7 +31,15 @@ _YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "f
 class Multilabel(Task):
     name, problem_type = "multilabel", "multi_label_classification"
     metrics = ("micro_auc", "macro_auc", "micro_f1", "macro_f1", "accuracy")
-    flags = ("class_weights", "label_names", "first_label", "threshold", "label_delimiter", "unlabelled=keep")
+    flags = (
+        "class_weights",
+        "label_names",
+        "first_label",
+        "threshold",
+        "label_delimiter",
+        "unlabelled=keep",
+        "teacher",
+    )
 
     @classmethod
     def parse(cls, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Self, Targets]:
@@ -55,6 +63,9 @@ class Multilabel(Task):
 
     def losses(self, outputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
         return tf.reduce_mean(tf.nn.weighted_cross_entropy_with_logits(targets, outputs, weights), axis=1)
+
+    def soft_labels(self, outputs: np.ndarray) -> list[np.ndarray]:
+        return list(expit(outputs))
 
     def loss_weights(self, targets: np.ndarray, given: np.ndarray | None) -> np.ndarray:
         """Of each label's positives."""

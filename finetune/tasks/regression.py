@@ -33,7 +33,8 @@ _LARGEST = 1e18  # its square must fit in float32
 class Regression(Task):
     name = problem_type = "regression"
     metrics, lower_is_better = ("pearson", "spearman", "rmse"), ("rmse",)
-    flags = ("decimal_mark",)
+    flags = ("decimal_mark", "teacher")
+    agreement_name = "correlation of their values"
 
     def __post_init__(self) -> None:
         if len(self.labels) > 1:
@@ -80,6 +81,9 @@ class Regression(Task):
         super().check_predicting(threshold, top_n)
         if top_n:
             warn_of_idle("top_n", "on a model that predicts one number")
+
+    def agreement(self, outputs: np.ndarray, others: np.ndarray) -> float:
+        return metrics.correlation(outputs[:, 0], others[:, 0], np.ones(len(outputs)))
 
     def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"value": outputs[:, 0]}

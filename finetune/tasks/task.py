@@ -54,6 +54,7 @@ class Task(abc.ABC):
     truncations: ClassVar[tuple[str, ...]] = ("head", "head_tail", "windows")  # the first is the default
     rate_share: ClassVar[float] = 1  # of the model's usual learning rate
     baseline_name: ClassVar[str] = "TF-IDF"
+    agreement_name: ClassVar[str] = "share of equal predictions"
     baseline_learns: ClassVar[bool] = True  # from training examples
 
     @classmethod
@@ -171,6 +172,26 @@ class Task(abc.ABC):
         """The output layer that fits these fixed features, if the task has one such layer for a whole text."""
         return None
 
+    # Learning from a teacher, for tasks that have that among their `flags`
+
+    def check_teaching(self, flag: str) -> None:
+        """Of the task of a model that is to teach."""
+        if "teacher" not in self.flags:
+            raise UserError(
+                f"{flag} is a model for {self.name}, and only classes, labels, numbers and tags are taught."
+            )
+
+    def soft_labels(self, outputs: np.ndarray) -> list[np.ndarray]:
+        """What a student learns from the teacher's outputs for each text, whatever its tokenizer."""
+        return list(outputs)
+
+    def taught_targets(self, rows: Any, soft: Sequence[np.ndarray], targets: np.ndarray) -> RowTargets:
+        """As `row_targets`. The first texts also have true `targets`, which count as much as the teacher's."""
+        mixed = np.array(soft, np.float32)
+        true = targets if targets.ndim > 1 else targets[:, None] == np.arange(len(self.labels))
+        mixed[: len(true)] = (mixed[: len(true)] + true) / 2
+        return self.row_targets(rows, mixed)
+
     # Scores
 
     @abc.abstractmethod
@@ -281,6 +302,19 @@ class Task(abc.ABC):
     def decisions(self, outputs: np.ndarray) -> list[Any]:
         """Each prediction's first value."""
         return [next(iter(row.values())) for some in _in_parts(outputs) for row in self.predictions(some, top_n=1)]
+
+    def agreement(self, outputs: np.ndarray, others: np.ndarray) -> float:
+        """Between two versions of a model, as `agreement_name` says. Scores do not count."""
+
+        def bare(decision: Any) -> Any:
+            return (
+                [one | {"score": 0} if isinstance(one, dict) else one for one in decision]
+                if isinstance(decision, list)
+                else decision
+            )
+
+        pairs = zip(self.decisions(outputs), self.decisions(others), strict=True)
+        return float(np.mean([bare(one) == bare(other) for one, other in pairs]))
 
     def named(self, scores: np.ndarray, top_n: int | None) -> dict[str, float]:
         """One row's scores: all in the labels' order, or the highest first."""

@@ -7,6 +7,8 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from maskwright import storage
 from maskwright.console import say
 from maskwright.corpus import markup
@@ -49,6 +51,7 @@ class Corpus:
         self._page = storage.SMALL if self.size <= storage.SMALL else 0
         self._starts = list(itertools.accumulate((file.blocks for file in self.files), initial=0))
         self.blocks = self._starts[-1]
+        self.left_out = np.zeros(0, np.int64)  # the `places` of documents that are never read, in order
         self._damaged_blocks: set[int] = set()
         self._lines: float | None = None  # an estimate, once a sample has been read
         self._told = 0
@@ -83,7 +86,17 @@ class Corpus:
             if self._lines:
                 self._refuse_many(self.damage.count, self._lines)
                 self._tell_of_damage()
-        return markup.stripped(found.documents) if self._strips_markup else found.documents
+        documents = markup.stripped(found.documents) if self._strips_markup else found.documents
+        low, high = np.searchsorted(self.left_out, [block << 32, block + 1 << 32])
+        if low == high:
+            return documents
+        return list(
+            itertools.compress(documents, ~np.isin(self.places(block, len(documents)), self.left_out[low:high]))
+        )
+
+    @staticmethod
+    def places(block: int, documents: int) -> np.ndarray:
+        return np.arange(documents, dtype=np.int64) + (block << 32)
 
     def scattered(self, first: int = 0) -> Iterator[list[str]]:
         """Every block once, in a fixed random order, so that the first few are a fair sample."""
@@ -91,7 +104,7 @@ class Corpus:
 
     def fingerprint(self) -> str:
         """Sizes and sampled text: cheap at any size, and the same after a copy or a move."""
-        digest = hashlib.sha256(repr([file.size for file in self.files]).encode())
+        digest = hashlib.sha256(repr([file.size for file in self.files]).encode() + self.left_out.tobytes())
         for documents in itertools.islice(self.scattered(), 64):
             digest.update("\n".join(documents).encode())
         return digest.hexdigest()[:16]

@@ -73,6 +73,13 @@ class CorpusSettings(Reading):
     )
 
 
+class ScreeningSettings(CorpusSettings):
+    exclude: str | None = flag(
+        None, "Labelled dev and test files, split by commas. Documents that share their text are left out.", free=True
+    )
+    drop_duplicates: bool = flag(False, "Keep only the first of documents that are exactly the same.", free=True)
+
+
 class MixtureSettings(CorpusSettings):
     corpus_weights: str | None = flag(
         None, "A weight for each part of --corpus, such as 80,20. Default: all text counts alike."

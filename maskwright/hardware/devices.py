@@ -47,6 +47,10 @@ class Devices:
         """TensorFlow's default device, in float32."""
         return cls(tf.distribute.get_strategy(), tf.float32, xla=False)
 
+    def alone(self) -> Devices:
+        """The same, but with these shards, since each of them may have been given only one core."""
+        return dataclasses.replace(self.one(), shards=self.shards)
+
     @property
     def local_replicas(self) -> int:
         """Those that this process drives."""

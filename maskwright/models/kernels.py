@@ -43,6 +43,15 @@ class Switch(threading.local):
 using_kernels = Switch()  # off where there are many shapes, since each is compiled
 
 
+class Outlining(threading.local):
+    """An exporter learns here which stretches of a graph are kernels, since it may have an operation for one."""
+
+    calls: Callable[[str, tuple[Any, ...], Any], None] | None = None
+
+
+outlining = Outlining()
+
+
 class _Forgotten(typing.NamedTuple):
     """Stands for an argument whose values the gradient does not need."""
 
@@ -75,7 +84,10 @@ def kernel(linear: int = 0) -> Callable[[F], F]:
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
             if not using_kernels.on:
-                return function(*arguments)
+                result = function(*arguments)
+                if outline := outlining.calls:
+                    outline(function.__name__, arguments, result)
+                return result
             arguments = tf.nest.map_structure(lambda x: tf.convert_to_tensor(x) if tf.is_tensor(x) else x, arguments)
             kept = [*(_Forgotten(sizes_of(x), x.dtype) for x in arguments[:linear]), *arguments[linear:]]
 

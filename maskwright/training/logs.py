@@ -30,6 +30,8 @@ def as_verbatim(text: str) -> str:
 class Silent:
     """The logger of every worker but the chief."""
 
+    def start(self, evaluation: dict[str, float]) -> None: ...
+
     def add_step(self, totals: Totals) -> None: ...
 
     def write(self, examples: str = "") -> None: ...
@@ -64,9 +66,18 @@ class Logger(Silent):
             self.writer = tf.summary.create_file_writer(self._events.folder, filename_suffix=self._suffix)
         self.bar = ProgressBar(schedule, state)
         self._totals: Totals = {}  # since the last line
+        self._untrained: dict[str, float] = {}
         self._stepped_at = self._written_at = time.monotonic()
 
+    def start(self, evaluation: dict[str, float]) -> None:
+        """Its line waits for the first batch, which meets the same weights, so that it has the keys of any other."""
+        self._untrained = evaluation
+
     def add_step(self, totals: Totals) -> None:
+        if self._untrained:
+            train = {"learning_rate": 0.0, "tokens_per_second": 0.0, "gradient_norm": float(totals["gradient_norm"])}
+            self._line(0, self.objective.report(totals) | train | {"seconds": self.state.seconds}, self._untrained)
+            self._untrained = {}
         self._totals = add(self._totals, totals | {"steps": 1})
         self._stepped_at = time.monotonic()
         self.bar.advance(self.state, float(totals["loss"]), float(totals["tokens"]))
@@ -80,18 +91,20 @@ class Logger(Silent):
             norm = totals["gradient_norm"] / totals["steps"]
             train = {**self.objective.report(totals), **train, "gradient_norm": norm}
         train["seconds"], self._totals, self._written_at = state.seconds, {}, self._stepped_at
-        line = {"step": state.step, **train, **{f"eval_{name}": value for name, value in state.evaluation.items()}}
-        storage.append(self._log, (json.dumps(line) + "\n").encode())
         if examples:
             self.text("examples", examples)
-        with self.writer.as_default(state.step):
-            for group, values in (("train", train), ("eval", state.evaluation)):
+        self._line(state.step, train, state.evaluation)
+
+    def _line(self, step: int, train: dict[str, float], evaluation: dict[str, float]) -> None:
+        line = {"step": step, **train, **{f"eval_{name}": value for name, value in evaluation.items()}}
+        storage.append(self._log, (json.dumps(line) + "\n").encode())
+        with self.writer.as_default(step):
+            for group, values in (("train", train), ("eval", evaluation)):
                 for name, value in values.items():
                     tf.summary.scalar(f"{group}/{name}", value)
         self.writer.flush()
-        if state.evaluation:
-            figures = ", ".join(f"{name} {value:.4f}" for name, value in state.evaluation.items())
-            say(f"step {state.step:,}, held out: {figures}")
+        if evaluation:
+            say(f"step {step:,}, held out: " + ", ".join(f"{name} {value:.4f}" for name, value in evaluation.items()))
 
     def text(self, name: str, text: str) -> None:
         with self.writer.as_default(self.state.step):

@@ -48,8 +48,8 @@ class Job:
     evaluate: Callable[[], Evaluation] | None
     steps: int | None  # None when the run goes by the clock
     started: float  # time.monotonic() after the imports
-    patience: int = 0  # stop after this many evaluations without a new best; 0 for never
     watch: Callable[[State], None] = lambda state: None  # called when an evaluation has been logged
+    logs_start: bool = False  # the evaluation before the first step has a line of its own
 
 
 class Loop:
@@ -89,6 +89,8 @@ class Loop:
         ):
             if job.evaluate and not state.step:
                 state.untrained = [(untrained := job.evaluate()).score, untrained.metrics["loss"]]
+                if job.logs_start:
+                    logger.start(untrained.metrics)
             while not self.finished:
                 with trace.call(state.step + 1, steps := self._steps_in_call()):
                     stopping = self._train(self._next(batches, steps, logger), stop, logger)
@@ -103,6 +105,8 @@ class Loop:
                 if stopping and not self.finished:
                     raise Interrupted(f"Stopped and saved after step {state.step:,}. The same command resumes.")
             logger.finish()
+        if self.schedule.progress(state) < 1:
+            say(f"--patience ends the run: no evaluation since step {state.best_step:,} has been better.")
         return state
 
     def _next(self, batches: Iterator[tuple[Feed, Any]], count: int, logger: Silent) -> list[tuple[Feed, Any]]:
@@ -174,7 +178,7 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        scores, patience = self.state.scores, self.job.patience
+        scores, patience = self.state.scores, self.settings.patience
         out_of_patience = 0 < patience < len(scores) and max(scores[-patience:]) <= max(scores[:-patience])
         return out_of_patience or self.schedule.progress(self.state) >= 1
 

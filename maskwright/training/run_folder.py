@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.flags import values_of
+from maskwright.flags import values_of, with_recipes_of
 from maskwright.hub import Repo
 from maskwright.models.heads import is_tied
 from maskwright.models.spec import ModelSpec
@@ -61,7 +61,9 @@ def stored_flags(kind: type[TrainingSettings], paths: RunPaths, begun: bool = Fa
 
 
 def with_edition(settings: S, stored: dict[str, Any] | None) -> S:
-    return settings.with_defaults(edition=EDITION if stored is None else stored.get("edition", 1))
+    """A run goes on by the rules, and with the recipes, that it began with."""
+    edition = settings.edition or (EDITION if stored is None else stored.get("edition", 1))
+    return (with_recipes_of(edition, settings) if edition < EDITION else settings).with_defaults(edition=edition)
 
 
 def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSettings) -> Checkpoint | None:
@@ -87,6 +89,14 @@ def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSe
             f"{remedy}, or resume that run with --flagfile={paths.flags}."
         )
     return checkpoint
+
+
+def refuse_another(kind: str, output_dir: str, stored: dict[str, Any], identity: dict[str, Any]) -> None:
+    """For a folder of many runs. What the stored identity lacks was added since."""
+    if changed := [name for name in identity if stored.get(name, identity[name]) != identity[name]]:
+        raise UserError(
+            f"--output_dir={output_dir} holds a {kind} that differs in {', '.join(changed)}. Choose another."
+        )
 
 
 def find_model(flag: str, value: str) -> Repo:

@@ -38,6 +38,7 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     train_steps: int | None = flag(None, "The run's length in updates.", group="length", at_least=1)
     epochs: float | None = flag(None, "The run's length in passes over the data.", group="length", above=0)
     train_minutes: float | None = flag(None, "The run's length by the clock, set-up included.", group="length", above=0)
+    patience: int = flag(0, "Stop after this many evaluations without a new best; 0 for never.", at_least=0)
     seed: int = flag(0, "Decides the first weights, the data order, the masks and dropout.", at_least=0, below=2**32)
 
     learning_rate: float | None = flag(None, "The peak rate. Default: follows the model.", above=0)
@@ -106,6 +107,10 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
         return True
 
     @property
+    def has_start(self) -> bool:
+        return bool(self.init_from or self.tokenizer)
+
+    @property
     def embeds(self) -> bool:
         return False
 
@@ -116,10 +121,11 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
         return (
             super().idle()
             | prompts
+            | {"patience": "with --eval_every=0" if self.eval_every == 0 else None}
             | {"muon_momentum": None if self.optimizer == "muon" else "without --optimizer=muon"}
         )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.trains and not self.init_from and not self.tokenizer:
+        if self.trains and not self.has_start:
             raise UserError("Give --tokenizer (from `make vocab`) to start from random weights, or else --init_from.")

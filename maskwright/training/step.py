@@ -155,8 +155,10 @@ class Repeat:
 
 
 def _of_any_width(x: tf.Tensor) -> tf.TensorSpec:
-    """What has an entry for each token is whole numbers. Other targets keep their shape."""
-    return tf.TensorSpec([x.shape[0]] + [None] * (x.shape.rank - 1) if x.dtype.is_integer else x.shape, x.dtype)
+    """What has an entry for each token is whole numbers, or has a vector for each. Other targets keep their shape."""
+    rows, *rest = x.shape
+    free = len(rest) if x.dtype.is_integer else max(len(rest) - 1, 0)
+    return tf.TensorSpec([rows, *[None] * free, *rest[free:]], x.dtype)
 
 
 def _stack(*tensors: tf.Tensor) -> tf.Tensor:

@@ -152,7 +152,7 @@ class Survey:
         if repeats.duplicates > _DUPLICATES:
             yield (
                 f"warning: at least {repeats.duplicates:.0%} of the documents of {self.flag} are duplicates, which "
-                "the model will learn by heart. Keep one of each."
+                "the model will learn by heart. Give --drop_duplicates."
             )
         if (repeats.overlap or 0) > _OVERLAP:
             yield (

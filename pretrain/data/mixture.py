@@ -7,6 +7,7 @@ from typing import Any
 
 from maskwright.corpus.corpus import Corpus, shares_of
 from maskwright.corpus.files import split_patterns
+from maskwright.corpus.screening import screen
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, Feed
 from maskwright.runtime import tf
@@ -37,12 +38,13 @@ class Mixture:
                 "--corpus mixes records with text, or has several folders of them and no --corpus_weights. "
                 "Prepare every part, and give each a weight."
             )
+        if any(folders) and (settings.exclude or settings.drop_duplicates):
+            raise UserError("Records are already packed. Give --exclude and --drop_duplicates to `pretrain.prepare`.")
+        corpora = [] if any(folders) else [Corpus(pattern, "corpus", settings) for pattern in patterns]
+        screen(corpora, settings)
         # Each source of a mixture has its own held-out loss, whatever else is evaluated.
         holds_out = evaluation is None or len(shares) > 1
-        sources = [
-            Records(folder) if folder else Source(Corpus(pattern, "corpus", settings), holds_out)
-            for pattern, folder in zip(patterns, folders, strict=False)
-        ]
+        sources = [Source(corpus, holds_out) for corpus in corpora] or [Records(folder or "") for folder in folders]
         for source in sources if len(sources) > 1 and not settings.is_first_edition else ():
             source.keep_apart([other for other in sources if other is not source])
         return cls(sources, list(shares), evaluation)

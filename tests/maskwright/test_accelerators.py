@@ -162,7 +162,8 @@ def test_with_static_shapes_fine_tuning_trains_and_evaluates_on_every_replica_to
 
     monkeypatch.setattr(Tokens, "__init__", noting)
     monkeypatch.setattr(
-        "finetune.pipeline.choose_devices", lambda s, **how: dataclasses.replace(choose_devices(s, **how), static=True)
+        "finetune.experiment.choose_devices",
+        lambda s, **how: dataclasses.replace(choose_devices(s, **how), static=True),
     )
     actual = finetune(files, tmp_path / "static", **given, strategy="mirrored", steps_per_call=4)
     assert actual["dev"] == pytest.approx(expected["dev"], rel=1e-4)

@@ -4,12 +4,23 @@ import numpy as np
 import pytest
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
+from maskwright import flags
+from maskwright.corpus.corpus import Corpus
 from maskwright.errors import Interrupted
+from maskwright.hardware.cluster import Cluster
+from maskwright.models.heads import MASKED_LM
+from maskwright.models.model import Model
+from maskwright.models.spec import ModelSpec
 from maskwright.training.objective import at
+from maskwright.training.run_folder import with_edition
+from pretrain import cooccurrence
+from pretrain.data.mixture import Mixture
+from pretrain.data.source import Source
 from pretrain.objectives.masking import Masking
 from pretrain.objectives.mlm import MaskedLanguageModelling
+from pretrain.settings import PretrainSettings
 from tests import samples
-from tests.commands import during_step, pretrain, terminate, weights
+from tests.commands import during_step, logged, pretrain, terminate, weights
 from tests.models import assert_close, packed, tiny
 
 
@@ -37,3 +48,35 @@ def test_the_whole_recipe_resumes_bit_for_bit_and_a_trace_is_written(files, tmp_
     ]
     assert names.count("train") == 2
     assert any("MatMul" in name for name in names)
+
+
+def test_tokens_with_like_neighbours_start_alike_and_the_same_each_time(files):
+    tokenizer, mixture = samples.tokenizer(), Mixture([Source(Corpus(str(files / "corpus.txt")))], [1.0], None)
+    models = [Model(ModelSpec.new(str(files / "modernbert.json"), tokenizer), MASKED_LM) for _ in range(2)]
+    for model in models:
+        cooccurrence.start(MaskedLanguageModelling(model, Masking()), mixture, Cluster())
+    assert_close(models[0].export(), models[1].export(), 0)
+    table, bias = (models[0].variables[name].numpy() for name in ("words.weight", "output.bias"))
+    kinds = (["cat", "dog", "saw", "drill"], ["the", "a", "old", "small"])
+    nouns, others = (table[[tokenizer.vocabulary[word] for word in kind]] for kind in kinds)
+    assert min((nouns @ nouns.T).min(), (others @ others.T).min()) > (nouns @ others.T).max()
+    assert bias[tokenizer.vocabulary["."]] > bias[tokenizer.vocabulary["cat"]] > bias[tokenizer.vocabulary[","]]
+
+
+def test_patience_ends_a_run_with_its_best_weights_and_step_0_is_logged(files, tmp_path, monkeypatch, capsys):
+    scores = iter([0, 1, 3, 2, 2.5])
+    monkeypatch.setattr(MaskedLanguageModelling, "score", lambda *_: next(scores))
+    flags = {"train_steps": 50, "eval_every": 2, "patience": 2, "eval_rows": 8, "cooccurrence": True}
+    for _ in range(2):
+        pretrain(files, tmp_path, **flags)
+        lines = logged(tmp_path)
+        assert [line["step"] for line in lines] == [0, 2, 4, 6, 8] and lines[0].keys() == lines[1].keys()
+        assert_close(weights(tmp_path / "model"), weights(tmp_path / "checkpoints/step-000000004"), 0)
+    assert "no evaluation since step 4" in capsys.readouterr().err
+
+
+def test_a_run_of_edition_1_keeps_the_recipe_that_it_began_with():
+    settings = flags.parse(PretrainSettings, ["--flagfile=laptop", "--corpus=a", "--tokenizer=b", "--output_dir=c"])
+    new, old = with_edition(settings, None), with_edition(settings, {})
+    assert new.cooccurrence and (new.edition, old.edition) == (2, 1)
+    assert (old.cooccurrence, old.mask_rate, old.learning_rate, old.model) == (False, 0.25, 5e-3, "modernbert-tiny")

@@ -93,7 +93,7 @@ def test_a_run_on_remote_records_learns_and_resumes_exactly(files, tmp_path):
         pretrain(files, tmp_path / "stopped", **flags)
     pretrain(files, tmp_path / "stopped", **flags)
     assert_close(weights(tmp_path / "stopped/model"), weights(tmp_path / "unbroken/model"), 0)
-    early, late = (line["eval_loss"] for line in logged(tmp_path / "unbroken"))
+    _, early, late = (line["eval_loss"] for line in logged(tmp_path / "unbroken"))
     assert late < early
 
 

@@ -137,7 +137,7 @@ def test_a_longer_run_goes_on_from_a_decayed_rate_and_learns(run, unbroken, tmp_
     with during_step(13, terminate), pytest.raises(Interrupted):
         run(folder, train_steps=60)
     run(folder, train_steps=60)
-    lines = logged(folder)
+    lines = logged(folder)[1:]
     assert [line["step"] for line in lines] == list(range(1, 61))
     rates, planned = [line["learning_rate"] for line in lines], 1e-2 * (1 - np.arange(60) / 60) / 0.9
     assert rates[19] == rates[20] < rates[21] < rates[23] < rates[24] and rates[24:] == pytest.approx(planned[24:])
@@ -150,7 +150,7 @@ def test_a_longer_run_goes_on_from_a_decayed_rate_and_learns(run, unbroken, tmp_
 
 def test_several_steps_a_call_and_recomputing_change_nothing(run, unbroken, tmp_path):
     run(tmp_path, steps_per_call=4, log_every=7, recompute=True)
-    assert [line["step"] for line in logged(tmp_path)] == [5, 7, 10, 14, 15, 20]
+    assert [line["step"] for line in logged(tmp_path)] == [0, 5, 7, 10, 14, 15, 20]
     assert_close(weights(tmp_path / "model"), weights(unbroken / "model"), 1e-5)
 
 

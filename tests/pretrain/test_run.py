@@ -16,8 +16,8 @@ def test_metrics_are_logged_and_the_loss_falls(pretrained):
     lines = logged(pretrained)
     evaluated = [line for line in lines if "eval_loss" in line]
     assert all({"step", "loss", "learning_rate", "tokens_per_second"} <= line.keys() for line in lines)
-    assert [line["step"] for line in evaluated] == [10, 20, 30, 40]
-    assert evaluated[-1]["eval_loss"] < evaluated[0]["eval_loss"] < math.log(len(samples.ENTRIES))
+    assert [line["step"] for line in evaluated] == [0, 10, 20, 30, 40]
+    assert evaluated[-1]["eval_loss"] < evaluated[1]["eval_loss"] < math.log(len(samples.ENTRIES))
     assert 0 < evaluated[-1]["eval_accuracy"] < 1
 
 
@@ -83,7 +83,7 @@ def test_minutes_set_the_length_and_the_schedule(files, tmp_path, monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 3.0 * len(steps))
     monkeypatch.setattr("maskwright.training.step.Step.__call__", lambda *_: steps.append(1) or _TOTALS)
     pretrain(files, tmp_path, train_minutes=1, log_every=1, learning_rate=1.0)
-    rates = [line["learning_rate"] for line in logged(tmp_path)]
+    rates = [line["learning_rate"] for line in logged(tmp_path)[1:]]
     assert len(rates) == 20 and max(rates) > 0.95 and rates[-1] < 0.1
 
 
@@ -93,7 +93,7 @@ _TOTALS = dict.fromkeys(["loss", "tokens", "masked", "masked_loss", "masked_corr
 def test_init_from_starts_at_step_0_with_a_new_optimizer_and_warm_up(files, pretrained, tmp_path):
     checkpoint = pretrained / "checkpoints/step-000000030"
     pretrain(files, tmp_path, init_from=checkpoint, train_steps=3, warmup_steps=2, learning_rate=1e-3, keep_every=1)
-    assert [(line["step"], line["learning_rate"]) for line in logged(tmp_path)] == [(1, 0), (2, 5e-4), (3, 1e-3)]
+    assert [(line["step"], line["learning_rate"]) for line in logged(tmp_path)[1:]] == [(1, 0), (2, 5e-4), (3, 1e-3)]
     first = tmp_path / "checkpoints/step-000000001"
     assert_close(weights(first), weights(checkpoint), 0)
     # Only after a single update from empty slots is the one the other's square, to this factor.
@@ -116,7 +116,7 @@ def test_a_vocabulary_that_does_not_know_the_corpus_is_refused(files, tmp_path):
 def test_corpus_and_output_may_be_remote(files):
     tf.io.gfile.copy(str(files / "corpus.txt"), "ram://remote/corpus.txt", overwrite=True)
     pretrain(files, "ram://remote/out", corpus="ram://remote/corpus.txt", train_steps=4, save_every=1, log_every=1)
-    assert [line["step"] for line in logged("ram://remote/out")] == [1, 2, 3, 4]
+    assert [line["step"] for line in logged("ram://remote/out")] == [0, 1, 2, 3, 4]
     assert json.loads(tf.io.gfile.GFile("ram://remote/out/model/config.json").read())["model_type"] == "modernbert"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -43,7 +44,7 @@ class Tagging(ByOffsets):
 
     name, head, overlap, baseline_name = "tagging", TAGGER, 1 / 4, "dictionary"
     metrics = ("f1", "precision", "recall", "macro_f1")
-    flags = ("label_names", "unlabelled=keep")
+    flags = ("label_names", "unlabelled=keep", "teacher")
 
     @classmethod
     def read(
@@ -113,11 +114,42 @@ class Tagging(ByOffsets):
         )
 
     def losses(self, outputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
-        chosen = tf.one_hot(targets - 1, len(self.labels))
+        chosen = targets if targets.shape.rank > 2 else tf.one_hot(targets - 1, len(self.labels))
         return -tf.reduce_sum(chosen * tf.nn.log_softmax(outputs), axis=(1, 2))
 
     def loss_counts(self, batch: Batch) -> tf.Tensor:
-        return tf.reduce_sum(tf.cast(batch["targets"] > 0, tf.float32), axis=1)
+        taught = tf.reduce_any(batch["targets"] > 0, list(range(2, batch["targets"].shape.rank)))
+        return tf.reduce_sum(tf.cast(taught, tf.float32), axis=1)
+
+    def check_teaching(self, flag: str) -> None:
+        if set(self.labels) != set(iob2(self.scheme.types)):
+            raise UserError(
+                f"{flag} lacks a B- or an I- tag, or has others. Fine-tune it here first, and give that run."
+            )
+
+    def soft_labels(self, outputs: np.ndarray) -> list[np.ndarray]:
+        """`[words, 1 + labels]`: where each word starts, and its tags' probabilities."""
+        return [np.column_stack([one.words[:, 0], softmax(one.logits, axis=1)]) for one in outputs]
+
+    def taught_targets(self, rows: Windows, soft: Sequence[np.ndarray], targets: np.ndarray) -> RowTargets:
+        """Each of our words learns from the teacher's word that it starts in."""
+        inside = np.eye(len(self.labels))[[self._ids[re.sub("^B-", "I-", label)] for label in self.labels]]
+
+        def of_words(at: int, theirs: np.ndarray) -> np.ndarray:
+            words = rows.words_of(at)
+            if not len(theirs):
+                return np.zeros((len(words), len(self.labels)))
+            within = np.maximum(np.searchsorted(theirs[:, 0], words[:, 0], "right") - 1, 0)
+            shares, later = theirs[within, 1:], np.diff(within, prepend=-1) == 0
+            shares[later] = shares[later] @ inside
+            if at < len(targets):
+                known = (tags := self._taught(words, targets[at])) >= 0
+                shares[known] = (shares[known] + (tags[known, None] == np.arange(len(self.labels)))) / 2
+            return shares
+
+        by_token = np.zeros((len(rows.opens), len(self.labels)), np.float32)
+        by_token[rows.opens] = np.concatenate(list(itertools.starmap(of_words, enumerate(soft))))
+        return functools.partial(rows.in_rows, by_token)
 
     def unweighted_losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         def loss(output: Tagged, target: Annotation) -> float:

@@ -1,0 +1,62 @@
+"""Unlabelled texts for a teacher to label, cut to about the length of the labelled ones."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from finetune.data.examples import Splits, is_empty
+from finetune.settings import FinetuneSettings
+from maskwright.console import say
+from maskwright.corpus.corpus import Corpus
+from maskwright.corpus.screening import Answers
+from maskwright.corpus.settings import CorpusSettings
+from maskwright.errors import UserError
+
+_SENTENCE_END = re.compile(r"[.!?؟।۔]\s+(?![a-z\d])|[。！？]")
+
+
+def raw_texts(settings: FinetuneSettings, splits: Splits) -> list[str]:
+    """A fair sample. A held-out text among them would flatter the student's score, so none is."""
+    if not settings.corpus:
+        return []
+    if len(splits["train"].rows[0].parts) > 1:
+        raise UserError("--corpus has single texts, and the examples are pairs. Drop it: --teacher works without.")
+    reading = CorpusSettings(corpus=settings.corpus, text_column=settings.corpus_column, show_text=settings.show_text)
+    corpus, most = Corpus(settings.corpus, "corpus", reading), settings.corpus_texts or 0
+    usual, longest = np.percentile([len(text) for text in splits["train"].texts], [50, 99]).astype(int)
+    answers = Answers(row.parts[0] for name, split in splits.items() if name != "train" for row in split.rows)
+    seen = {row.parts[0] for row in splits["train"].rows}
+    found: list[str] = []
+    leaks = repeats = 0
+    for text in (one for block in corpus.scattered() for whole in block for one in _pieces(whole, usual, longest)):
+        if len(found) == most:
+            break
+        if text in seen:
+            repeats += 1
+        elif answers.are_in(text):
+            leaks += 1
+        else:
+            found.append(text)
+            seen.add(text)
+    corpus.sum_up()
+    extent = "as many as --corpus_texts allows" if len(found) == most else "all that it has"
+    say(
+        f"Raw text: {len(found):,} texts of {corpus.flag}, {extent}. Left out: {leaks:,} that share text with "
+        f"a held-out example, and {repeats:,} repeat(s)."
+    )
+    return found
+
+
+def _pieces(document: str, usual: int, longest: int) -> Iterator[str]:
+    """A longer document is cut after sentences, or else at a space."""
+    start = 0
+    while start < len(document):
+        end = len(document)
+        if end - start > longest or start:
+            stop = _SENTENCE_END.search(document, start + usual // 2, start + 2 * longest)
+            if stop or end - start > 2 * longest:
+                end = stop.end() if stop else document.rfind(" ", start, start + longest) + 1 or start + max(longest, 1)
+        if not is_empty(piece := document[start:end].strip()):
+            yield piece
+        start = end

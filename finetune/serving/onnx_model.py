@@ -1,0 +1,105 @@
+"""Writing a model as ONNX, with its tokenizer and labels, once it has been checked on texts."""
+
+import pathlib
+import tempfile
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from finetune.data.examples import Examples
+from finetune.reporting.tables import text_table
+from finetune.serving.onnx_graph import translate
+from finetune.serving.predictor import Predictor
+from finetune.serving.served import INPUTS, Served
+from maskwright import outputs, runtime
+from maskwright.console import byte_size, say
+from maskwright.errors import UserError
+from maskwright.hardware.cluster import Cluster
+from maskwright.models.embedder import unit
+
+GRAPH = "model.onnx"
+_MOST_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
+_TOLERANCE = 1e-3  # of the largest output, in float32
+_LEAST_AGREEMENT = 0.97
+
+
+def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[str]:
+    """Returns the names of its inputs."""
+    model = served.model
+    if model.size > _MOST_WEIGHTS:
+        raise UserError(
+            f"An ONNX file holds at most {_MOST_WEIGHTS:,} weights, and this has {model.size:,}. Drop --format."
+        )
+    inputs = INPUTS[: 2 + model.spec.has_token_types]
+    graph = translate(served.outputs, inputs, "logits" if served.task else "embeddings", model.variables)
+    data = _quantized(graph) if int8 else graph.SerializeToString()
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+
+    def run(batch: dict[str, np.ndarray]) -> np.ndarray:
+        given = (batch[name].astype(np.int64) for name in ("ids", "segment_ids", "type_ids"))
+        return session.run(None, dict(zip(inputs, given, strict=False)))[0]
+
+    _check(served, served.predictor.running(run), examples, len(data), int8)
+    others = {name: data for name, data in model.files().items() if not name.endswith(".safetensors")}
+    outputs.write_folder(folder, [*others.items(), (GRAPH, data)])
+    return list(inputs)
+
+
+def _quantized(graph: onnx.ModelProto) -> bytes:
+    """Weights get a scale for each output, and activations one for each batch. The output layer stays as it is."""
+    from onnxruntime import quantization
+
+    constants = {one.name: one for one in graph.graph.initializer}
+    large = [
+        node.name
+        for node in graph.graph.node
+        if node.op_type in ("MatMul", "Gather")
+        and (weight := constants.get(node.input[node.op_type == "MatMul"]))
+        and weight.data_type == onnx.TensorProto.FLOAT
+        and len(weight.dims) == 2
+    ]
+    with tempfile.TemporaryDirectory() as folder, runtime.silenced():
+        quantization.quantize_dynamic(
+            graph, path := f"{folder}/{GRAPH}", per_channel=True, nodes_to_quantize=large[:-1]
+        )
+        return pathlib.Path(path).read_bytes()
+
+
+def _check(served: Served, exported: Predictor, examples: Examples, size: int, int8: bool) -> None:
+    """Shows the two side by side. Float32 that differs is a fault, and int8 that differs a matter for the user."""
+    own, task, texts = served.predictor, served.task, examples.texts
+    rows = own.task.rows(own.encoder, texts)
+    both = [one.row_outputs(rows, Cluster()) for one in (own, exported)]
+    ours, theirs = (
+        np.concatenate(
+            [np.ravel(row[:length] if row.ndim > 1 else row) for row, length in zip(one, rows.lengths, strict=True)]
+        )
+        for one in both
+    )
+    difference = np.abs(ours - theirs).max()
+    if not difference <= (np.inf if int8 else _TOLERANCE * max(1, np.abs(ours).max())):
+        raise UserError(
+            f"The ONNX model differs from the model by {difference:.2g}, so it is not written. Drop --format."
+        )
+    found = [own.task.outputs(rows, one, texts) for one in both]
+    table = [
+        {"": name, "size": byte_size(bytes_), "texts a second": f"{one.costs(texts)['texts_per_second']:,.0f}"}
+        for name, bytes_, one in (("the model", 4 * own.model.size, own), ("ONNX" + ", int8" * int8, size, exported))
+    ]
+    for row, values in zip(table, found, strict=True) if task and len(examples.targets) else ():
+        row[own.task.metrics[0]] = f"{own.task.scores(values, examples.targets)[own.task.metrics[0]]:.4f}"
+    if task:
+        agreement, meaning = task.agreement(*found), task.agreement_name
+    else:
+        agreement, meaning = (
+            float(np.sum(unit(found[0]) * unit(found[1]), axis=1).mean()),
+            "mean cosine of their vectors",
+        )
+    say(text_table(table))
+    say(
+        f"On {len(texts):,} texts, the largest difference in an output is {difference:.2g}, "
+        f"and the {meaning} is {agreement:.4f}."
+    )
+    if int8 and not agreement >= _LEAST_AGREEMENT:
+        say("warning: int8 changes this model noticeably. Score it on your own data, or export it without --int8.")

@@ -1,0 +1,89 @@
+"""Leaving documents out of a corpus: those that give a labelled text away, and those that repeat another."""
+
+import contextlib
+import hashlib
+import itertools
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from maskwright.console import counted, say
+from maskwright.corpus.corpus import Corpus
+from maskwright.corpus.formats.delimited import Delimited
+from maskwright.corpus.settings import Reading, ScreeningSettings
+from maskwright.corpus.sources import open_tables
+from maskwright.corpus.text_file import suffix
+from maskwright.errors import UserError
+from maskwright.randomness import hashed
+
+RUN = 13  # words, as in Brown et al. 2020
+_CHARACTERS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0981-\u0df3"  # which \w leaves out
+_WORD = re.compile(rf"[{_CHARACTERS}]|(?:[^\W_{_CHARACTERS}]+|[{_MARKS}])+")
+_WEIGHTS = np.array([hashed("run", at) | 1 for at in range(RUN)], np.uint64)
+
+
+class Answers:
+    """Texts that training must not see. Case, spacing and punctuation do not count."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._keys = np.unique(np.concatenate([np.zeros(1, np.uint64), *map(_keys, texts)]))
+
+    def are_in(self, document: str) -> bool:
+        """Whether it is one of them, or shares a run of words with one."""
+        keys = _keys(document)
+        return bool((self._keys[np.searchsorted(self._keys, keys, "right") - 1] == keys).any())
+
+
+def screen(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
+    """Reads them once. What is left out is settled before the first row, so that the stream needs no memory."""
+    if not (settings.exclude or settings.drop_duplicates):
+        return
+    answers = Answers(_labelled_texts(settings.exclude, settings.show_text)) if settings.exclude else None
+    found = [_looked_over(corpus, answers) for corpus in corpora]
+    digests = np.concatenate([digests for _, digests, _ in found])
+    repeats = np.full(len(digests), settings.drop_duplicates)
+    repeats[np.unique(digests, return_index=True)[1]] = False
+    for corpus, (places, _, leaks) in zip(corpora, found, strict=True):
+        own, repeats = repeats[: len(places)] & ~leaks, repeats[len(places) :]
+        if (own | leaks).all():
+            raise UserError(f"--exclude and --drop_duplicates leave nothing of {corpus.flag}. Give other text.")
+        reasons = [f"{leaks.sum():,} that share text with --exclude"] * bool(answers)
+        reasons += [f"{own.sum():,} duplicate(s)"] * settings.drop_duplicates
+        say(f"Of the {len(places):,} documents of {corpus.flag}, {' and '.join(reasons)} are left out.")
+        corpus.left_out = places[own | leaks]
+
+
+def _looked_over(corpus: Corpus, answers: Answers | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each document: its place, its hash, and whether it gives an answer away."""
+    places, digests, leaks = [], bytearray(), bytearray()
+    blocks = counted(corpus.each(range(corpus.blocks)), total=corpus.blocks, desc="Screening", unit="block")
+    for block, documents in enumerate(blocks):
+        places.append(corpus.places(block, len(documents)))
+        digests += b"".join(hashlib.blake2b(one.encode(), digest_size=8).digest() for one in documents)
+        leaks += bytes(map(answers.are_in, documents)) if answers else bytes(len(documents))
+    return np.concatenate(places), np.frombuffer(digests, np.uint64), np.frombuffer(leaks, bool)
+
+
+def _keys(text: str) -> np.ndarray:
+    """A hash of each run of words, or of all of a shorter text."""
+    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    hashes = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64, len(words))
+    return np.correlate(hashes, _WEIGHTS[: len(words)]) if words else hashes
+
+
+def _labelled_texts(files: str, show_text: bool) -> Iterator[str]:
+    """Every cell, so that no column has to be named, and the sentences that run down a CoNLL file."""
+    with contextlib.ExitStack() as keep:
+        for table in open_tables(files, "exclude", Reading(show_text=show_text), keep):
+            is_lines = isinstance(table.format, Delimited) and suffix(table.path) != ".csv"
+            if not is_lines or suffix(table.path) == ".tsv":
+                yield from (cell for row in table.select({}, False, every_field=True) for cell in row.fields)
+            lines = (row.fields[0] for row in table.lines()) if is_lines else ()
+            for _, run in itertools.groupby(lines, lambda line: bool(line) and not line.startswith("# ")):
+                rows = list(run)
+                yield from (cell for row in rows for cell in row.split("\t"))
+                yield from map(" ".join, zip(*map(str.split, rows), strict=False))

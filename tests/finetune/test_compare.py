@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+
+from finetune.reporting import verdict
+from finetune.starts import starts_of
+from maskwright import api
+from maskwright.errors import Interrupted, UserError
+from tests.commands import during_step, logged, terminate
+from tests.finetune.conftest import RECIPE
+
+
+def test_a_comparison_resumes_and_scores_each_start_as_a_run_of_its_own_would(files, pretrained, classifier, tmp_path):
+    tables = {"train_file": files / "train.csv", "dev_file": files / "dev.csv", "test_file": files / "train.csv"}
+    given = (
+        RECIPE | tables | {"batch_size": 8, "xla": False, "precision": "float32", "output_dir": tmp_path, "seeds": 1}
+    )
+    with during_step(60, terminate), pytest.raises(Interrupted):
+        api.compare(starts=["random", pretrained], **given)
+    found = api.compare(starts=["random", pretrained], **given)
+    assert found == json.loads((tmp_path / "comparison.json").read_text()) and (tmp_path / "comparison.png").exists()
+    (first, second), own = found["starts"], json.loads((classifier / "metrics.json").read_text())
+    assert (first["start"], first["difference"], first["interval"]) == ("random", 0, [0, 0])
+    assert (second["mean"], second["test"]["mean"]) == (own["dev"]["accuracy"], own["test"]["accuracy"])
+    assert second["difference"] == pytest.approx(second["mean"] - first["mean"])
+    assert second["pretraining_minutes"] == logged(pretrained)[-1]["seconds"] / 60
+    assert found["verdict"].startswith(f"{pretrained} is {second['verdict']}")
+
+    with during_step(1, lambda _: pytest.fail("it trained again")):
+        turned = api.compare(starts=[pretrained, "random"], **given)["starts"][1]
+        assert turned["interval"] == pytest.approx([-bound for bound in second["interval"][::-1]])
+        with pytest.raises(UserError, match="differs in --epochs"):
+            api.compare(starts=["random", pretrained], **given | {"epochs": 5})
+
+
+def test_snapshots_come_between_a_runs_start_and_its_end(pretrained):
+    starts = starts_of(f"snapshots:{pretrained}", None, None)
+    assert [one.name[-6:] for one in starts[:3]] == ["random", "000015", "000030"] and starts[3].name == str(pretrained)
+    assert 0 == starts[0].minutes < starts[1].minutes < starts[2].minutes < starts[3].minutes
+
+
+@pytest.mark.parametrize(("starts", "message"), [("random,bert-tiny", "no vocabulary"), ("{run}", "only one start")])
+def test_starts_that_cannot_be_compared_are_refused(starts, message, pretrained):
+    with pytest.raises(UserError, match=message):
+        starts_of(starts.format(run=pretrained), None, None)
+
+
+@pytest.mark.parametrize(("luck", "gain", "least", "most"), [(0, 0, 0, 0.06), (0.3, 0, 0, 0.1), (0.02, 1, 0.95, 1)])
+def test_equal_starts_are_seldom_told_apart_and_unequal_ones_are(luck, gain, least, most):
+    random = np.random.default_rng(0)
+    weights = random.multinomial(200, np.ones(200) / 200, 200) / 200
+
+    def trials(ease):
+        right = ease + random.normal(0, 0.5, 200) + random.normal(0, luck, (3, 1)) + random.normal(0, 0.5, (3, 200)) > 0
+        return [{"score": one.mean(), "draws": weights @ one} for one in right]
+
+    found = [verdict.beside(trials(ease), trials(ease + gain)) for ease in random.normal(size=(200, 200))]
+    said = [verdict.verdict(one["interval"], -1) for one in found]
+    assert least <= 1 - said.count("not distinguishable") / 200 <= most
+    assert not gain or "better" not in said
