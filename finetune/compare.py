@@ -65,7 +65,8 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
         trials = [_trials(start, *plan, settings.seeds) for start, plan in zip(starts, plans, strict=True)]
         metric = plans[0][0].metric or ""
         rows = [_row(start, own, trials[0], data, metric) for start, own in zip(starts, trials, strict=True)]
-        results = {"verdict": verdict.sentence(rows[0], rows[-1], metric), "metric": metric, "starts": rows}
+        results: dict[str, Any] = {"verdict": verdict.sentence(rows[0], rows[-1], metric)}
+        results |= {"metric": metric, "starts": rows}
         if settings.baseline and (simple := data.task.baseline(data.splits)):
             results["baseline"] = Assessment(data, data.task, {}, {}).of_another(simple, metric)
         results |= {"format": FORMAT, "identity": identity}
@@ -84,7 +85,8 @@ def _starting_from(settings: FinetuneSettings, start: Start) -> FinetuneSettings
 
 def _trials(start: Start, settings: FinetuneSettings, experiment: Experiment, seeds: int) -> list[dict[str, Any]]:
     """A start's folder is named for its weights or its shape, so starts can be added, moved and put in any order."""
-    root, spec, found = settings.output_dir, experiment.original, []
+    root, spec = settings.output_dir, experiment.original
+    found: list[dict[str, Any]] = []
     name = hashed(spec.fingerprint(), experiment.identity(settings)["model"], spec.tokenizer.fingerprint())
     for seed in range(settings.seed, settings.seed + seeds):
         paths = RunPaths.under(root) / f"runs/{name:016x}/seed-{seed}"

@@ -16,7 +16,7 @@ from benchmarks.processes import cluster, run
 
 TINY = ("--batch_size=8", "--seq_length=32", "--precision=float32", "--xla=false", "--save_every=5")
 _NOT_COMPARED = re.compile(r"(^|/)\.|metrics\.jsonl|tensorboard|checkpoints|\.flags|trials/")  # times and paths
-_BY_NAME_ONLY = re.compile(r"\.pb|variables/|tokenized/")  # random ids and dates
+_BY_NAME_ONLY = re.compile(r"\.pb|variables/|tokenized/|(comparison|scores)\.json")  # random ids and times
 ALREADY_DONE = ("exists already", "holds a whole export")
 
 
@@ -30,8 +30,9 @@ def main() -> None:
     choose = random.Random(0)
     with tempfile.TemporaryDirectory() as root:
         text, vocab = f"--corpus={flags.corpus}", f"--tokenizer={root}/vocab.build"
-        tuning = (*TINY, f"--init_from={root}/pretrain.run", f"--train_file={flags.train_file}", "--max_examples=200")
-        model = f"--model={root}/finetune.run"
+        labelled = (*TINY, f"--train_file={flags.train_file}", "--max_examples=200")
+        tuning = (*labelled, f"--init_from={root}/pretrain.run")
+        model, teacher = (f"--{name}={root}/finetune.run" for name in ("model", "teacher"))
         cases = {
             "vocab.build": (text, "--vocab_size=2000"),
             "vocab.extend": (text, vocab, "--add=100"),
@@ -39,6 +40,8 @@ def main() -> None:
             "pretrain.run": (text, vocab, *TINY, "--model=bert-tiny", "--train_steps=40", "--eval_rows=16"),
             "finetune.run": (*tuning, "--epochs=1", "--seeds=2"),
             "finetune.run extended": (*tuning, "--epochs=2", "--seeds=2"),
+            "finetune.run student": (*tuning, text, teacher, "--corpus_texts=200", "--epochs=1"),
+            "finetune.compare": (*labelled, f"--starts=random,{root}/pretrain.run", "--epochs=1", "--seeds=2"),
             "finetune.search": (*tuning, "--epochs=1", "--trials=2"),
             "finetune.predict": (model, f"--input={flags.train_file}"),
             "finetune.embed": (model, f"--input={flags.train_file}"),

@@ -185,7 +185,7 @@ class _Graph:
 
     def Pack(self, op: tf.Operation, *given: Value) -> Value:
         axis = op.get_attr("axis")
-        return self.node("Concat", *(self.node("Unsqueeze", x, np.int64([axis])) for x in given), axis=axis)
+        return self.node("Concat", *(self.node("Unsqueeze", x, _ints(axis)) for x in given), axis=axis)
 
     def Unpack(self, op: tf.Operation, x: Value) -> list[Value]:
         return [self.node("Gather", x, np.int64(at), axis=op.get_attr("axis")) for at in range(len(op.outputs))]
@@ -205,14 +205,14 @@ class _Graph:
         return self.node("CumSum", x, axis, exclusive=op.get_attr("exclusive"), reverse=op.get_attr("reverse"))
 
     def TopKV2(self, op: tf.Operation, x: Value, count: Value) -> list[Value]:
-        values, places = self.node("TopK", x, self.node("Reshape", self.cast(count), np.int64([1])), outputs=2)
+        values, places = self.node("TopK", x, self.node("Reshape", self.cast(count), _ints(1)), outputs=2)
         return [values, self.cast(places, np.int32)]
 
     def GatherV2(self, op: tf.Operation, x: Value, at: Value, axis: np.ndarray) -> Value:
         if not (shared := op.get_attr("batch_dims")):
             return self.node("Gather", x, at, axis=int(axis))
         assert int(axis) % op.inputs[0].shape.rank == shared % op.inputs[1].shape.rank
-        return self.node("GatherND", x, self.node("Unsqueeze", self.cast(at), np.int64([-1])), batch_dims=int(axis))
+        return self.node("GatherND", x, self.node("Unsqueeze", self.cast(at), _ints(-1)), batch_dims=int(axis))
 
     def ResourceGather(self, op: tf.Operation, x: Value, at: Value) -> Value:
         return self.GatherV2(op, x, at, np.zeros(()))
@@ -221,12 +221,12 @@ class _Graph:
         """ONNX's own would count a negative index from the end."""
         rank = op.outputs[0].shape.rank
         axis = op.get_attr("axis") % rank
-        classes = np.arange(depth, dtype=np.int32).reshape([-1] + [1] * (rank - axis - 1))
-        return self.node("Where", self.node("Equal", self.node("Unsqueeze", x, np.int64([axis])), classes), on, off)
+        classes = np.arange(int(depth), dtype=np.int32).reshape([-1] + [1] * (rank - axis - 1))
+        return self.node("Where", self.node("Equal", self.node("Unsqueeze", x, _ints(axis)), classes), on, off)
 
     def UnsortedSegmentMin(self, op: tf.Operation, x: Value, segments: Value, count: Value) -> Value:
         """Of int32, with a segment for each element."""
-        flat, places, size = (self.node("Reshape", one, np.int64([-1])) for one in (x, segments, count))
+        flat, places, size = (self.node("Reshape", one, _ints(-1)) for one in (x, segments, count))
         largest = self.Fill(op, size, np.array(np.iinfo(np.int32).max, np.int32))
         return self.node("ScatterElements", largest, places, flat, reduction="min")
 
@@ -247,6 +247,10 @@ class _Graph:
             x = self.node("Slice", x, self.node("Gather", first, cuts), self.node("Gather", after, cuts), axes[cuts])
         x = self.node("Squeeze", x, axes[single]) if single.any() else x
         return self.node("Unsqueeze", x, places[new]) if new.any() else x
+
+
+def _ints(value: int) -> np.ndarray:
+    return np.array([value], np.int64)
 
 
 def _computed(op: tf.Operation, given: list[Any]) -> list[Value]:

@@ -65,7 +65,7 @@ class Classification(Task):
         return np.bincount(targets, minlength=len(self.labels)).tolist()
 
     def losses(self, outputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
-        if targets.shape.rank > 1:  # soft labels
+        if len(targets.shape) > 1:  # soft labels
             return -tf.reduce_sum(targets * weights * tf.nn.log_softmax(outputs), axis=1)
         return tf.nn.sparse_softmax_cross_entropy_with_logits(targets, outputs) * tf.gather(weights, targets)
 

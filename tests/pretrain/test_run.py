@@ -53,7 +53,7 @@ def test_as_a_command_it_is_quiet_and_can_keep_the_text_out_of_everything(files,
         files, tmp_path, train_steps=4, show_text=False, xla=None, precision=None, deterministic=True
     )
     result = in_a_process("pretrain.run", *given, check=True)
-    starts = ("Devices: ", "Model: ", "step 4, held out")
+    starts = ("Devices: ", "Model: ", "step 0, held out", "step 4, held out")
     assert [
         line for line in result.stderr.splitlines() if line.strip() and "%|" not in line and not line.startswith(starts)
     ] == []

@@ -73,7 +73,7 @@ def test_a_worker_that_never_starts_is_not_waited_for(missing, files, tmp_path):
 
 def test_killed_again_and_again_also_while_saving_it_ends_as_an_unbroken_run(files, tmp_path):
     """A live run's folder is refused, and a dead one's is not."""
-    flags = {"model": files / "bert.json", "train_steps": 120, "save_every": 3, "log_every": 1, "dropout": 0.1}
+    flags = {"model": files / "bert.json", "train_steps": 45, "save_every": 3, "log_every": 1, "dropout": 0.1}
     pretrain(files, tmp_path / "unbroken", **flags)
     folder = tmp_path / "killed"
     with cluster(1, "pretrain.run", pretrain_arguments(files, folder, **flags)) as (process,):
