@@ -85,7 +85,7 @@ class Experiment:
             settings = settings.with_defaults(epochs=float(epochs))
         settings = few_labels.with_defaults(settings, data, experiment.per_epoch(settings))
         share = few_labels.FITTED_RATE if settings.fit_head else data.task.rate_share
-        return settings.with_defaults(learning_rate=_default_rate(original, share)), experiment
+        return settings.with_defaults(learning_rate=original.finetuning_rate(share)), experiment
 
     def train(self, settings: FinetuneSettings, paths: RunPaths, watch: Callable[[State], None]) -> State:
         """Train, or go on training. The result is the checkpoint of the state's best step."""
@@ -296,10 +296,3 @@ def remembered(settings: FinetuneSettings, task: Task) -> dict[str, Any]:
         for name in ("seq_length", "truncation", "window_overlap", "threshold", "first_label", "max_answer_length")
     }
     return flags | {"positive_label": task.positive_label}
-
-
-def _default_rate(spec: ModelSpec, share: float) -> float:
-    """Narrow models need a far higher rate, so it falls as a power of the width."""
-    narrow, base = spec.family.finetuning_rates
-    along = math.log(max(spec.shape["hidden_size"], 128) / 128, 768 / 128)
-    return float(f"{share * narrow * (base / narrow) ** along:.0e}")

@@ -16,7 +16,7 @@ from pretrain.data.mixture import Mixture
 _CHARACTERS_PER_ENTRY, _MOST_CHARACTERS = 2000, 100_000_000
 # Adam's steps have one size whatever the weights', and would soon wash out a table of the usual size. The norm after
 # the embeddings hides a larger one from the layers, and a lower gain before the output does so from the logits.
-_LARGER, _OUTPUT_GAIN = 8, 0.2
+_LARGER, _OUTPUT_GAIN = 16, 0.1
 _SMOOTHING = 0.75  # a power of the neighbours' counts, which keeps rare ones from dominating (Levy et al. 2015)
 
 

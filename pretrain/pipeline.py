@@ -96,7 +96,7 @@ class Plan:
         if mixture.records:
             settings = settings.with_defaults(seq_length=mixture.records[0].manifest["seq_length"])
         settings, spec = plan_model(settings.with_defaults(model=objective.default_model))
-        settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=_default_rate(objective, spec))
+        settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=objective.default_rate(spec))
         spec, tokenizer, length = spec.without_labels().framed(strictly=True), spec.tokenizer, settings.seq_length
         assert length
         specs = objective.plan(settings, spec)
@@ -155,8 +155,3 @@ class Plan:
 
     def batches(self, devices: Devices, position: Any = None) -> Generator[tuple[Feed, Any], None, None]:
         return self.mixture.batches(self.settings, self.tokenizer, devices, position, self.cutter)
-
-
-def _default_rate(objective: type[Pretraining], spec: ModelSpec) -> float:
-    """Wider models want a lower rate."""
-    return float(f"{objective.base_rate(spec) * 768 / max(spec.shape['hidden_size'], 128):.1e}")

@@ -16,7 +16,7 @@ def main() -> None:
     data, root = flags.data, pathlib.Path(flags.output_dir)
     raw, tiny = f"--corpus={data}/train.csv", f"--init_from={root}/pretrained"
     run("vocab.build", raw, "--vocab_size=2048", f"--output_dir={root}/vocab")
-    brief = ("--flagfile=laptop", "--train_minutes=0.5", f"--tokenizer={root}/vocab", f"--exclude={data}/test.csv")
+    brief = ("--flagfile=laptop", "--train_steps=400", f"--tokenizer={root}/vocab", f"--exclude={data}/test.csv")
     run("pretrain.run", *brief, raw, f"--output_dir={root}/pretrained")
     tables = (f"--train_file={data}/train_10.csv", f"--test_file={data}/test.csv", "--label_column=category")
     starts = {"teacher": [f"--init_from={PUBLIC}"], "alone": [tiny]}

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import math
 from typing import Any
 
 from maskwright import storage
@@ -138,6 +139,12 @@ class ModelSpec:
     def text_length(self) -> int:
         """Where texts are cut: as in fine-tuning, if it was fine-tuned here."""
         return self.remembered.get("seq_length", self.definition.length if self.definition else self.max_length)
+
+    def finetuning_rate(self, share: float = 1) -> float:
+        """Narrow models need a far higher rate, so it falls as a power of the width."""
+        narrow, base = self.family.finetuning_rates
+        along = math.log(max(self.shape["hidden_size"], 128) / 128, 768 / 128)
+        return float(f"{share * narrow * (base / narrow) ** along:.0e}")
 
     @property
     def remembered(self) -> dict[str, Any]:

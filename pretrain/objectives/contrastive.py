@@ -20,7 +20,7 @@ from maskwright.training.objective import Batch, Joint, Sums, count
 from pretrain.data.checks import Sample
 from pretrain.data.packing import Cutter
 from pretrain.data.pairing import QUERIES, Pairer
-from pretrain.objectives.objective import Pretraining
+from pretrain.objectives.objective import Pretraining, for_width
 from pretrain.settings import PretrainSettings
 
 _ADAPTING_RATE = 1e-5  # at a width of 768, for a model that already gives good vectors
@@ -46,8 +46,9 @@ class Contrastive(Joint, Pretraining):
         return functools.partial(Pairer, definition=spec.definition)
 
     @staticmethod
-    def base_rate(spec: ModelSpec) -> float:
-        return _ADAPTING_RATE if spec.is_embedder else Pretraining.base_rate(spec)
+    def default_rate(spec: ModelSpec) -> float:
+        """To a plain encoder this is a new task."""
+        return for_width(_ADAPTING_RATE, spec) if spec.is_embedder else spec.finetuning_rate()
 
     @staticmethod
     def remarks(sample: Sample, length: int) -> Iterator[str]:

@@ -34,9 +34,9 @@ class Pretraining(Objective):
         return Packer
 
     @staticmethod
-    def base_rate(spec: ModelSpec) -> float:
-        """At a width of 768. A trained model wants a lower one, or it would forget what it knows."""
-        return _CONTINUING_RATE if spec.repo else spec.family.pretraining_rate
+    def default_rate(spec: ModelSpec) -> float:
+        """A trained model wants a lower one, or it would forget what it knows."""
+        return for_width(_CONTINUING_RATE if spec.repo else spec.family.pretraining_rate, spec)
 
     @staticmethod
     def remarks(sample: Sample, length: int) -> Iterator[str]:
@@ -46,3 +46,8 @@ class Pretraining(Objective):
     def score(self, metrics: Mapping[str, float]) -> float:
         """What chooses the best checkpoint. Higher is better."""
         return -metrics["loss"]
+
+
+def for_width(rate: float, spec: ModelSpec) -> float:
+    """From the rate at a width of 768. Wider models want a lower one."""
+    return float(f"{rate * 768 / max(spec.shape['hidden_size'], 128):.1e}")

@@ -1,6 +1,7 @@
 import functools
 import itertools
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from maskwright.errors import Interrupted
 from maskwright.hardware.devices import Devices, mirrored
 from maskwright.models.definition import Definition
 from maskwright.models.model import Model
+from maskwright.models.spec import ModelSpec
 from maskwright.training.contrast import contrast
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
@@ -145,3 +147,10 @@ def test_a_run_learns_resumes_exactly_and_loads_in_sentence_transformers(files, 
     ours = api.embed(tmp_path / "whole", texts := [*documents(3), " ".join(documents(9))])
     np.testing.assert_allclose(judge("vectors", str(tmp_path / "whole/model"), texts), ours, atol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(ours, axis=1), 1, atol=1e-5)
+
+
+def test_a_plain_encoder_learns_at_a_far_higher_rate_than_an_embedding_model():
+    plain = ModelSpec.new("modernbert-tiny", samples.tokenizer()).embedding()
+    assert Contrastive.default_rate(plain) == 2e-3
+    with mock.patch.object(ModelSpec, "is_embedder", True):
+        assert Contrastive.default_rate(plain) == 6e-5
