@@ -25,12 +25,12 @@ UNDONE: dict[str, tuple[list[str], dict[str, float]]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to every run.")
     parser.add_argument("--corpus", required=True)
     parser.add_argument("--tokenizer", required=True)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--only", nargs="+", default=list(UNDONE), choices=UNDONE)
-    flags = parser.parse_args()
+    flags, passed_on = parser.parse_known_args()
     usual = [f"--corpus={flags.corpus}", f"--tokenizer={flags.tokenizer}", f"--train_steps={flags.steps}"]
     print("| Undone | Loss | Seconds |\n|---|---|---|")
     for name in flags.only:
@@ -38,7 +38,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             pathlib.Path(folder, "shape.json").write_text(json.dumps(PRESETS["modernbert-tiny"] | config))
             paths = (f"--model={folder}/shape.json", f"--output_dir={folder}/run")
-            run("pretrain.run", "--flagfile=configs/laptop.flags", *usual, *paths, *changes)
+            run("pretrain.run", "--flagfile=configs/laptop.flags", *usual, *paths, *passed_on, *changes)
             last = logged(f"{folder}/run")[-1]
         print(f"| {name} | {last['eval_loss']:.2f} | {last['seconds']:.0f} |", flush=True)
 
