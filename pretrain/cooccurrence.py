@@ -8,6 +8,8 @@ from scipy import sparse
 
 from maskwright.console import say
 from maskwright.hardware.cluster import Cluster
+from maskwright.models import neighbours
+from maskwright.models.families.modernbert import MODERNBERT
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Objective
 from pretrain.data.checks import up_to
@@ -32,6 +34,8 @@ def start(objective: Objective, mixture: Mixture, cluster: Cluster) -> None:
         found = [embeddings(ids, counts, table.numpy()), np.log((counts + 1) / (counts + 1).mean(), dtype=np.float32)]
     values, bias = cluster.gather_arrays(found)[0]
     table.assign(values)
+    if main.family is MODERNBERT:
+        neighbours.start_rotary(main.variables, main.network.encoder)
     for name in main.variables.keys() & {"words.weight", "positions.weight", "types.weight"}:
         main.variables[name].assign(main.variables[name].numpy() * _LARGER)
     for variables in (model.variables for model in objective.models.values()):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
-from maskwright import flags
+from maskwright import flags, storage
 from maskwright.corpus.corpus import Corpus
 from maskwright.errors import Interrupted
 from maskwright.hardware.cluster import Cluster
@@ -80,3 +80,19 @@ def test_a_run_of_edition_1_keeps_the_recipe_that_it_began_with():
     new, old = with_edition(settings, None), with_edition(settings, {})
     assert new.cooccurrence and (new.edition, old.edition) == (2, 1)
     assert (old.cooccurrence, old.mask_rate, old.learning_rate, old.model) == (False, 0.25, 5e-3, "modernbert-tiny")
+
+
+def test_a_modernbert_from_counts_begins_by_attending_to_its_neighbours(files, tmp_path):
+    import torch
+    import transformers
+
+    mixture = Mixture([Source(Corpus(str(files / "corpus.txt")))], [1.0], None)
+    model = Model(ModelSpec.new("modernbert-tiny", samples.tokenizer()), MASKED_LM)
+    cooccurrence.start(MaskedLanguageModelling(model, Masking()), mixture, Cluster())
+    storage.write_all(str(tmp_path / "model"), model.files())
+    stock = transformers.AutoModel.from_pretrained(tmp_path / "model", attn_implementation="eager")
+    ids = torch.tensor(np.random.default_rng(0).integers(5, len(samples.ENTRIES), (8, 40)))
+    with torch.no_grad():
+        layers = stock(ids, output_attentions=True).attentions
+    offsets = [(weights[:, :, 20].mean(0).argmax(-1) - 20).tolist() for weights in layers]
+    assert offsets[0][:2] == [-1, 1] and offsets[1] == offsets[2] == [-1, 1, -2, 2]
