@@ -24,6 +24,18 @@ def byte_level():
     return _finish(backend)
 
 
+def modern(texts):
+    """As the public ModernBERT's: it composes accents, and has tokens for runs of spaces."""
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.normalizer = tokenizers.normalizers.NFC()
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=400, special_tokens=[*SPECIALS.values()], initial_alphabet=alphabet)
+    backend.train_from_iterator(texts, trainer)
+    backend.add_tokens(["   ", "  ", "__"])
+    return _finish(backend)
+
+
 def unigram():
     tokens = [*SPECIALS.values(), "▁", "▁the", "▁un", "test", *"abcdefghijklmnopqrstuvwxyzé.,我们喜欢猫"]
     backend = tokenizers.Tokenizer(models.Unigram([(token, -1.0) for token in tokens], unk_id=3))

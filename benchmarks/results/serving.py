@@ -4,7 +4,8 @@ import argparse
 import pathlib
 import sys
 
-from finetune.serving.graph_tokenizer import WordPiece
+from finetune.serving.graph.wordpiece import WordPiece
+from finetune.serving.saved_model import in_graph
 from maskwright import runtime
 from maskwright.tokenizer.loading import load_tokenizer
 
@@ -30,15 +31,17 @@ def main() -> None:
 
     print("| Tokenizer | Text | Lines | Ours differs on | The stock one on |\n|---|---|---|---|---|")
     for name in flags.tokenizers:
-        ours = WordPiece(tokenizer := load_tokenizer(name))
-        stock = text.BertTokenizer(ours.entries, lower_case=tokenizer.backend.normalizer.normalize_str("A") == "a")
+        ours, stock = in_graph(tokenizer := load_tokenizer(name)), None
+        if isinstance(ours, WordPiece):
+            stock = text.BertTokenizer(ours.entries, lower_case=tokenizer.backend.normalizer.normalize_str("A") == "a")
         for title, lines in texts.items():
-            wrong = [0, 0]
+            wrong = [0] * (2 if stock else 1)
             for some in (lines[at : at + 1000] for at in range(0, len(lines), 1000)):
                 expected = [one.ids for one in tokenizer.backend.encode_batch(some, add_special_tokens=False)]
-                for side, ids in enumerate((ours(tf.constant(some)), stock.tokenize(some).merge_dims(1, 2))):
+                found = [ours(tf.constant(some)), *([stock.tokenize(some).merge_dims(1, 2)] if stock else [])]
+                for side, ids in enumerate(found):
                     wrong[side] += sum(actual != one for actual, one in zip(ids.to_list(), expected, strict=True))
-            print(f"| {name} | {title} | {len(lines):,} | {wrong[0]:,} | {wrong[1]:,} |", flush=True)
+            print(f"| {name} | {title} | {len(lines):,} | {' | '.join(map(str, wrong))} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.objective import Batch
 
-_TIMED_TEXTS = 1000
+_TIMED_TEXTS, _LONG_PASS = 1000, 10  # the second in seconds
 
 
 class Predictor:
@@ -97,12 +97,18 @@ class Predictor:
         return twin
 
     def costs(self, texts: Sequence[Text]) -> dict[str, float]:
-        """Its size, and its speed from a sample of these texts to their outputs, once it is traced."""
+        """Its size, and its speed from a sample of these texts to their outputs."""
         sample = texts[:: -(-len(texts) // _TIMED_TEXTS)]
-        self.plain_outputs(sample[:2])
-        started = time.perf_counter()
-        self.plain_outputs(sample)
-        return {"parameters": self.model.size, "texts_per_second": len(sample) / (time.perf_counter() - started)}
+
+        def seconds() -> float:
+            started = time.perf_counter()
+            self.plain_outputs(sample)
+            return time.perf_counter() - started
+
+        self.plain_outputs(sample[:2])  # traces it
+        # oneDNN prepares each shape when it first comes, which would be half of a short pass.
+        taken = first if (first := seconds()) > _LONG_PASS else seconds()
+        return {"parameters": self.model.size, "texts_per_second": len(sample) / taken}
 
     def row_outputs(self, rows: Rows, cluster: Cluster) -> Any:
         """The model's, in the rows' order: one array if it gives a vector a row. The workers share the batches out."""

@@ -8,14 +8,17 @@ import pathlib
 import tempfile
 from collections.abc import Callable, Sequence
 
-from finetune.serving.graph_rows import clipped, framed
-from finetune.serving.graph_tokenizer import Unmatched, WordPiece
-from finetune.serving.graph_windows import GraphWindows
+from finetune.serving.graph.bpe import BytePairs
+from finetune.serving.graph.characters import Unmatched
+from finetune.serving.graph.rows import clipped, framed
+from finetune.serving.graph.windows import GraphWindows
+from finetune.serving.graph.wordpiece import WordPiece
 from finetune.serving.served import INPUTS, Served
 from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.models.attention import LONGEST_WHOLE
 from maskwright.runtime import tf
+from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
 
 GRAPH = "saved_model.pb"
@@ -43,8 +46,14 @@ def write(served: Served, folder: str) -> list[str]:
 
     signatures = {"serving_default": from_ids, "ids": from_ids}
     try:
-        root.wordpiece = WordPiece(spec.tokenizer)
-        signatures |= _text_signatures(root.wordpiece, served, run)
+        root.tokenizer = in_graph(spec.tokenizer)
+        signatures |= _text_signatures(root.tokenizer, served, run)
+        if spec.tokenizer.is_wordpiece:
+            signatures["serving_default"] = signatures["text"]
+        else:  # there are clients that give it ids
+            say(
+                "notice: with byte-level BPE, the signature named `text` takes raw text, and the default one takes ids."
+            )
     except Unmatched as reason:
         say(
             f"notice: this tokenizer cannot be matched exactly inside the graph: {reason}. So the model takes ids, "
@@ -63,14 +72,18 @@ def write(served: Served, folder: str) -> list[str]:
     return [one.name for one in signatures["serving_default"].input_signature]
 
 
-def _text_signatures(wordpiece: WordPiece, served: Served, run: Callable) -> dict[str, Callable]:
+def in_graph(tokenizer: Tokenizer) -> WordPiece | BytePairs:
+    return (BytePairs if tokenizer.is_byte_level else WordPiece)(tokenizer)
+
+
+def _text_signatures(twin: WordPiece | BytePairs, served: Served, run: Callable) -> dict[str, Callable]:
     encoder, task, pairs = served.encoder, served.task, served.takes_pairs
     in_windows = task and encoder.truncation == "windows"
     both = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
     tokens = tf.function(
-        lambda texts: wordpiece(texts if in_windows else clipped(encoder, texts)), both[:1], autograph=False
+        lambda texts: twin(texts if in_windows else clipped(encoder, texts)), both[:1], autograph=False
     )
-    spans = tf.function(lambda texts: wordpiece.spans(texts), both[:1], autograph=False)
+    spans = tf.function(lambda texts: twin.spans(texts), both[:1], autograph=False)
 
     def windows(texts: Sequence[tf.Tensor]) -> GraphWindows:
         assert task
@@ -92,7 +105,7 @@ def _text_signatures(wordpiece: WordPiece, served: Served, run: Callable) -> dic
     found = {"tokenize": tf.function(rows, both[: 1 + pairs], autograph=False)}
     if pairs or not (task and task.by_offsets):
         found["pairs"] = tf.function(answer, both, autograph=False)
-    return found | {"serving_default": found["pairs"] if pairs else tf.function(answer, both[:1], autograph=False)}
+    return found | {"text": found["pairs"] if pairs else tf.function(answer, both[:1], autograph=False)}
 
 
 def _none_for_the_empty(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:

@@ -16,7 +16,7 @@ from finetune.data.splits import Strata
 from finetune.data.windows import Windows, windows
 from finetune.reporting.metrics import Measure, defined
 from finetune.reporting.probes import Linear
-from finetune.serving.graph_windows import GraphWindows
+from finetune.serving.graph.windows import GraphWindows
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config, Head

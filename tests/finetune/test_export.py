@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 
 from finetune.data.rows import RowEncoder
 from finetune.data.windows import windows
-from finetune.serving.graph_rows import clipped, framed
-from finetune.serving.graph_tokenizer import Unmatched, WordPiece
+from finetune.serving.graph.characters import Unmatched
+from finetune.serving.graph.rows import clipped, framed
+from finetune.serving.saved_model import in_graph as twin_of
 from finetune.tasks import TASKS
 from maskwright import api, storage
 from maskwright.errors import UserError
-from maskwright.models.heads import CLASSIFIER, MASKED_LM
+from maskwright.models.heads import CLASSIFIER, MASKED_LM, TAGGER
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer import wordpiece
@@ -30,9 +31,8 @@ AWKWARD = (
     "aeEé ßİΣ#_[]$中がかｶ한कোাে\u0301\u0323\u0307\u3099\u1112\u1161\u11ab\u093c\u200c\u00ad\x00\x85\u2028\ufffd\ufffe"
 )
 AWKWARD += "\u1dfb\u07fd\u1b44\u302e\U0001d165\U00011935\U00011930\U00011938\U000105d2\U0002b820\u061d\uf900\ue000"
-TEXTS = st.lists(
-    st.sampled_from([*AWKWARD, "[SEP]", "__", "___", "cats", "a" * 99]) | st.characters(codec="utf-8"), max_size=30
-).map("".join)
+WORDS = ["[SEP]", "__", "___", "cats", "a" * 99, "<mask>", "  ", "\n", "\t", "'", "'s", "'ll", "12"]
+TEXTS = st.lists(st.sampled_from([*AWKWARD, *WORDS]) | st.characters(codec="utf-8"), max_size=30).map("".join)
 _SERVE = """
 import json, sys, tensorflow as tf, tensorflow_text
 answer = tf.saved_model.load(sys.argv[1]).signatures["serving_default"](text=tf.constant(json.load(sys.stdin)))
@@ -41,7 +41,7 @@ print(json.dumps({name: value.numpy().tolist() for name, value in answer.items()
 """
 
 
-@pytest.fixture(scope="module", params=["ours", "ours cased", "BERT's"])
+@pytest.fixture(scope="module", params=["ours", "ours cased", "BERT's", "RoBERTa's", "ModernBERT's"])
 def both(request, tmp_path_factory):
     """A tokenizer in which each of those characters has an id of its own, and its twin in the graph."""
     forms = "".join(unicodedata.normalize(form, AWKWARD + AWKWARD.lower()) for form in ("NFC", "NFD"))
@@ -50,9 +50,11 @@ def both(request, tmp_path_factory):
     if request.param == "BERT's":
         (path := tmp_path_factory.mktemp("bert") / "vocab.txt").write_text("\n".join(entries), encoding="utf-8")
         tokenizer = wordpiece.from_vocab_file(str(path), cased=False, strip_accents=True)
+    elif "'s" in request.param:
+        tokenizer = tokenizers.byte_level() if request.param == "RoBERTa's" else tokenizers.modern([forms, *WORDS])
     else:
         tokenizer = keeping(wordpiece.learned(entries, "cased" in request.param, False), ["__", "___"])
-    twin, texts = WordPiece(tokenizer), [tf.TensorSpec([None], tf.string)]
+    twin, texts = twin_of(tokenizer), [tf.TensorSpec([None], tf.string)]
     in_graph = tf.function(twin.__call__, texts, autograph=False)
     in_graph.spans = tf.function(twin.spans, texts, autograph=False)
     return tokenizer, in_graph
@@ -153,11 +155,35 @@ def test_a_model_of_pairs_takes_two_texts(family, task, files, tmp_path):
         assert chosen == [one["labels"] for one in expected]
 
 
+def test_with_byte_level_bpe_a_tagger_takes_text_and_its_default_signature_takes_ids(files, tmp_path):
+    spec = ModelSpec.new(str(files / "modernbert.json"), tokenizers.modern(samples.sentences(9)))
+    spec = spec.changed(**TASKS["tagging"](["O", "B-x", "I-x"]).config()).remembering(seq_length=16)
+    storage.write_all(str(tmp_path / "model"), Model(spec, TAGGER).files())
+    signatures = tf.saved_model.load(api.export(model=tmp_path / "model", output_dir=tmp_path / "served")).signatures
+    texts = ["  The cafe\u0301's  cat\n\n猫 ", " ".join(samples.sentences(6))]
+    served = signatures["text"](text=tf.constant(texts))
+    for starts, ends, one in zip(served["start"], served["end"], api.predict(tmp_path / "model", texts), strict=True):
+        spans = [[start, end] for start, end in np.column_stack([starts, ends]).tolist() if end]
+        assert spans == [[entity["start"], entity["end"]] for entity in one["entities"]] != []
+    assert "input_ids" in signatures["serving_default"].structured_input_signature[1]
+
+
+@pytest.mark.parametrize("truncation", ["head", "head_tail"])
+def test_the_ends_of_a_long_text_keep_their_spaces_in_byte_level_bpe(truncation):
+    encoding, long = RowEncoder(tokenizer := tokenizers.byte_level(), 12, truncation), "a  cat\n" * 20_000
+    texts = tf.constant([long, long[:3000], long[:70_000]])
+    short = [text.decode() for text in clipped(encoding, texts).numpy()]
+    tokens = tf.ragged.constant([one.ids for one in tokenizer.backend.encode_batch(short, add_special_tokens=False)])
+    actual = framed(encoding, [tokens], [tf.strings.length(texts)])["input_ids"]
+    assert actual.numpy().ravel().tolist() == encoding([long, long[:3000], long[:70_000]]).ids.tolist()
+    assert len(short[0]) < len(long)
+
+
 def test_an_encoder_whose_tokenizer_cannot_be_matched_embeds_ids_and_says_so(files, judge, tmp_path, capsys):
-    model = Model(ModelSpec.new(str(files / "roberta.json"), tokenizers.byte_level()), MASKED_LM)
+    model = Model(ModelSpec.new(str(files / "roberta.json"), tokenizers.unigram()), MASKED_LM)
     storage.write_all(str(tmp_path / "model"), model.files())
     signatures = tf.saved_model.load(api.export(model=tmp_path / "model", output_dir=tmp_path / "served")).signatures
-    assert "cannot be matched exactly inside the graph: it is BPE" in capsys.readouterr().err
+    assert "cannot be matched exactly inside the graph: it is Unigram" in capsys.readouterr().err
     assert set(signatures) == {"serving_default", "ids"}
     ids, real = padded(pad_id=1)
     states = judge("states", str(tmp_path / "model"), {"input_ids": ids, "attention_mask": real})
@@ -174,4 +200,4 @@ def test_a_wordpiece_with_a_rule_that_is_not_rebuilt_is_never_approximated():
     tokenizer = samples.tokenizer()
     tokenizer.backend.add_tokens(["Kitten"])  # matched after normalizing
     with pytest.raises(Unmatched, match="added tokens"):
-        WordPiece(type(tokenizer)(tokenizer.backend, tokenizer.specials))
+        twin_of(type(tokenizer)(tokenizer.backend, tokenizer.specials))

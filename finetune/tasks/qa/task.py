@@ -16,7 +16,7 @@ from finetune.data.splits import Strata
 from finetune.data.windows import Windows
 from finetune.reporting import plots
 from finetune.reporting.metrics import Measure
-from finetune.serving.graph_windows import GraphWindows
+from finetune.serving.graph.windows import GraphWindows
 from finetune.tasks.by_offsets import ByOffsets, in_context, objects
 from finetune.tasks.qa import reading
 from finetune.tasks.qa.reading import Answers

@@ -19,7 +19,7 @@ from finetune.data.splits import Strata
 from finetune.data.windows import Windows
 from finetune.reporting import metrics, plots
 from finetune.reporting.metrics import Measure
-from finetune.serving.graph_windows import GraphWindows
+from finetune.serving.graph.windows import GraphWindows
 from finetune.tasks.by_offsets import ByOffsets, in_context, objects
 from finetune.tasks.tagging import reading
 from finetune.tasks.tagging.dictionary import Dictionary

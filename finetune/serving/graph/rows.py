@@ -17,7 +17,7 @@ def clipped(encoder: RowEncoder, texts: tf.Tensor) -> tf.Tensor:
     """A long text without the words that cannot be kept. WordPiece makes at least a token of each visible word."""
     words, size = encoder.length + MARGIN, (encoder.length + MARGIN) * _BYTES_A_TOKEN
 
-    def clip(text: tf.Tensor) -> tf.Tensor:
+    def by_words(text: tf.Tensor) -> tf.Tensor:
         text = tf.strings.regex_replace(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8"), r"[ \t\n\r]+", " ")
         head = tf.strings.split(tf.strings.substr(text, 0, size), " ")[:words]
         if encoder.truncation == "head":
@@ -27,6 +27,12 @@ def clipped(encoder: RowEncoder, texts: tf.Tensor) -> tf.Tensor:
         ends = tf.strings.reduce_join(tf.concat([head, tail], 0), separator=" ")
         return tf.where(tf.strings.length(ends) < tf.strings.length(text), ends, text)
 
+    def by_bytes(text: tf.Tensor) -> tf.Tensor:
+        length = tf.strings.length(text)
+        start = tf.minimum(tf.maximum(length - size, size), length)
+        return tf.strings.substr(text, 0, size) + tf.strings.substr(text, start, size * (encoder.truncation != "head"))
+
+    clip = by_words if encoder.tokenizer.is_wordpiece else by_bytes  # in BPE, spaces are tokens too
     long = tf.where(tf.strings.length(texts) > encoder.long_text)
     return tf.tensor_scatter_nd_update(texts, long, tf.map_fn(clip, tf.gather_nd(texts, long), parallel_iterations=1))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from finetune.data.rows import RowEncoder
-from finetune.serving.graph_rows import assembled
+from finetune.serving.graph.rows import assembled
 from maskwright.runtime import tf
 
 _ROWS_AT_ONCE = 32
@@ -86,8 +86,10 @@ class GraphWindows:
         return tf.gather_nd(outputs, tf.stack([rows, places + tf.gather(self.columns - self._skipped, rows)], axis=1))
 
     def words(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The text, start and end of each."""
-        ends = tf.math.segment_max(self.ends, tf.cumsum(tf.cast(self.opens, tf.int32)) - 1)
+        """The text, start and end of each. A token of spaces is in none."""
+        opens = tf.cast(self.opens, tf.int32)
+        numbers = tf.where(self.starts < self.ends, tf.cumsum(opens) - 1, -1)
+        ends = tf.math.unsorted_segment_max(self.ends, numbers, tf.reduce_sum(opens))
         return tf.boolean_mask(self._tokens.value_rowids(), self.opens), tf.boolean_mask(self.starts, self.opens), ends
 
     def cut(self, owners: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:

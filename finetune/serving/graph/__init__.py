@@ -1,0 +1,1 @@
+"""From raw text to rows of ids inside an exported graph."""
