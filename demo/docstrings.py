@@ -6,6 +6,8 @@ import pathlib
 import re
 from collections.abc import Iterator
 
+from finetune.data.duplicates import near_pairs
+from finetune.data.examples import Example
 from maskwright.randomness import hashed
 
 LIBRARIES = ("keras", "numpy", "scipy", "sklearn", "tensorflow")
@@ -24,12 +26,15 @@ def write(folder: pathlib.Path) -> None:
     corpus = "".join(f"{text}\n" for text, (_, held_out) in found.items() if not held_out)
     (folder / "corpus.txt").write_text(corpus, encoding="utf-8")
     shuffled = sorted((text for text in found if 12 <= len(text.split()) <= 40), key=hashed)
-    for name, held_out, limit in (("train.csv", False, TRAINING_EXAMPLES), ("dev.csv", True, DEV_EXAMPLES)):
+    train, dev = (
+        [text for library in LIBRARIES for text in [one for one in shuffled if found[one] == (library, held)][:limit]]
+        for held, limit in ((False, TRAINING_EXAMPLES), (True, DEV_EXAMPLES))
+    )
+    copies = {later for _, later in near_pairs([Example(text, [], "", 0) for text in train + dev])}
+    dev = [text for at, text in enumerate(dev, len(train)) if at not in copies]
+    for name, texts in (("train.csv", train), ("dev.csv", dev)):
         with open(folder / name, "w", encoding="utf-8", newline="") as table:
-            writer = csv.writer(table)
-            writer.writerow(["text", "label"])
-            for library in LIBRARIES:
-                writer.writerows([(text, library) for text in shuffled if found[text] == (library, held_out)][:limit])
+            csv.writer(table).writerows([("text", "label"), *((text, found[text][0]) for text in texts)])
 
 
 def _paragraphs(library: str) -> Iterator[tuple[str, str]]:
