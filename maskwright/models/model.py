@@ -35,6 +35,7 @@ class Parameter:
     depth: int  # 0 in the head, 1 in the top layer, and most in the embeddings
     decays: bool  # biases and norms don't
     hidden_matrix: bool  # a projection inside a layer
+    pace: float = 1.0  # times the learning rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +75,7 @@ class Model:
         self.carried: Tensors = {}
         # A classifier's outputs are learned in this unit and stored without it. A power of two keeps that exact.
         self.output_unit = 1.0
+        self.paces: dict[str, float] = {}  # of the variables that do not learn at the usual rate
 
     def parameters(self) -> list[Parameter]:
         layers = self.spec.shape["num_hidden_layers"]
@@ -85,7 +87,8 @@ class Model:
 
         def parameter(name: str, variable: tf.Variable) -> Parameter:
             decays = variable.shape.rank > 1 and "bias" not in name
-            return Parameter(variable, depth(name), decays, decays and variable.shape.rank == 2 and "layers." in name)
+            is_hidden = decays and variable.shape.rank == 2 and "layers." in name
+            return Parameter(variable, depth(name), decays, is_hidden, self.paces.get(name, 1.0))
 
         return [parameter(*named) for named in self.variables.items()]
 

@@ -59,7 +59,7 @@ class Optimizer:
         return self.settings.optimizer == "muon" and parameter.hidden_matrix
 
     def _rate(self, parameter: Parameter, rate: tf.Tensor) -> tf.Tensor:
-        return rate * self.settings.layer_decay**parameter.depth
+        return rate * (parameter.pace * self.settings.layer_decay**parameter.depth)
 
     def _adam(
         self, parameter: Parameter, gradient: tf.Tensor, factor: tf.Tensor, rate: tf.Tensor, powers: list[tf.Tensor]

@@ -12,11 +12,11 @@ from finetune.objective import objective_for
 from finetune.settings import FinetuneSettings
 from finetune.tasks.embedding.reading import Judged
 from finetune.tasks.embedding.retrieval import _merits, _Search
-from maskwright import api
+from maskwright import api, storage
 from maskwright.errors import UserError
 from tests import samples
-from tests.commands import finetune
-from tests.models import assert_close, embedder, gradients_of, saved
+from tests.commands import finetune, weights
+from tests.models import assert_close, embedder, gradients_of, saved, tiny
 
 NOUNS = ["cat", "dog", "horse", "saw", "drill", "hammer"]
 
@@ -139,3 +139,15 @@ def test_scored_pairs_are_learned_and_any_encoder_is_scored_on_them(files, pretr
     )
     assert before["test"]["spearman"] < 0.7 < 0.85 < after["dev"]["spearman"]
     assert 0 < before["baseline"]["test"]["spearman"] == after["baseline"]["dev"]["spearman"]
+
+
+def test_a_plain_encoders_table_moves_by_the_same_share_whatever_its_size(files, tmp_path):
+    model, beir, shares = tiny(files, "modernbert"), write_beir(tmp_path / "beir"), []
+    name, table = model.stored_names("words.weight")[0], model.variables["words.weight"]
+    for at in range(2):
+        storage.write_all(start := str(tmp_path / f"start{at}"), model.files())
+        flags = {"train_file": None, "dev_file": None, "train_steps": 1, "warmup_fraction": 0, "baseline": False}
+        finetune(files, tmp_path / f"run{at}", init_from=start, beir_dir=beir, learning_rate=1e-4, **flags)
+        shares.append(np.abs(weights(tmp_path / f"run{at}/model")[name] - table.numpy()).max() / table.numpy().std())
+        table.assign(8 * table)
+    assert shares == pytest.approx([1e-4 / 0.016] * 2, rel=0.05)

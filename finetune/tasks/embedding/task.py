@@ -15,6 +15,8 @@ from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import Tensors
 from maskwright.runtime import tf
 
+_TABLE_SIZE = 0.016  # the standard deviation of an embedding table that the usual rate suits
+
 
 class Embedding(Task):
     """A training row has several texts, and `losses` takes the vectors of a whole batch, `[rows, segments, width]`."""
@@ -31,6 +33,10 @@ class Embedding(Task):
         return {}
 
     def start_head(self, model: Model, tensors: Tensors, before: Config, targets: np.ndarray) -> Tensors:
+        """A plain encoder must learn to tell rare words apart, and Adam's steps would hardly move a large table."""
+        if not model.spec.is_embedder:
+            table = tensors.get(model.stored_names("words.weight")[0], model.variables["words.weight"])
+            model.paces["words.weight"] = max(1.0, round(float(np.std(table)) / _TABLE_SIZE, 1))
         return tensors
 
     def defined_metrics(self, targets: np.ndarray) -> list[str]:
