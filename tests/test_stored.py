@@ -42,6 +42,8 @@ def assert_holds(actual, path):
     for place, value in leaves(storage.read_json(path)).items():
         if place[0] == "intervals" and "macro_f1" in place:
             continue  # format 1 left a class out of the resamples that had not drawn it, which was a fault
+        if {"texts_per_second", "runs"} & set(place):
+            continue  # a speed, and paths
         assert actual[place] == (pytest.approx(value, rel=1e-4, abs=1e-5) if isinstance(value, float) else value), place
 
 
@@ -68,6 +70,24 @@ def test_fine_tuning_resumes_to_the_same_weights_and_scores(task, stored, capsys
     assert "Resuming after step 5" in capsys.readouterr().err
     assert_ends_as_the_unbroken_run(task)
     assert_holds(results, f"{task}/unbroken/metrics.json")
+
+
+@pytest.mark.parametrize("kind", ["counts", "contrastive", "windows", "tagging", "qa", "embedding", "student"])
+def test_a_run_of_edition_2_resumes_to_the_same_weights_and_scores(kind, stored, capsys):
+    stored("edition-2")
+    if pathlib.Path(scores := f"{kind}/unbroken/metrics.json").exists():
+        assert_holds(api.finetune(flagfile=f"{kind}/stopped/run.flags"), scores)
+    else:
+        api.pretrain(flagfile=f"{kind}/stopped/run.flags")
+    assert "Resuming after step 3" in capsys.readouterr().err
+    assert_ends_as_the_unbroken_run(kind)
+
+
+def test_a_comparison_resumes_within_its_second_start(stored, capsys):
+    stored("edition-2")
+    assert_holds(api.compare(flagfile="comparison/compare.flags"), "comparison/unbroken/comparison.json")
+    said = capsys.readouterr().err
+    assert "random, seed 0" not in said and "Resuming after step 3" in said
 
 
 def test_a_search_resumes_within_its_trial_and_makes_the_same_trials(stored, capsys):
