@@ -189,7 +189,7 @@ def _symbols() -> dict[str, int]:
 @functools.cache
 def _classes() -> dict[str, str]:
     """Ranges for RE2. Given characters in their order, the library cuts wherever their class changes."""
-    blocks = [[code] for code in range(128)]
+    blocks = [range(code, code + 1) for code in range(128)]
     blocks += [range(max(at, 128), at + _AT_ONCE) for at in range(0, sys.maxunicode, _AT_ONCE) if at != 0xD800]
     found = dict.fromkeys(("letter", "number", "other", "space"), "")
     for block in ("".join(map(chr, codes)) for codes in blocks):
