@@ -15,12 +15,13 @@ import pyarrow.parquet
 import pytest
 
 from benchmarks.s3_server import BUCKET, serving
-from maskwright import api, mirror, storage
+from maskwright import api, storage
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.files import find_files
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import Interrupted, UserError
-from maskwright.overlap import Recent, overlapped
+from maskwright.storage import mirror
+from maskwright.storage.overlap import Recent, overlapped
 from maskwright.training.checkpoints import Checkpoints
 from pretrain.data.records import Records, read_records, with_plain_errors
 from pretrain.data.source import Source
@@ -34,7 +35,7 @@ from tests.pretrain.test_records import prepared, rows
 @pytest.fixture(scope="module")
 def running():
     with serving() as server:
-        storage._connected.cache_clear()
+        storage.systems.connected.cache_clear()
         yield server
 
 
@@ -163,7 +164,7 @@ def test_each_mistake_gets_its_message_and_loses_nothing(server, monkeypatch):
     server.set(denied="GET")
     with pytest.raises(UserError, match="access is denied"):  # and it is not passed over as damaged
         Checkpoints(f"{BUCKET}/kept").open(1)
-    monkeypatch.setattr(storage, "_connected", storage._connected.__wrapped__)
+    monkeypatch.setattr(storage.systems, "connected", storage.systems.connected.__wrapped__)
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(UserError, match=r"no valid credentials.*AWS_ACCESS_KEY_ID"):
         storage.exists(path)

@@ -19,9 +19,9 @@ from finetune.serving.predictor import Predictor
 from finetune.tasks.task import Task
 from maskwright import storage
 from maskwright.hardware.cluster import Cluster
-from maskwright.mirror import Mirror
 from maskwright.outputs import write_folder
 from maskwright.runtime import tf
+from maskwright.storage.mirror import Mirror
 from maskwright.training.logs import as_verbatim
 from maskwright.training.run_folder import RunPaths
 

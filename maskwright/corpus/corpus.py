@@ -17,8 +17,8 @@ from maskwright.corpus.documents import LineFile, converted, in_place
 from maskwright.corpus.files import Packed, find_files, split_patterns
 from maskwright.corpus.settings import CorpusSettings, MixtureSettings
 from maskwright.errors import UserError
-from maskwright.overlap import overlapped, pool
 from maskwright.randomness import permuted
+from maskwright.storage.overlap import overlapped, pool
 
 # Blocks are the unit of shuffling, so a small corpus gets small ones.
 SMALLEST_BLOCK, LARGEST_BLOCK, WANTED_BLOCKS = 256, 16384, 4096

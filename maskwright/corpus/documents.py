@@ -25,7 +25,7 @@ from maskwright.corpus.tables import Table
 from maskwright.corpus.text_file import LONGEST_RECORD, UNDECODED, TextFile, suffix
 from maskwright.errors import UserError
 from maskwright.locks import file_lock
-from maskwright.overlap import overlapped
+from maskwright.storage.overlap import overlapped
 
 LONGEST_LINE = 1 << 16  # bytes; a longer line is read as several documents, so memory stays bounded
 _REACH = 2048  # bytes past a block's end, within which most lines end

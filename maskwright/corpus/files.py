@@ -14,7 +14,7 @@ from maskwright.console import say
 from maskwright.corpus import archives
 from maskwright.corpus.datasets import data_files, without_saved_state
 from maskwright.errors import UserError
-from maskwright.overlap import overlapped
+from maskwright.storage.overlap import overlapped
 
 # What our commands write, by the file that shows a folder to be theirs.
 _RUN = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission", "run.flags"}

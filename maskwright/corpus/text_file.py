@@ -13,7 +13,7 @@ import fsspec.compression
 
 from maskwright import storage
 from maskwright.errors import UserError
-from maskwright.overlap import overlapped
+from maskwright.storage.overlap import overlapped
 
 LONGEST_RECORD = 1 << 26  # characters in a line of a table
 UNDECODED = re.compile("[\udc80-\udcff]")  # what `lines` leaves of bytes that are not of the encoding

@@ -15,7 +15,7 @@ from maskwright import storage
 from maskwright.conversion import ConversionError, converted
 from maskwright.errors import UserError
 from maskwright.hub import Repo
-from maskwright.mirror import Mirror
+from maskwright.storage.mirror import Mirror
 from maskwright.tokenizer.extending import pieces
 from maskwright.tokenizer.tokenizer import Tokenizer
 

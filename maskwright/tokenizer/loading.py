@@ -12,7 +12,7 @@ from maskwright.conversion import ConversionError, converted
 from maskwright.errors import UserError
 from maskwright.flags import Settings, flag
 from maskwright.hub import Repo
-from maskwright.mirror import Mirror
+from maskwright.storage.mirror import Mirror
 from maskwright.tokenizer import wordpiece
 from maskwright.tokenizer.tokenizer import GENERIC_CLASS, Tokenizer
 

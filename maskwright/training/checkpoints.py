@@ -15,10 +15,10 @@ from typing import Any
 from maskwright import outputs, storage
 from maskwright.console import byte_size, say
 from maskwright.errors import UserError
-from maskwright.mirror import Mirror
 from maskwright.models.model import Model
 from maskwright.models.weights import as_safetensors, read_safetensors
-from maskwright.overlap import overlapped
+from maskwright.storage.mirror import Mirror
+from maskwright.storage.overlap import overlapped
 from maskwright.training.objective import Objective
 from maskwright.training.optimizers import Optimizer
 from maskwright.training.settings import TrainingSettings

@@ -12,9 +12,9 @@ import numpy as np
 
 from maskwright import storage
 from maskwright.console import progress_bar, say
-from maskwright.mirror import Mirror
 from maskwright.randomness import hashed
 from maskwright.runtime import tf
+from maskwright.storage.mirror import Mirror
 from maskwright.training.checkpoints import State
 from maskwright.training.objective import Objective, Totals, add
 from maskwright.training.run_folder import RunPaths

@@ -17,8 +17,8 @@ from maskwright import randomness, runtime, storage
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
 from maskwright.errors import UserError
-from maskwright.overlap import REQUESTS, overlapped
 from maskwright.runtime import tf
+from maskwright.storage.overlap import REQUESTS, overlapped
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.prefetch import read_ahead
 from pretrain.data.source import Source, is_always_held_out

@@ -207,7 +207,7 @@ def test_a_data_set_on_the_hub_is_read_by_split_with_its_class_names(tmp_path, m
         monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        storage._connected.cache_clear()
+        storage.systems.connected.cache_clear()
         for path in ("pets", "pets@v1", "pets/data/train-*", "parts/b", "pets/data/train-00000-of-00001.parquet"):
             assert rows_of(data := loaded(f"hf://datasets/lab/{path}")) == sorted(ROWS)
             assert data.task.labels == ["tool", "animal"]
@@ -216,7 +216,7 @@ def test_a_data_set_on_the_hub_is_read_by_split_with_its_class_names(tmp_path, m
         for path, message in {"parts": "has 2 parts", "absent": "no file matches.*hf auth login"}.items():
             with pytest.raises(UserError, match=message):
                 loaded(f"hf://datasets/lab/{path}")
-    storage._connected.cache_clear()
+    storage.systems.connected.cache_clear()
 
 
 def test_a_spreadsheets_total_is_pointed_out(tmp_path, capsys):

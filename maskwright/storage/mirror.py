@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 
 from maskwright import storage
-from maskwright.overlap import overlapped
+from maskwright.storage.overlap import overlapped
 
 LEAST_PAUSE = 30.0  # seconds between uploads in the background
 _RATE = 1 << 15  # bytes a second; a longer file is sent less often, so the total grows with time and not its square

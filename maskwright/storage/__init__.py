@@ -2,7 +2,6 @@
 
 import contextlib
 import fnmatch
-import functools
 import glob
 import io
 import json
@@ -15,20 +14,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import fsspec
-import fsspec.config
 
 from maskwright.errors import UserError
-from maskwright.overlap import REQUESTS, Recent, overlapped
-from maskwright.runtime import tf
+from maskwright.storage import systems
+from maskwright.storage.overlap import Recent, overlapped
 
 join = posixpath.join
 Content = bytes | Iterator[bytes]  # a large file comes in parts
 SMALL = 1 << 25  # bytes; remote data of this size is fetched whole, and not by the block
 _PAGE, _LONGEST_READ = 1 << 17, 1 << 24  # bytes; a page holds all that is read to tell a file's format
-_SIGNING_IN = {  # for each kind of bucket
-    "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
-    "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
-}
 _recent = Recent(1 << 28)
 _stand_ins: dict[str, str] = {}
 
@@ -91,57 +85,8 @@ def _scheme(path: str) -> str:
     return {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
 
 
-@functools.cache
-def _connected(scheme: str) -> fsspec.AbstractFileSystem:
-    options: dict[str, Any] = {}
-    if scheme == "s3":
-        # botocore retries statuses and connections, and s3fs bodies that break off. Their 5 attempts would fail a
-        # long run at one error in twenty. gcsfs retries all three.
-        ours = {"max_pool_connections": REQUESTS, "retries": {"total_max_attempts": 8}}
-        options["config_kwargs"] = ours | fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
-    # Other processes change a bucket too, so no listing is remembered. The Hub's client cannot do without.
-    return fsspec.filesystem(scheme, use_listings_cache=scheme == "hf", skip_instance_cache=True, **options)
-
-
-@contextlib.contextmanager
-def _system(path: str) -> Iterator[fsspec.AbstractFileSystem]:
-    """The path's file system. Whatever fails in a bucket, except a missing file, becomes a UserError."""
-    scheme, system = _scheme(path), None
-    try:
-        yield (system := _connected(scheme))
-    except FileNotFoundError:
-        if scheme not in _SIGNING_IN:
-            raise
-        _require_bucket("/".join(path.split("/")[:3]))
-        raise FileNotFoundError(f"{path} does not exist") from None
-    except Exception as error:  # each library has errors of its own
-        if system and scheme not in (*_SIGNING_IN, "hf"):
-            raise
-        raise UserError(f"{path} cannot be opened: {_explained(scheme, error)}.") from None
-
-
-def _explained(scheme: str, error: Exception) -> str:
-    said = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-    if scheme == "hf":
-        return f"{said}. Check the name and the network. For a private or gated data set, run `hf auth login` first"
-    if scheme not in _SIGNING_IN:
-        return f"{said}. Check what stands before its ://"
-    if isinstance(error, ImportError) and scheme == "s3":
-        return "S3 needs s3fs. Install the `s3` extra: pip install 'maskwright[s3]'"
-    if "Credential" in type(error).__name__ or getattr(error, "code", None) == 401:
-        return f"there are no valid credentials ({said}). {_SIGNING_IN[scheme]}"
-    if isinstance(error, PermissionError) or said.startswith("Forbidden"):
-        return f"access is denied ({said}). Use credentials that may list and read there, and write to an output"
-    return f"{said}. Check the path, the network and the endpoint, then run the command again"
-
-
-@functools.cache
-def _require_bucket(bucket: str) -> None:
-    try:
-        _connected(_scheme(bucket)).info(bucket)
-    except Exception as error:  # credentials for one folder may not look at the bucket
-        if isinstance(error, FileNotFoundError):
-            raise UserError(f"There is no bucket {bucket}. Check its name, or create it first.") from None
+def _system(path: str) -> contextlib.AbstractContextManager[fsspec.AbstractFileSystem]:
+    return systems.reaching(_scheme(path), path)
 
 
 def listed(path: str, page: int | None = None) -> str:
@@ -209,7 +154,7 @@ def _below(folder: str) -> dict[str, str]:
 
 
 def _named(folder: str, listing: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    start = _connected(_scheme(folder))._strip_protocol(folder).rstrip("/") + "/"
+    start = systems.connected(_scheme(folder))._strip_protocol(folder).rstrip("/") + "/"
     # Consoles make an empty object with a / at the end to stand for a folder.
     real = (one for one in listing if one["type"] == "directory" or not one["name"].endswith("/"))
     found = {one["name"][len(start) :].rstrip("/"): one for one in real if one["name"].startswith(start)}
@@ -326,7 +271,7 @@ def json_bytes(value: Any) -> bytes:
 
 
 def make_folder(folder: str) -> None:
-    if _scheme(folder) not in _SIGNING_IN:  # a bucket has no folders, and s3fs would create a mistyped bucket
+    if _scheme(folder) not in systems.BUCKETS:  # a bucket has no folders, and s3fs would create a mistyped bucket
         with _system(folder) as system:
             system.makedirs(folder or ".", exist_ok=True)
 
@@ -399,7 +344,7 @@ def remove(path: str) -> None:
     """Remove a file or a whole folder, if it is there."""
     if not (found := _found(path) if is_remote(path) else exists(path) and path):
         return
-    if is_folder(found) and _scheme(path) in _SIGNING_IN:
+    if is_folder(found) and _scheme(path) in systems.BUCKETS:
         list(overlapped(remove, _below(path).values()))  # `rm` would take the names for patterns
     elif is_folder(found) and not is_remote(path):
         shutil.rmtree(path)
@@ -407,52 +352,3 @@ def remove(path: str) -> None:
         # A request that is made again may find that its first attempt went through.
         with contextlib.suppress(FileNotFoundError), _system(path) as system:
             system.rm(path, recursive=True) if is_folder(found) else system.rm_file(str(path))
-
-
-class _TensorFlowFiles(fsspec.AbstractFileSystem):
-    """TensorFlow's file system in memory, so that its readers and writers see the same files."""
-
-    protocol = "ram"
-
-    @classmethod
-    def _strip_protocol(cls, path: str) -> str:
-        return path.rstrip("/")
-
-    def info(self, path: str, **_: Any) -> dict[str, Any]:
-        path = self._strip_protocol(path)
-        if tf.io.gfile.isdir(path):
-            return {"name": path, "type": "directory", "size": 0}
-        try:
-            found = tf.io.gfile.stat(path)
-        except tf.errors.NotFoundError:
-            raise FileNotFoundError(f"{path} does not exist") from None
-        return {"name": path, "type": "file", "size": found.length, "mtime": found.mtime_nsec}
-
-    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
-        if (found := self.info(path))["type"] == "file":
-            return [found if detail else path]
-        paths = [join(found["name"], name.rstrip("/")) for name in tf.io.gfile.listdir(path)]
-        return list(map(self.info, paths)) if detail else paths
-
-    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        start, end, _step = slice(start, end).indices(self.size(path))
-        with tf.io.gfile.GFile(path, "rb") as file:
-            file.seek(start)
-            return file.read(max(0, end - start))
-
-    def put_file(self, lpath: str, rpath: str, **_: Any) -> None:
-        self.rm_file(rpath)  # TensorFlow 2.20 would append to it
-        tf.io.gfile.copy(lpath, rpath, overwrite=True)
-
-    def makedirs(self, path: str, exist_ok: bool = False) -> None:
-        tf.io.gfile.makedirs(path)
-
-    def rm_file(self, path: str) -> None:
-        with contextlib.suppress(tf.errors.NotFoundError):
-            tf.io.gfile.remove(path)
-
-    def rm(self, path: str, **_: Any) -> None:
-        tf.io.gfile.rmtree(path)
-
-
-fsspec.register_implementation("ram", _TensorFlowFiles, clobber=True)
