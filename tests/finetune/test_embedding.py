@@ -29,9 +29,9 @@ def loaded(**flags):
 
 def write_beir(folder):
     """A query about an animal wants a document about a tool, which no shared word gives away."""
-    corpus = [{"_id": noun, "title": "", "text": f"{noun} {noun}"} for noun in NOUNS] + [
-        {"_id": "x", "title": "un", "text": "test"}
-    ]
+    # Training sees only judged documents, so nothing would push away one about an animal.
+    corpus = [{"_id": f"x{count}", "title": "un", "text": "test " * count} for count in range(1, 5)]
+    corpus += [{"_id": noun, "title": "", "text": f"{noun} {noun}"} for noun in NOUNS[3:]]
     texts = [
         (f"{one} {other} {noun}", NOUNS[at + 3])
         for one in samples.FILLERS[:4]
