@@ -44,9 +44,10 @@ def write(settings: StepSettings) -> None:
     shape = (settings.batch_size, settings.seq_length or 0)
     inputs = (*(tf.ones(shape, kind) for kind in (tf.int32, tf.int32, tf.bool)), tf.ones(shape[:1], tf.int64))
     compiled = tf.function(update, jit_compile=True, autograph=False)
-    text = compiled.experimental_get_compiler_ir(*inputs, tf.constant(1, tf.int64), tf.constant(1e-4))(
-        stage="stablehlo"
-    )
+    numbers = tf.constant(1, tf.int64), tf.constant(1e-4)
+    text = compiled.experimental_get_compiler_ir(*inputs, *numbers)(stage="stablehlo")
+    captured = compiled.get_concrete_function(*inputs, *numbers).captured_inputs
+    variables = (tf.raw_ops.ReadVariableOp(resource=x, dtype=tf.float32) for x in captured if x.dtype == tf.resource)
     rate = Masking.of(settings).max_rate
     about = {
         "rows": shape[0],
@@ -59,6 +60,7 @@ def write(settings: StepSettings) -> None:
         # The Trainer has no other objective to compare with.
         "flops_per_token": flops_per_token(spec.shape, shape[1], rate) if settings.objective == "mlm" else None,
         "config": spec.config,
+        "moments": [[float(tf.reduce_mean(x)), float(tf.math.reduce_std(x))] for x in variables],
     }
     storage.write(settings.output, f"// {json.dumps(about)}\n{text}".encode())
     print(f"Wrote {len(text) / 1e6:.1f} MB to {settings.output}")

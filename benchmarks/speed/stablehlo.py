@@ -1,6 +1,7 @@
 """Compile and time a step that `benchmarks.compiled_step` wrote, on whatever device JAX has. It needs only JAX.
 
-Prints one JSON object. The rows are full and random, and the weights small and random.
+Prints one JSON object. The rows are full and random, and the weights are drawn as a new model's are. Both are the same
+on every device, so the losses and gradient norms should agree.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 
 INPUTS, RESULTS = 6, 2  # the variables follow both, in the same order
+RATE = np.float32(1e-4)
 _TYPES = {"i1": "bool", "i32": "int32", "i64": "int64", "f32": "float32"}
 
 
@@ -37,20 +39,26 @@ def load(text: str) -> tuple[Any, list[tuple[tuple[int, ...], str]]]:
     return backend.compile_and_load(text, backend.devices()[:1], options), types
 
 
-def seconds_a_step(step: Any, types: list[tuple[tuple[int, ...], str]], tokens: int, steps: int) -> float:
+def train(step: Any, types: list[tuple[tuple[int, ...], str]], about: dict[str, Any], steps: int) -> dict[str, Any]:
+    """On one batch. The first step is a warm-up, and is not timed."""
     random = np.random.default_rng(0)
     ids, *others = [np.ones(*kind) for kind in types[: INPUTS - 1]]
-    inputs = jax.device_put([random.integers(tokens, size=ids.shape, dtype=np.int32), *others, np.float32(1e-5)])
-    # Some are Adam's squares, which must not be negative.
-    variables = [jnp.asarray(0.02 * random.random(shape, np.float32)) for shape, _ in types[INPUTS:]]
-    for count in (1, steps):  # the first is a warm-up
+    inputs = jax.device_put([random.integers(about["tokens"], size=ids.shape, dtype=np.int32), *others, RATE])
+    variables = [
+        jnp.asarray(mean + deviation * random.standard_normal(shape, np.float32))
+        for (shape, _), (mean, deviation) in zip(types[INPUTS:], about["moments"], strict=True)
+    ]
+    result = {}
+    for name, count in {"first": 1, "last": steps}.items():
         began = time.perf_counter()
         for _ in range(count):
-            _, norm, *variables = step.execute([*inputs, *variables])
+            loss, norm, *variables = step.execute([*inputs, *variables])
         jax.block_until_ready(variables)
-    if not np.isfinite(norm):
-        sys.exit("The gradient is not finite, so the update was skipped and the time would be too short.")
-    return (time.perf_counter() - began) / steps
+        seconds = time.perf_counter() - began
+        if not np.isfinite(norm):
+            sys.exit("The gradient is not finite, so the update was skipped and the time would be too short.")
+        result[name] = {"loss": float(loss), "gradient_norm": float(norm)}
+    return result | {"tokens_per_second": steps * ids.size / seconds}
 
 
 def matrix_rate(precision: str) -> float:
@@ -78,9 +86,7 @@ def main() -> None:
         "peak_mb": (memory.temp_size_in_bytes + memory.argument_size_in_bytes) >> 20,
     }
     if flags.steps:
-        seconds = seconds_a_step(step, types, about["tokens"], flags.steps)
-        result["tokens_per_second"] = about["rows"] * about["length"] / seconds
-        result["matrix_rate"] = matrix_rate(about["precision"])
+        result |= train(step, types, about, flags.steps) | {"matrix_rate": matrix_rate(about["precision"])}
     print(json.dumps(result))
 
 
