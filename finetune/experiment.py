@@ -14,6 +14,7 @@ import numpy as np
 
 from finetune import few_labels, vertex
 from finetune.data.dataset import Dataset, load_dataset
+from finetune.data.packing import PackedBatches, is_worth_packing
 from finetune.data.rows import Batches, RowEncoder, Rows, best_widths
 from finetune.data.windows import PooledBatches, Windows
 from finetune.distilling import FEWEST_UPDATES, Teacher
@@ -99,14 +100,17 @@ class Experiment:
         rows, dev_rows = self.training_rows(encoder), self.rows("dev", encoder)
         work = int(rows.lengths.sum()) * spec.shape["num_hidden_layers"] * spec.shape["hidden_size"]
         per_epoch = self.per_epoch(settings)
-        self.devices = devices = choose_devices(settings, long_run=work - per_epoch * _SMALL_STEP > _LONG_EPOCH)
+        self.devices = devices = choose_devices(settings, heavy=work - per_epoch * _SMALL_STEP > _LONG_EPOCH)
         with devices.scope():
             start_head = functools.partial(task.start_head, before=self.original.config, targets=targets)
             model = build_model(spec, task.head, devices.dtype, settings.seed, start_head)
+            if settings.spares_work:
+                model.narrow(rows.ids)
         predictor = Predictor(model, task, devices.rows_at_once(settings), devices)
         if settings.fit_head and not resume:
             few_labels.fit_head(predictor, self.rows("train", encoder), targets, cluster)
         dealt = self.batches(settings, rows, task)
+        devices = dataclasses.replace(devices, any_width=not (devices.static or dealt.has_one_shape))
 
         def batches(position: Any) -> Generator[tuple[Batch, Any], None, None]:
             """Not through `tf.data`, which would take longer than cutting them from the rows does."""
@@ -145,6 +149,10 @@ class Experiment:
         else:
             targets = task.row_targets(rows, self.data.splits["train"].targets)
         if not isinstance(rows, Windows) or task.by_offsets:
+            size, devices = settings.batch_size, self.devices
+            if settings.spares_work and not settings.embeds and is_worth_packing(rows.lengths, size):
+                parts = size // devices.rows_at_once(settings)
+                return PackedBatches.fitted(rows, targets, pad_id, size, parts, devices.static)
             return Batches(rows, targets, few(rows.lengths, max(settings.seq_length, rows.lengths.max()), 8), pad_id)
         counts, most = np.diff(rows.first_rows), settings.max_windows or _MOST_WINDOWS
         if longer := (counts > most).sum():

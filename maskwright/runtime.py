@@ -81,3 +81,4 @@ def _keep_freed_memory() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)  # the other arenas map large blocks whatever the settings above say
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # its threads would queue for that one arena

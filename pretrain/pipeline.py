@@ -45,7 +45,7 @@ def pretrain(settings: PretrainSettings) -> str:
             for remark in survey.remarks(settings.show_text):
                 say(remark)
 
-        devices = choose_devices(settings, one_shape=True)
+        devices = choose_devices(settings, heavy=True)
         objective = plan.objective(devices)
         if settings.cooccurrence and not (resume or any(spec.repo for spec in plan.specs.values())):
             cooccurrence.start(objective, mixture, cluster)

@@ -55,7 +55,7 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
         yield from _text(survey, share)
         warnings += survey.remarks(settings.show_text)
 
-    devices = choose_devices(settings, one_shape=True)
+    devices = choose_devices(settings, heavy=True)
     objective = plan.objective(devices)
     yield from _first_batch(plan, devices, objective)
     first, each, tokens = _time_steps(plan, Step(objective, settings, devices))

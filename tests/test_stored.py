@@ -72,9 +72,13 @@ def test_fine_tuning_resumes_to_the_same_weights_and_scores(task, stored, capsys
     assert_holds(results, f"{task}/unbroken/metrics.json")
 
 
-@pytest.mark.parametrize("kind", ["counts", "contrastive", "windows", "tagging", "qa", "embedding", "student"])
-def test_a_run_of_edition_2_resumes_to_the_same_weights_and_scores(kind, stored, capsys):
-    stored("edition-2")
+@pytest.mark.parametrize(
+    ("edition", "kind"),
+    [(2, kind) for kind in ("counts", "contrastive", "windows", "tagging", "qa", "embedding", "student")]
+    + [(3, "packed")],
+)
+def test_a_run_of_a_later_edition_resumes_to_the_same_weights_and_scores(edition, kind, stored, capsys):
+    stored(f"edition-{edition}")
     if pathlib.Path(scores := f"{kind}/unbroken/metrics.json").exists():
         assert_holds(api.finetune(flagfile=f"{kind}/stopped/run.flags"), scores)
     else:

@@ -1,6 +1,6 @@
 """Transformers' Trainer on the examples and settings that the flags of finetune.run name.
 
-It runs as documented, or with `--precision=bfloat16` at its best: in that precision, and with batches of like length.
+It runs as documented, or with `--precision` at its best: in that precision, and with batches of like length.
 """
 
 import json
@@ -134,7 +134,11 @@ def train(settings: FinetuneSettings) -> None:
         columns = way.columns(split)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    at_its_best = {"bf16": True, "use_cpu": True, "train_sampling_strategy": "group_by_length"}
+    at_its_best = {
+        "bf16": settings.precision == "bfloat16",
+        "use_cpu": True,
+        "train_sampling_strategy": "group_by_length",
+    }
     arguments = transformers.TrainingArguments(
         settings.output_dir,
         per_device_train_batch_size=settings.batch_size,
@@ -147,7 +151,7 @@ def train(settings: FinetuneSettings) -> None:
         save_strategy="no",
         report_to=[],
         disable_tqdm=True,
-        **at_its_best if settings.precision == "bfloat16" else {},
+        **at_its_best if settings.is_given("precision") else {},
     )
     examples = dataset(loaded.splits["train"]) if settings.trains else None
     trainer = transformers.Trainer(model, arguments, way.collator(tokenizer), examples, processing_class=tokenizer)

@@ -18,7 +18,7 @@ from maskwright.tokenizer.tokenizer import Tokenizer
 
 MARGIN = 128  # tokens past a row's length, so that those which a cut through a word changes are never kept
 _TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 1024, 1 << 20  # the library takes up to hundreds of bytes for a character
-_BATCHES_SORTED_TOGETHER = 50  # enough to save most padding, and few enough that batches differ each epoch
+_BATCHES_IN_A_POOL = 50  # enough to save most padding, and few enough that batches differ each epoch
 RowTargets = Callable[[np.ndarray, int], np.ndarray]  # what the loss takes for some rows, in a batch of some width
 _Item = TypeVar("_Item")
 
@@ -63,18 +63,21 @@ class RowEncoder:
 
     def __call__(self, texts: Sequence[Text]) -> Rows:
         ids, type_ids, lengths, truncated = [], [], [], []
+        frames = {count: self.tokenizer.frame(count) for count in (1, 2)}
         for group in in_groups(texts, parts_of):
-            some_ids, some_types = [], []
-            clipped = [self._clipped(one) if isinstance(one, str) else tuple(map(self._clipped, one)) for one in group]
-            for text, short, encoding in zip(group, clipped, self.tokenizer.encode(clipped), strict=True):  # type: ignore[arg-type]
-                own_ids, own_types = encoding.ids, encoding.type_ids
-                truncated.append(len(own_ids) > self.length or short != text)
-                if len(own_ids) > self.length:
-                    kept = self._kept(encoding, [len(part.encode()) for part in parts_of(text)])
-                    own_ids, own_types = [own_ids[index] for index in kept], [own_types[index] for index in kept]
-                some_ids += own_ids
-                some_types += own_types
-                lengths.append(len(own_ids))
+            some_ids: list[int] = []
+            some_types: list[int] = []
+            clipped = [tuple(map(self._clipped, parts_of(text))) for text in group]
+            counts, found = self.tokenizer.spans([part for parts in clipped for part in parts])
+            stream, sizes = iter(found[:, 0].tolist()), iter(counts.tolist())
+            for text, short in zip(map(parts_of, group), clipped, strict=True):
+                whole, frame = [list(itertools.islice(stream, next(sizes))) for _ in short], frames[len(short)]
+                kept, start = self._kept(whole, text, self.length - len(frame) + len(whole)), len(some_ids)
+                for id_, type_id, number in frame:
+                    some_ids += (own := [id_] if number is None else kept[number])
+                    some_types += [type_id] * len(own)
+                lengths.append(len(some_ids) - start)
+                truncated.append(kept != whole or short != tuple(text))
             ids.append(np.array(some_ids, np.int32))
             type_ids.append(np.array(some_types, np.int8))
         starts = np.cumsum([0, *lengths[:-1]])
@@ -120,22 +123,22 @@ class RowEncoder:
             size = min(4 * size, _CHARACTERS_AT_ONCE)
         return end(size)
 
-    def _kept(self, encoding: tokenizers.Encoding, sizes: list[int]) -> list[int]:
+    def _kept(self, parts: list[list[int]], texts: Sequence[str], room: int) -> list[list[int]]:
         """Of a pair, the longer text is cut first, as in Transformers. Long ones are compared by their bytes."""
-        owners = np.array([-1 if owner is None else owner for owner in encoding.sequence_ids])
-        special, first, second = (np.flatnonzero(owners == owner) for owner in (-1, 0, 1))
-        shorter, longer = sorted((first, second), key=len)
-        room = self.length - len(special)
-        if max(sizes) > self.long_text and len(shorter) > room // 2:
-            shorter, longer = (first, second) if sizes[0] <= sizes[1] else (second, first)
+        if len(parts) == 1 or sum(map(len, parts)) <= room:
+            return [self._cut(part, room) for part in parts]
+        sizes, counts = [len(text.encode()) for text in texts], list(map(len, parts))
+        first, second = sizes if max(sizes) > self.long_text and min(counts) > room // 2 else counts
+        order = 1 if first <= second else -1
+        shorter, longer = parts[::order]
         shorter = self._cut(shorter, room // 2)
-        return np.sort(np.concatenate([special, shorter, self._cut(longer, room - len(shorter))])).tolist()
+        return [shorter, self._cut(longer, room - len(shorter))][::order]
 
-    def _cut(self, tokens: np.ndarray, room: int) -> np.ndarray:
+    def _cut(self, tokens: list[int], room: int) -> list[int]:
         if len(tokens) <= room or self.truncation == "head":
             return tokens[:room]
         head = max(1, room // 4)  # Sun et al. 2019 keep 128 tokens of the head and 382 of the tail
-        return np.concatenate([tokens[:head], tokens[len(tokens) - (room - head) :]])
+        return tokens[:head] + tokens[len(tokens) - (room - head) :]
 
 
 def in_groups(
@@ -178,6 +181,10 @@ class Batches:
         """Of what is dealt into batches."""
         return self.rows.lengths
 
+    @property
+    def has_one_shape(self) -> bool:
+        return len(self.widths) == 1
+
     def __call__(
         self, size: int, seed: int, position: Any, worker: int = 0, workers: int = 1
     ) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
@@ -185,11 +192,28 @@ class Batches:
         per_epoch = -(-len(self.lengths) // size)
         first_epoch, skip = divmod(position or 0, per_epoch)
         for epoch in itertools.count(first_epoch):
-            for index, dealt in enumerate(_epoch(self.lengths, size, hashed(seed, epoch))[skip:], skip):
-                batch, wanted = self.arrays(dealt, dealt[worker::workers], size // workers, hashed(seed, epoch))
-                padding = [(0, size // workers - len(wanted))] + [(0, 0)] * (wanted.ndim - 1)
-                yield batch | {"targets": np.pad(wanted, padding)}, epoch * per_epoch + index + 1
+            for index, dealt in enumerate(self.epoch(size, own_seed := hashed(seed, epoch))[skip:], skip):
+                yield self.share(dealt, size, worker, workers, own_seed), epoch * per_epoch + index + 1
             skip = 0
+
+    def epoch(self, size: int, seed: int) -> list[np.ndarray]:
+        random = np.random.RandomState(seed % 2**32)  # the one NumPy generator whose stream never changes
+        order, pool = random.permutation(len(self.lengths)), size * _BATCHES_IN_A_POOL
+        batches = [batch for at in range(0, len(order), pool) for batch in self.group(order[at : at + pool], size)]
+        return [batches[index] for index in random.permutation(len(batches))]
+
+    def group(self, pool: np.ndarray, size: int) -> list[np.ndarray]:
+        """Into batches of like length."""
+        return np.split(pool[np.argsort(self.lengths[pool], kind="stable")], range(size, len(pool), size))
+
+    def share(self, dealt: np.ndarray, size: int, worker: int, workers: int, seed: int) -> dict[str, np.ndarray]:
+        return self.filled(*self.arrays(dealt, dealt[worker::workers], size // workers, seed))
+
+    @staticmethod
+    def filled(batch: dict[str, np.ndarray], targets: np.ndarray) -> dict[str, np.ndarray]:
+        """With the targets, which are 0 in spare rows."""
+        spare = np.zeros((len(batch["ids"]) - len(targets), *targets.shape[1:]), targets.dtype)
+        return batch | {"targets": np.concatenate([targets, spare])}
 
     def arrays(
         self, dealt: np.ndarray, own: np.ndarray, size: int, seed: int
@@ -201,13 +225,3 @@ class Batches:
 
 def at_least(sizes: Sequence[int], needed: int) -> int:
     return next(size for size in sizes if size >= needed)
-
-
-def _epoch(lengths: np.ndarray, size: int, seed: int) -> list[np.ndarray]:
-    random = np.random.RandomState(seed % 2**32)  # the one NumPy generator whose stream never changes
-    order = random.permutation(len(lengths))
-    pool = size * _BATCHES_SORTED_TOGETHER
-    pools = (order[at : at + pool] for at in range(0, len(order), pool))
-    order = np.concatenate([rows[np.argsort(lengths[rows], kind="stable")] for rows in pools])
-    batches = np.split(order, range(size, len(order), size))
-    return [batches[index] for index in random.permutation(len(batches))]

@@ -145,6 +145,10 @@ class PooledBatches(Batches):
     def lengths(self) -> np.ndarray:
         return np.add.reduceat(self.rows.lengths, self.rows.first_rows[:-1])
 
+    @property
+    def has_one_shape(self) -> bool:
+        return len(self.widths) == len(self.depths) == 1
+
     def arrays(
         self, dealt: np.ndarray, own: np.ndarray, size: int, seed: int
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:

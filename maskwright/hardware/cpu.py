@@ -6,6 +6,7 @@ import pathlib
 import re
 
 _MADV_HUGEPAGE, _MADV_COLLAPSE = 14, 25  # from Linux's mman-common.h
+_INFO = pathlib.Path("/proc/cpuinfo")
 _HUGE_PAGES = pathlib.Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _HEAP_HAS_GROWN = (2, 100)  # after this many calls of a step: mostly, and then fully
 
@@ -29,6 +30,5 @@ def use_huge_pages() -> None:
                 ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), advice)
 
 
-def cpu_features() -> set[str]:
-    info = pathlib.Path("/proc/cpuinfo")
-    return set(info.read_text().split()) if info.exists() else set()
+def has_bfloat16() -> bool:
+    return _INFO.exists() and bool({"avx512_bf16", "amx_bf16"} & set(_INFO.read_text().split()))

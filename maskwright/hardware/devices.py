@@ -17,7 +17,7 @@ from maskwright import runtime
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster, join_cluster
-from maskwright.hardware.cpu import cpu_features
+from maskwright.hardware.cpu import has_bfloat16
 from maskwright.hardware.settings import DeviceSettings
 from maskwright.runtime import tf
 
@@ -115,9 +115,9 @@ class Devices:
         return settings.batch_size // (settings.accumulation_steps * self.strategy.num_replicas_in_sync * self.shards)
 
 
-def choose_devices(settings: DeviceSettings, one_shape: bool = False, long_run: bool = False) -> Devices:
-    """Kernels and shards are worth their set-up if all batches have `one_shape`, or a few in a `long_run`."""
-    repays = (one_shape or long_run) and settings.xla is None
+def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
+    """Kernels and shards are worth their set-up only in `heavy` training."""
+    repays = heavy and settings.xla is None
     cluster, on_tpu = join_cluster(settings), settings.strategy == "tpu"
     one_cpu = settings.strategy in ("auto", "single") and cluster.size == 1 and not tf.config.get_visible_devices("GPU")
     shards = _share_out_cores(settings) if one_cpu and repays else 1
@@ -152,10 +152,8 @@ def choose_devices(settings: DeviceSettings, one_shape: bool = False, long_run: 
     how = precision + ", XLA" * xla + ", XLA kernels" * kernels + ", deterministic" * settings.deterministic
     say(f"Devices: {', '.join(name.rpartition('device:')[2] for name in names)}{place}; {how}")
     steps_per_call = settings.steps_per_call or (20 if on_tpu else 1)
-    hosts, any_width = _pod_hosts(names) if on_tpu else (), kernels and not one_shape
-    return Devices(
-        strategy, tf.as_dtype(precision), xla, cluster, steps_per_call, kernels, shards, on_tpu, hosts, any_width
-    )
+    hosts = _pod_hosts(names) if on_tpu else ()
+    return Devices(strategy, tf.as_dtype(precision), xla, cluster, steps_per_call, kernels, shards, on_tpu, hosts)
 
 
 def _pod_hosts(cores: list[str]) -> tuple[str, ...]:
@@ -249,4 +247,4 @@ def _fastest_precision() -> str:
     if gpus := tf.config.get_visible_devices("GPU"):
         oldest = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus)
         return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
-    return "bfloat16" if {"avx512_bf16", "amx_bf16"} & cpu_features() else "float32"
+    return "bfloat16" if has_bfloat16() else "float32"

@@ -59,6 +59,20 @@ class Tokens:
         return columns - tf.gather(tf.math.unsorted_segment_min(columns, run, self.batch * self.length), run)
 
     @property
+    def firsts(self) -> tf.Tensor:
+        """`[texts]`: where each begins among all tokens. A row is one text, unless they are `Packed`."""
+        return tf.range(self.batch) * self.length
+
+    @property
+    def is_real(self) -> tf.Tensor:
+        """`[texts, length]`."""
+        return self.segment_ids > 0
+
+    def by_text(self, x: tf.Tensor) -> tf.Tensor:
+        """`[tokens, width]` to `[texts, length, width]`."""
+        return tf.reshape(x, [self.batch, self.length, x.shape[-1]])
+
+    @property
     def distances(self) -> tf.Tensor:
         """`[2 * length]`: a query's column less a key's, in the order that `by_key` takes."""
         return self.length - tf.concat([self.columns, self.columns + self.length], axis=0)

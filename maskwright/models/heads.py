@@ -72,8 +72,6 @@ class MaskedLM:
 
 @dataclasses.dataclass
 class Classifier:
-    """For rows of one segment each."""
-
     encoder: Encoder
     pooler: Callable[[tf.Tensor, Dropout], tf.Tensor]
     rate: float
@@ -81,11 +79,11 @@ class Classifier:
     mean_pooling: bool = False
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
-        """Float32 logits `[batch, labels]`."""
+        """Float32 logits `[texts, labels]`."""
         if self.mean_pooling:
             summary = mean_pooled(self.encoder(tokens, dropout), tokens)
         else:
-            summary = self.encoder(tokens, dropout, at=tf.range(tokens.batch) * tokens.length)
+            summary = self.encoder(tokens, dropout, at=tokens.firsts)
         return self.output(tf.cast(dropout(self.pooler(summary, dropout), self.rate), tf.float32))
 
 
@@ -97,13 +95,12 @@ class TokenClassifier:
     output: Dense
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
-        """Float32 logits `[batch, length, outputs]`."""
+        """Float32 logits `[texts, length, outputs]`."""
         states = tf.cast(dropout(self.transform(self.encoder(tokens, dropout)), self.rate), tf.float32)
-        return tf.reshape(self.output(states), [tokens.batch, tokens.length, self.output.weight.shape[0]])
+        return tokens.by_text(self.output(states))
 
 
 def mean_pooled(states: tf.Tensor, tokens: Tokens) -> tf.Tensor:
-    """`[tokens, hidden]` to `[batch, hidden]`, over each row's real tokens."""
-    rows = tf.reshape(tf.cast(states, tf.float32), [tokens.batch, tokens.length, states.shape[-1]])
-    real = tf.cast(tokens.segment_ids > 0, tf.float32)[:, :, None]
+    """`[tokens, hidden]` to `[texts, hidden]`, over each one's real tokens."""
+    rows, real = tokens.by_text(tf.cast(states, tf.float32)), tf.cast(tokens.is_real, tf.float32)[:, :, None]
     return tf.cast(tf.reduce_sum(rows * real, 1) / tf.maximum(tf.reduce_sum(real, 1), 1), states.dtype)

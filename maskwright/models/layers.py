@@ -79,10 +79,34 @@ class Dense:
 class Embedding:
     def __init__(self, scope: Scope, entries: int, width: int, deviation: float) -> None:
         self.weight = scope.normal("weight", (entries, width), deviation)
+        self.narrowed: Narrowed | None = None
 
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
         """`[batch, length]` to `[tokens, width]`, in float32."""
-        return tf.gather(tf.convert_to_tensor(self.weight), tf.reshape(ids, [-1]))
+        ids = tf.reshape(ids, [-1])
+        vectors = tf.gather(tf.convert_to_tensor(self.weight), ids)
+        return self.narrowed(ids, vectors) if self.narrowed else vectors
+
+
+class Narrowed:
+    """The only rows of a table that learn, as a variable of their own. The others need no gradient and no update."""
+
+    def __init__(self, table: tf.Variable, ids: np.ndarray) -> None:
+        self.table, self.ids = table, ids
+        self.rows = tf.Variable(table.numpy()[ids])
+        self._places = np.full(table.shape[0], -1, np.int32)
+        self._places[ids] = range(len(ids))
+
+    def __call__(self, ids: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+        places = tf.gather(self._places, ids)
+        learned = tf.gather(tf.convert_to_tensor(self.rows), tf.maximum(places, 0))
+        return tf.where(places[:, None] >= 0, learned, tf.stop_gradient(otherwise))
+
+    def whole(self, variable: tf.Variable) -> np.ndarray:
+        """The table, given `rows`. Given an optimizer's slot for them, that of the table: 0 in the other rows."""
+        values = np.array(self.table.numpy()) if variable is self.rows else np.zeros(self.table.shape, np.float32)
+        values[self.ids] = variable.numpy()
+        return values
 
 
 class LayerNorm:

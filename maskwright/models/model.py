@@ -16,12 +16,13 @@ from maskwright.flags import Settings
 from maskwright.models import neighbours
 from maskwright.models.embedder import Embedder
 from maskwright.models.heads import DISCRIMINATOR, EMBEDDER, MASKED_LM, Head
-from maskwright.models.layers import Scope
+from maskwright.models.layers import Narrowed, Scope
 from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import Tensors, as_safetensors
 from maskwright.runtime import tf
 
 EMBEDDINGS = ("words.", "positions.", "types.", "embedding_norm.")  # how their variables' names begin
+_WORDS = "words.weight"
 Counterpart = Callable[["tf.Variable"], "tf.Variable | None"]  # shaped like a weight, such as an optimizer's slot
 
 
@@ -76,6 +77,13 @@ class Model:
         # A classifier's outputs are learned in this unit and stored without it. A power of two keeps that exact.
         self.output_unit = 1.0
         self.paces: dict[str, float] = {}  # of the variables that do not learn at the usual rate
+        self._narrowed: dict[str, Narrowed] = {}
+
+    def narrow(self, ids: np.ndarray) -> None:
+        """From here on, only these tokens' embeddings learn. What is stored keeps its shape."""
+        words = self.network.encoder.words
+        words.narrowed = self._narrowed[_WORDS] = Narrowed(words.weight, np.flatnonzero(np.bincount(ids)))
+        self.variables[_WORDS] = words.narrowed.rows
 
     def parameters(self) -> list[Parameter]:
         layers = self.spec.shape["num_hidden_layers"]
@@ -101,16 +109,20 @@ class Model:
 
     def stored_shapes(self, value_of: Counterpart = _itself) -> dict[str, tuple[int, ...]]:
         """Of the weights, or their counterparts, under Transformers' names."""
+        whole = {name: narrowed.table for name, narrowed in self._narrowed.items()}
+        shapes = {name: whole.get(name, variable).shape for name, variable in self._counterparts(value_of).items()}
         return {
-            stored: (variable.shape[0] // len(self.stored_names(name)), *variable.shape[1:])
-            for name, variable in self._counterparts(value_of).items()
+            stored: (shape[0] // len(self.stored_names(name)), *shape[1:])
+            for name, shape in shapes.items()
             for stored in self.stored_names(name)
         }
 
     def stored_values(self, value_of: Counterpart = _itself) -> Iterator[np.ndarray]:
         """In the same order, one at a time."""
         for name, variable in self._counterparts(value_of).items():
-            yield from np.split((variable * self._unit(name)).numpy(), len(self.stored_names(name)))
+            narrowed = self._narrowed.get(name)
+            values = narrowed.whole(variable) if narrowed else (variable * self._unit(name)).numpy()
+            yield from np.split(values, len(self.stored_names(name)))
 
     def export(self, value_of: Counterpart = _itself) -> Tensors:
         return dict(zip(self.stored_shapes(value_of), self.stored_values(value_of), strict=True))
@@ -129,7 +141,8 @@ class Model:
                         f"The weight {stored} has shape {tensors[stored].shape}, but config.json implies {expected}. "
                         "Use the config that was saved with these weights."
                     )
-            variable.assign(np.concatenate([tensors[stored] for stored in names]) / self._unit(name))
+            values = np.concatenate([tensors[stored] for stored in names]) / self._unit(name)
+            variable.assign(values[self._narrowed[name].ids] if name in self._narrowed else values)
         return missing
 
     def load(self, tensors: Tensors) -> Loaded:

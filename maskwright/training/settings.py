@@ -7,7 +7,7 @@ from maskwright.hardware.settings import DeviceSettings
 from maskwright.tokenizer.loading import BareVocabulary
 
 LENGTHS = ("--train_steps", "--epochs", "--train_minutes")  # raising one extends a run
-EDITION = 2  # raised when a correction changes what a run reads, so that a stopped one can go on as it began
+EDITION = 3  # raised when what a run reads or learns from changes, so that a stopped one can go on as it began
 
 
 class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
@@ -92,7 +92,7 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
 
     edition: int | None = flag(
         None,
-        "The rules by which data and models are read. Default: those that the run began with, or else the latest.",
+        "The rules for reading data and models, and for making batches. Default: the run's own, or else the latest.",
         at_least=1,
         at_most=EDITION,
         free=True,

@@ -32,25 +32,16 @@ class Step:
         # XLA compiles only what one replica does alone: it cannot hold the all-reduce between CPU replicas.
         self._prepare = tf.function(self._prepared, jit_compile=devices.xla, autograph=False)
         self._differentiate = Differentiator(objective, settings, devices)
-        self._run = tf.function(self._on_all_replicas, autograph=False, reduce_retracing=not devices.static)
-        self.repeat = Repeat(self._run, devices)
-        self._for_any_width: Any = None
+        self._run = tf.function(self._on_all_replicas, autograph=False)
+        self._once, self.repeat = _Traced(self._run, devices, fixed_axes=1), Repeat(self._run, devices)
         self._calls = itertools.count()
 
     def __call__(self, feed: Feed, update: int, rate: float, loss_scale: float = 1.0, progress: float = 0.0) -> Totals:
         """Train on this worker's rows. Nothing moves if the `gradient_norm` among the totals is not finite."""
-        numbers = np.array(update, np.int64), *(np.array(value, np.float32) for value in (rate, loss_scale, progress))
+        numbers = [np.array(value, np.float32) for value in (rate, loss_scale, progress)]
         with self._explaining_exhaustion():
-            return {name: value.numpy() for name, value in self._traced(feed, numbers)(feed, *numbers).items()}
-
-    def _traced(self, feed: Feed, numbers: tuple[Any, ...]) -> Any:
-        """Where widths vary it is traced for any at once, and not first for the one at hand."""
-        if not self.devices.any_width:
-            return self._run
-        if not self._for_any_width:
-            specs = {name: _of_any_width(x) for name, x in feed.items()}
-            self._for_any_width = self._run.get_concrete_function(specs, *map(tf.constant, numbers))
-        return lambda feed, *numbers: self._for_any_width(feed, *map(tf.constant, numbers))
+            totals = self._once(feed, np.array(update, np.int64), *numbers)
+            return {name: value.numpy() for name, value in totals.items()}
 
     def several(
         self, feeds: list[Feed], update: int, rates: list[float], loss_scale: float, progress: list[float]
@@ -114,7 +105,8 @@ class Repeat:
     def __init__(self, step: Any, devices: Devices) -> None:
         """`step` is a `tf.function` of a feed, the update's number, the rate, the loss scale and the progress."""
         self.step, self.devices, self.most = step, devices, devices.steps_per_call
-        self.run = tf.function(self._loop, autograph=False, reduce_retracing=not devices.static)
+        self.run = tf.function(self._loop, autograph=False)
+        self._call = _Traced(self.run, devices, fixed_axes=2)
 
     def __call__(
         self, feeds: list[Feed], update: int, rates: list[float], scale: float, progress: list[float]
@@ -122,7 +114,7 @@ class Repeat:
         count, spare = len(feeds), self.most - len(feeds)  # spare places keep the shapes the same
         stacked = self.devices.on_each_host(_stack, *feeds, *feeds[:1] * spare)
         plan = np.pad(np.array([rates, progress], np.float32), [(0, 0), (0, spare)])
-        totals = self.run(
+        totals = self._call(
             stacked, np.array(count, np.int32), np.array(update, np.int64), *plan, np.array(scale, np.float32)
         )
         arrays = {name: tensor.numpy() for name, tensor in totals.items()}
@@ -154,11 +146,26 @@ class Repeat:
         return {name: array.stack() for name, array in kept.items()}
 
 
-def _of_any_width(x: tf.Tensor) -> tf.TensorSpec:
-    """What has an entry for each token is whole numbers, or has a vector for each. Other targets keep their shape."""
-    rows, *rest = x.shape
-    free = len(rest) if x.dtype.is_integer else max(len(rest) - 1, 0)
-    return tf.TensorSpec([rows, *[None] * free, *rest[free:]], x.dtype)
+class _Traced:
+    """Where widths vary, one trace serves them all. A trace for the first would round otherwise in a resumed run."""
+
+    def __init__(self, function: Any, devices: Devices, fixed_axes: int) -> None:
+        self.function, self.any_width, self.fixed_axes = function, devices.any_width, fixed_axes
+        self._concrete: Any = None
+
+    def __call__(self, feed: Feed, *numbers: np.ndarray) -> Sums:
+        if not self.any_width:
+            return self.function(feed, *numbers)
+        tensors = list(map(tf.constant, numbers))
+        if not self._concrete:
+            self._concrete = self.function.get_concrete_function(tf.nest.map_structure(self._spec, feed), *tensors)
+        return self._concrete(feed, *tensors)
+
+    def _spec(self, x: tf.Tensor) -> tf.TensorSpec:
+        """What has an entry for each token is whole numbers, or has a vector for each. Others keep their shape."""
+        fixed, rest = x.shape[: self.fixed_axes], x.shape[self.fixed_axes :]
+        free = len(rest) if x.dtype.is_integer else max(len(rest) - 1, 0)
+        return tf.TensorSpec([*fixed, *[None] * free, *rest[free:]], x.dtype)
 
 
 def _stack(*tensors: tf.Tensor) -> tf.Tensor:

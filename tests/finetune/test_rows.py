@@ -32,7 +32,7 @@ def test_the_cache_is_used_and_never_outlives_its_tokenizer(tmp_path, monkeypatc
     first = RowEncoder(TOKENIZER, 12).cached(texts, folder)
     (path,) = tmp_path.iterdir()
     with monkeypatch.context() as patch:
-        patch.setattr(TOKENIZER, "encode", None)
+        patch.setattr(TOKENIZER, "spans", None)
         assert np.array_equal(RowEncoder(TOKENIZER, 12).cached(texts, folder).ids, first.ids)
     path.write_bytes(path.read_bytes()[:-40])
     assert np.array_equal(RowEncoder(TOKENIZER, 12).cached(texts, folder).ids, first.ids)

@@ -190,7 +190,7 @@ def test_running_out_of_memory_suggests_the_flags_that_would_fit(files):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
 
     _, step = stepper(files, batch_size=24, accumulation_steps=2)
-    step._run = exhausted
+    step._once = exhausted
     with pytest.raises(UserError, match=r"12 row\(s\) at once.*--accumulation_steps=4 or --recompute"):
         step(packed(), 1, 0.1)
     with pytest.raises(UserError, match=r"Evaluating ran out of memory, with 8 row\(s\) of 24 tokens"):

@@ -59,10 +59,11 @@ def test_a_pods_hosts_are_those_of_its_cores():
 
 
 @pytest.mark.parametrize(
-    ("features", "dtype"), [({"avx2"}, tf.float32), ({"avx512_bf16"}, tf.bfloat16), ({"amx_bf16"}, tf.bfloat16)]
+    ("features", "dtype"), [("avx2", tf.float32), ("avx512_bf16", tf.bfloat16), ("amx_bf16", tf.bfloat16)]
 )
-def test_auto_precision_looks_at_the_processor(features, dtype, monkeypatch):
-    monkeypatch.setattr(devices, "cpu_features", lambda: features)
+def test_auto_precision_looks_at_the_processor(features, dtype, monkeypatch, tmp_path):
+    (info := tmp_path / "cpuinfo").write_text(f"flags : fpu {features} sse")
+    monkeypatch.setattr("maskwright.hardware.cpu._INFO", info)
     assert choose().dtype == dtype
 
 

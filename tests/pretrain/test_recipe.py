@@ -78,7 +78,7 @@ def test_patience_ends_a_run_with_its_best_weights_and_step_0_is_logged(files, t
 def test_a_run_of_edition_1_keeps_the_recipe_that_it_began_with():
     settings = flags.parse(PretrainSettings, ["--flagfile=laptop", "--corpus=a", "--tokenizer=b", "--output_dir=c"])
     new, old = with_edition(settings, None), with_edition(settings, {})
-    assert new.cooccurrence and (new.edition, old.edition) == (2, 1)
+    assert new.cooccurrence and (new.edition, old.edition) == (3, 1)
     assert (old.cooccurrence, old.mask_rate, old.learning_rate, old.model) == (False, 0.25, 5e-3, "modernbert-tiny")
 
 

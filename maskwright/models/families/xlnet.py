@@ -92,9 +92,9 @@ class Classifier:
         self.output = Dense(scope / "classifier", hidden, len(config["id2label"]), deviation)
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
-        """Float32 logits `[batch, labels]`."""
-        lengths = tf.reduce_sum(tf.cast(tokens.segment_ids > 0, tf.int32), axis=1)
-        last = self.encoder(tokens, dropout, tf.range(tokens.batch) * tokens.length + tf.maximum(lengths - 1, 0))
+        """Float32 logits `[texts, labels]`."""
+        lengths = tf.reduce_sum(tf.cast(tokens.is_real, tf.int32), axis=1)
+        last = self.encoder(tokens, dropout, tokens.firsts + tf.maximum(lengths - 1, 0))
         return self.output(tf.cast(dropout(tf.tanh(self.pooler(last)), self.rate), tf.float32))
 
 
