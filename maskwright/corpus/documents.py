@@ -33,7 +33,7 @@ _COUNTED_UP_TO, _COUNTED_IN_A_BUCKET = 1 << 28, 1 << 21  # bytes; further in, fi
 _LINE_END = re.compile(rb"[\r\n]")
 _PART = re.compile(rf".{{1,{LONGEST_LINE}}}\S{{0,1000}}")
 _CHARACTER_START = re.compile(rb"[^\x80-\xbf]|\Z")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
+_DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
 _VERSION = 2  # of what conversion makes of a file
 
 
@@ -241,7 +241,7 @@ def _is_plain(table: Table, settings: CorpusSettings) -> bool:
     tabbed = sum("\t" in line.strip() for line in lines) > len(lines) / 2
     first = {fold(cell.strip('" ')) for cell in re.split("[\t,;|]", lines[0])}
     named = settings.header or names_in([settings.text_column or "0"]) & first
-    if suffix(table.path) not in _TABLE_SUFFIXES:
+    if suffix(table.path) not in _DELIMITED_SUFFIXES:
         return not (settings.text_column and (tabbed or named))
     if tabbed or named or (len(lines[0]) < 100 and any(map(is_column_name, first))):
         return False

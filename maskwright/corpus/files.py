@@ -17,11 +17,11 @@ from maskwright.errors import UserError
 from maskwright.storage.overlap import overlapped
 
 # What our commands write, by the file that shows a folder to be theirs.
-_RUN = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission", "run.flags"}
+RUN_OUTPUTS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission"}
 _TOKENIZER = {"vocab.txt", "tokenizer.json", "tokenizer_config.json"}
 _ARCHIVE = re.compile(r"(.*?\.(?:zip|tar|tgz|gz|bz2|xz|zst))/(.*)", re.IGNORECASE)
 _OUTPUTS = {
-    "run.flags": _RUN | {"tokenized", "seeds", "evaluation"},
+    "run.flags": RUN_OUTPUTS | {"run.flags", "tokenized", "seeds", "evaluation"},
     "tokenizer.json": _TOKENIZER | {"config.json", "model.safetensors", "README.md", "generator"},
 }
 

@@ -102,6 +102,15 @@ class TextFile:
             except UnicodeError as error:
                 raise UserError(f"{self.path}: {error}. Give the file's --encoding, such as utf-16-le.") from None
 
+    def whole(self, longest: int) -> str | None:
+        """None if it has more characters than that."""
+        parts, size = [], 0
+        for part in self.lines(1 << 20):
+            parts.append(part)
+            if (size := size + len(part)) > longest:
+                return None
+        return "".join(parts)
+
     def records(self) -> Iterator[str]:
         """Whole lines."""
         for number, line in enumerate(self.lines(LONGEST_RECORD + 1), 1):

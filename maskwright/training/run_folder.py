@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from maskwright import outputs, storage
 from maskwright.console import say
+from maskwright.corpus.files import RUN_OUTPUTS
 from maskwright.errors import UserError
 from maskwright.flags import values_of, with_recipes_of
 from maskwright.hub import Repo
@@ -15,7 +16,6 @@ from maskwright.models.spec import ModelSpec
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
 from maskwright.training.settings import EDITION, LENGTHS, TrainingSettings
 
-_OURS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission"}
 S = TypeVar("S", bound=TrainingSettings)
 
 
@@ -75,7 +75,7 @@ def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSe
         names = {
             name for name in storage.children(output_dir) if any(storage.files_under(storage.join(output_dir, name)))
         }
-        if taken := names & ({"model"} if storage.exists(paths.flags) else _OURS | {"config.json"}):
+        if taken := names & ({"model"} if storage.exists(paths.flags) else RUN_OUTPUTS | {"config.json"}):
             raise UserError(f"--output_dir={output_dir} already holds {min(taken)}, and no run to resume. {remedy}.")
         return None
     # A flag that the stored run does not know was added since, with a default that behaves as before.

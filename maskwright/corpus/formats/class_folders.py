@@ -29,13 +29,11 @@ class ClassFolders(OwnColumns):
     def _rows(self, errors: StrictErrors) -> Iterator[Fields]:
         guessed: Counter[str] = Counter()
         for number, path in enumerate(self.files, 1):
-            file, parts, size = TextFile(path, self.reading.encoding), [], 0
-            for part in file.lines(1 << 20):
-                parts.append(part)
-                if (size := size + len(part)) > LONGEST_RECORD:
-                    raise UserError(f"{path} is over {LONGEST_RECORD:,} characters. Split it.")
+            file = TextFile(path, self.reading.encoding)
+            if (text := file.whole(LONGEST_RECORD)) is None:
+                raise UserError(f"{path} is over {LONGEST_RECORD:,} characters. Split it.")
             guessed.update([file.encoding] * bool(file.note))
-            if UNDECODED.search(text := "".join(parts)):
+            if UNDECODED.search(text):
                 errors.damaged(path, file.undecoded)
                 continue
             name = as_text(path.removeprefix(self.root))

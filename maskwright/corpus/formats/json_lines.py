@@ -91,14 +91,9 @@ def _as_object(value: Any) -> Object:
 
 
 def whole_text(file: TextFile) -> str:
-    parts, size = [], 0
-    for part in file.lines(1 << 20):
-        parts.append(part)
-        if (size := size + len(part)) > LARGEST_ARRAY:
-            raise UserError(
-                f"{file.path} is one JSON value of over {LARGEST_ARRAY:,} characters. Save it as JSON Lines."
-            )
-    return "".join(parts)
+    if (text := file.whole(LARGEST_ARRAY)) is None:
+        raise UserError(f"{file.path} is one JSON value of over {LARGEST_ARRAY:,} characters. Save it as JSON Lines.")
+    return text
 
 
 def _items(file: TextFile) -> Iterator[tuple[int, str]]:
