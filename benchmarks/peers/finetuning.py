@@ -41,7 +41,8 @@ class Classifying:
             return {"pearson": float(pearsonr(outputs[:, 0], targets[:, 0])[0])}
         if self.task.name == "multilabel":
             return {"micro_auc": roc_auc_score(targets, outputs, average="micro")}
-        return {"accuracy": float(np.mean(outputs.argmax(1) == targets)), "f1": f1_score(targets, outputs.argmax(1))}
+        predicted, average = outputs.argmax(1), "binary" if len(self.task.labels) == 2 else "macro"
+        return {"accuracy": float(np.mean(predicted == targets)), "f1": f1_score(targets, predicted, average=average)}
 
 
 class Tagging(Classifying):
