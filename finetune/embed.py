@@ -46,8 +46,9 @@ def embed(settings: EmbedSettings) -> None:
         repo = find_model("model", settings.model)
         selection = selector(settings, repo, keep, write is vectors.parquet, config={})()
         embedder = Embedder(settings, repo)
-        rows = counted(selection, unit=" rows") if settings.output else selection
-        write(file, selection.names, embedder.width, embedder.of_rows(rows, selection.path))
+        embedded = embedder.of_rows(selection, selection.path)
+        shown = counted(embedded, lambda group: len(group[0]), unit=" rows") if settings.output else embedded
+        write(file, selection.names, embedder.width, shown)
     if settings.output:
         say(f"Wrote {embedder.count:,} vector(s) of {embedder.width:,} numbers to {settings.output}")
 

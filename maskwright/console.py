@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from tqdm import tqdm
@@ -27,12 +27,12 @@ def progress_bar(**options: Any) -> tqdm:
     return _Bar(file=sys.stderr, mininterval=interval, maxinterval=interval, dynamic_ncols=True, **options)
 
 
-def counted(items: Iterable[_Item], **options: Any) -> Iterator[_Item]:
+def counted(items: Iterable[_Item], size: Callable[[_Item], int] = lambda _: 1, **options: Any) -> Iterator[_Item]:
     """With a bar that ends full, even if there are fewer than its `total`."""
     with progress_bar(**options) as bar:
         for item in items:
             yield item
-            bar.update()
+            bar.update(size(item))
 
 
 def print_for_a_pipe(result: object) -> None:
