@@ -114,3 +114,10 @@ def test_a_packed_run_resumes_exactly_and_keeps_the_embeddings_of_absent_tokens(
     )
     used = RowEncoder(TOKENIZER, 16)([text for text, _ in samples.labelled(100)]).ids
     assert np.flatnonzero((before != after).any(axis=1)).tolist() == np.unique(used).tolist()
+
+
+def test_a_packed_run_is_the_same_on_two_replicas_with_several_steps_in_a_call(files, tmp_path):
+    given = {"batch_size": 32, "epochs": 1, "dropout": 0, "baseline": False, "adam_epsilon": 1e-4}
+    finetune(files, tmp_path / "plain", **given)
+    finetune(files, tmp_path / "divided", **given, strategy="mirrored", steps_per_call=4, log_every=4)
+    assert_close(*(weights(tmp_path / run / "model") for run in ("divided", "plain")), 1e-5)
