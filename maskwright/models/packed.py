@@ -13,8 +13,8 @@ class Packed(Tokens):
         real, (_, rows), length = tf.cast(padded.is_real, tf.int32), sizes_of(packing), padded.length
         taken = tf.cumsum(packing * tf.reduce_sum(real, axis=1, keepdims=True), exclusive=True)
         self._padded = padded
-        self._firsts = tf.reduce_sum(packing * (tf.range(rows) * length + taken), axis=1)
-        self._places = (self._firsts[:, None] + padded.columns) * real
+        starts = tf.reduce_sum(packing * (tf.range(rows) * length + taken), axis=1)
+        self._places = (starts[:, None] + padded.columns) * real
 
         def pack(values: tf.Tensor) -> tf.Tensor:
             return tf.reshape(tf.math.unsorted_segment_sum(values * real, self._places, rows * length), [rows, length])
@@ -25,7 +25,7 @@ class Packed(Tokens):
 
     @property
     def firsts(self) -> tf.Tensor:
-        return self._firsts
+        return self._places[:, 0]
 
     @property
     def is_real(self) -> tf.Tensor:

@@ -74,6 +74,16 @@ def test_a_packed_text_gets_the_logits_that_it_gets_alone(files, family, config)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
 
 
+def test_a_spare_text_may_follow_a_full_last_row(files):
+    ids, real = padded(lengths=(12, 0))
+    alone, model = {"ids": ids, "segment_ids": real, "type_ids": 0 * ids}, tiny(files, "bert", CLASSIFIER)
+    actual, expected = (
+        outputs_of(model, tf.nest.map_structure(tf.constant, batch), Dropout())[0]
+        for batch in (alone | {"packing": np.ones((2, 1), np.int32)}, alone)
+    )
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
+
+
 def test_packed_rows_hold_one_text_after_another():
     ids, packing = np.int32([[5, 6, 0, 0], [7, 8, 9, 0], [4, 0, 0, 0]]), np.int32([[0, 1], [1, 0], [0, 1]])
     tokens = Packed(Tokens(tf.constant(ids), tf.constant(np.sign(ids))), tf.constant(packing))
