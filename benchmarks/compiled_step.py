@@ -14,7 +14,8 @@ from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hardware.devices import Devices
 from maskwright.runtime import tf
-from maskwright.training.initialization import plan_model
+from maskwright.training.initialization import shared_defaults, starting_model
+from maskwright.training.run_folder import RunPaths
 from maskwright.training.step import Step
 from pretrain.objectives import OBJECTIVES
 from pretrain.objectives.masking import Masking
@@ -31,7 +32,9 @@ def write(settings: StepSettings) -> None:
     if settings.embeds:
         raise UserError("Only a step that masks is written. Choose --objective=mlm or rtd.")
     kind = OBJECTIVES[settings.objective]
-    settings, spec = plan_model(settings.with_defaults(model=kind.default_model))
+    settings = settings.with_defaults(model=kind.default_model)
+    spec = starting_model(settings, RunPaths.under(settings.output_dir))
+    settings = settings.with_defaults(**shared_defaults(settings, spec))
     dtype = tf.as_dtype("bfloat16" if settings.precision == "auto" else settings.precision)  # it is for an accelerator
     objective = kind.build(settings, kind.plan(settings, spec), dtype)
     step = Step(objective, settings, dataclasses.replace(Devices.one(), dtype=dtype, static=True))

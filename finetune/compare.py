@@ -19,7 +19,7 @@ from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.randomness import hashed
-from maskwright.training.run_folder import RunPaths, read_record, refuse_another, stored_flags, with_edition
+from maskwright.training.run_folder import RunPaths, read_record, refuse_another
 
 FORMAT = 1
 _OURS = r"runs|teacher|tokenized|comparison\.(json|png)"
@@ -48,7 +48,7 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     root, starts = settings.output_dir, starts_of(settings.starts, settings.model, settings.tokenizer)
     path = storage.join(root, "comparison.json")
     outputs.refuse_others(root, _OURS)
-    shared = with_edition(_starting_from(settings.sized().with_beir_files(), starts[0]), _earlier_flags(root))
+    shared = _starting_from(settings.sized().with_beir_files(), starts[0])
     shared, data, teacher = read_examples(shared)
     identity = shared.identity() | {"labelled data": data.fingerprint(data.splits)}
     # All are planned before any is trained, so that a mistake in the last costs nothing.
@@ -75,13 +75,6 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
         say(f"The {data.task.baseline_name} baseline has {simplest:.4f}.")
     say(f"The figures are in {path}, and their picture is beside it.\n{results['verdict']}")
     return results
-
-
-def _earlier_flags(root: str) -> dict[str, Any] | None:
-    """Those of any run that the comparison has begun."""
-    files = storage.files_under(storage.join(root, "runs"))
-    run = next((path.removesuffix("/run.flags") for path in files if path.endswith("/run.flags")), None)
-    return stored_flags(FinetuneSettings, RunPaths.under(run), begun=True) if run else None
 
 
 def _starting_from(settings: FinetuneSettings, start: Start) -> FinetuneSettings:

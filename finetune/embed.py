@@ -16,12 +16,12 @@ from finetune.serving.predictor import Predictor, embedding_spec
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
-from maskwright.corpus.damage import Tally
-from maskwright.corpus.tables import Row
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hardware.cluster import Cluster
 from maskwright.hub import Repo
+from maskwright.tables.damage import Tally
+from maskwright.tables.table import Row
 from maskwright.training.run_folder import find_model
 
 

@@ -34,7 +34,7 @@ from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
 from maskwright.training.contrast import for_contrast
-from maskwright.training.initialization import build_model, plan_model
+from maskwright.training.initialization import build_model, shared_defaults, starting_model
 from maskwright.training.loop import Evaluation, Job, Loop, warn_if_worse
 from maskwright.training.objective import Batch
 from maskwright.training.run_folder import RunPaths, resume_point, run_identity
@@ -67,7 +67,9 @@ class Experiment:
     def on(cls, settings: FinetuneSettings, data: Dataset, teacher: Teacher | None) -> tuple[FinetuneSettings, Self]:
         runtime.start_tensorflow()
         cluster = join_cluster(settings)
-        settings, original = plan_model(settings, data.task.usual_length)
+        settings = settings.with_defaults(model="modernbert-tiny")
+        original = starting_model(settings, RunPaths.under(settings.output_dir))
+        settings = settings.with_defaults(**shared_defaults(settings, original, data.task.usual_length))
         settings = settings.with_defaults(truncation=data.task.truncations[0], metric=data.task.metrics[0])
         # Token ids give the text away.
         usual_cache = storage.join(settings.output_dir, "tokenized") if settings.show_text else None
@@ -104,8 +106,7 @@ class Experiment:
         with devices.scope():
             start_head = functools.partial(task.start_head, before=self.original.config, targets=targets)
             model = build_model(spec, task.head, devices.dtype, settings.seed, start_head)
-            if settings.spares_work:
-                model.narrow(rows.ids)
+            model.narrow(rows.ids)
         predictor = Predictor(model, task, devices.rows_at_once(settings), devices)
         if settings.fit_head and not resume:
             few_labels.fit_head(predictor, self.rows("train", encoder), targets, cluster)
@@ -150,7 +151,7 @@ class Experiment:
             targets = task.row_targets(rows, self.data.splits["train"].targets)
         if not isinstance(rows, Windows) or task.by_offsets:
             size, devices = settings.batch_size, self.devices
-            if settings.spares_work and not settings.embeds and is_worth_packing(rows.lengths, size):
+            if not settings.embeds and is_worth_packing(rows.lengths, size):
                 parts = size // devices.rows_at_once(settings)
                 return PackedBatches.fitted(rows, targets, pad_id, size, parts, devices.static)
             return Batches(rows, targets, few(rows.lengths, max(settings.seq_length, rows.lengths.max()), 8), pad_id)

@@ -33,7 +33,7 @@ _ENOUGH_TO_CHOOSE_ON = 100  # dev examples
 def with_defaults(settings: FinetuneSettings, data: Dataset, per_epoch: int) -> FinetuneSettings:
     """Fills in the flags that depend on how many examples there are."""
     is_given = settings.epochs or settings.train_steps or settings.train_minutes
-    if not (is_given or _USUAL_EPOCHS * per_epoch >= _FEWEST_UPDATES or settings.is_first_edition or settings.embeds):
+    if not (is_given or _USUAL_EPOCHS * per_epoch >= _FEWEST_UPDATES or settings.embeds):
         settings = settings.with_defaults(fit_head=(bool(settings.init_from) and data.task.head is CLASSIFIER) or None)
         updates, dev = _FEWEST_UPDATES // (1 + bool(settings.fit_head)), len(data.splits["dev"])
         epochs = min(max(math.ceil(updates / per_epoch), _USUAL_EPOCHS), _MOST_EPOCHS)

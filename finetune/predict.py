@@ -16,10 +16,10 @@ from finetune.tasks import task_of
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
-from maskwright.corpus.damage import Tally
-from maskwright.corpus.tables import Row, Selection
 from maskwright.flags import REQUIRED, flag
 from maskwright.hub import Repo
+from maskwright.tables.damage import Tally
+from maskwright.tables.table import Row, Selection
 from maskwright.training.run_folder import find_model
 
 

@@ -9,12 +9,12 @@ from finetune.data.settings import DataSettings
 from finetune.settings import FinetuneSettings
 from maskwright import storage
 from maskwright.console import say
-from maskwright.corpus.files import is_there
 from maskwright.errors import UserError
 from maskwright.flags import rules
 from maskwright.hub import Repo
+from maskwright.tables.files import is_there
 from maskwright.training.checkpoints import Checkpoints
-from maskwright.training.run_folder import RunPaths, run_of, stored_flags, with_edition
+from maskwright.training.run_folder import RunPaths, run_of, stored_flags
 
 _FILES = ("train_file", "dev_file", "test_file", "label_names", "data_dir", "beir_dir")
 _OF_THE_SPLIT = ("dev_fraction", "test_fraction", "split_seed", "group_near_duplicates")
@@ -97,7 +97,7 @@ def _inherited(settings: FinetuneSettings, stored: dict[str, Any] | None, names:
         taken = {name: value for name, value in taken.items() if name not in ("train_file", "glue_task", "data_dir")}
     if changed := [name for name, value in taken.items() if value != getattr(settings, name)]:
         say(f"As in the run itself: {', '.join(f'--{name}' for name in changed)}.")
-    return with_edition(settings.changed(**taken), stored)
+    return settings.changed(**taken)
 
 
 def with_earlier_results(results: dict[str, Any], path: str) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from maskwright.errors import Diverged, UserError
 from maskwright.flags import flag
 from maskwright.randomness import hashed
 from maskwright.training.checkpoints import State
-from maskwright.training.run_folder import RunPaths, read_record, refuse_another, stored_flags, with_edition
+from maskwright.training.run_folder import RunPaths, read_record, refuse_another
 
 FORMAT = 1
 _BEFORE_PRUNING, _BEFORE_GUIDING = 3, 5  # finished trials
@@ -73,9 +73,6 @@ class Search:
     def __init__(self, settings: FinetuneSettings, space_flag: str | None) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.paths = vertex.paths(settings.output_dir)
-        first = self.paths / "trials/000"  # a finished trial keeps its flags, but no checkpoint
-        begun = storage.exists(storage.join(settings.output_dir, "trials.json"))
-        settings = with_edition(settings, stored_flags(FinetuneSettings, first, begun))
         self.settings, self.experiment = Experiment.plan(settings)
         if self.experiment.cluster.size > 1:
             raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")

@@ -74,11 +74,6 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     def embeds(self) -> bool:
         return bool(self.task and TASKS[self.task].head is EMBEDDER) or bool(self.beir_dir)
 
-    @property
-    def spares_work(self) -> bool:
-        """By packing short texts, and leaving the embeddings of absent tokens alone. Earlier editions do neither."""
-        return self.edition not in (1, 2)
-
     def with_beir_files(self) -> Self:
         """The judgements that `--beir_dir` has are the files of the splits, unless others are given."""
         if not self.beir_dir:

@@ -71,9 +71,9 @@ def _minutes(repo: Repo) -> float | None:
     """A checkpoint knows its own. A run's model took all of its run."""
     if not repo.on_hub and (state := repo.json("state.json").get("state")):
         return state["seconds"] / 60
-    if not (run := run_of(repo)) or not flags.value_in(run.flags, "objective") or not storage.exists(run.log):
+    if not (run := run_of(repo)) or not flags.value_in(run.flags, "objective") or not storage.exists(run.metric_lines):
         return None
-    return json.loads(storage.read(run.log).splitlines()[-1])["seconds"] / 60
+    return json.loads(storage.read(run.metric_lines).splitlines()[-1])["seconds"] / 60
 
 
 def _origin(location: str) -> str | None:

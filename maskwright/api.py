@@ -29,8 +29,8 @@ import pretrain.prepare as _prepare
 import vocab.build as _vocab
 import vocab.extend as _extend
 from maskwright import flags
-from maskwright.corpus import frames
 from maskwright.errors import Interrupted, UserError
+from maskwright.tables import frames
 
 __all__ = [
     "Interrupted",

@@ -14,6 +14,11 @@ def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
 
 
+def log(message: str) -> None:
+    """For a detail that matters only when something has gone wrong."""
+    say(message)
+
+
 class _Bar(tqdm):
     def __exit__(self, failure: Any, *more: Any) -> None:
         if failure is None and self.total and self.n != self.total:  # the total was only a bound

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import enum
 import json
 import math
 import operator
@@ -27,7 +28,27 @@ _DEFINE: dict[type, Any] = {
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
 }
+_RETIRED = ("--edition=",)  # Flagfiles that a release wrote may hold these lines.
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
+
+
+class Topic(enum.Enum):
+    """The headings of `--help`, in their order."""
+
+    DATA = "Data"
+    COLUMNS = "Columns"
+    LABELS = "Labels"
+    SPLITS = "Splits"
+    MODEL = "The model"
+    TASK = "What is learned"
+    LONG_TEXTS = "Long texts"
+    TEACHER = "Learning from a teacher"
+    LENGTH = "How long to train"
+    OPTIMIZER = "Learning rate and optimizer"
+    SCORING = "Scoring"
+    OUTPUT = "Output, logs and checkpoints"
+    HARDWARE = "Batches and hardware"
+    FORMATS = "File formats"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +56,7 @@ class Rule:
     """What a flag means and which values it takes."""
 
     help: str
+    topic: Topic | None = None  # the heading of this flag, and of those declared after it that name none
     free: bool = False  # may change when a run resumes; every other flag is part of the run's identity
     choices: tuple[str, ...] = ()
     at_least: float | None = None
@@ -70,8 +92,8 @@ class Settings:
     """Each subclass is a frozen dataclass, which checks its fields against their rules."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    essentials: ClassVar[tuple[str, ...]] = ()  # the flags that `--help` lists first
     spelled_out: ClassVar[frozenset[str]] = frozenset()  # `parse` notes here which flags it was given
-    arguments: ClassVar[Sequence[str]] = ()  # and here how
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True)(cls)
@@ -133,9 +155,9 @@ def rules(settings: type[Settings]) -> dict[str, Rule]:
     return {field.name: field.metadata["rule"] for field in dataclasses.fields(settings)}
 
 
-def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] | None = None, edition: int = 0) -> S:
+def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] | None = None) -> S:
     """Read a command line, and warn of flags that would do nothing."""
-    declared, values = rules(settings), values_of(settings, arguments, earlier, edition)
+    declared, values = rules(settings), values_of(settings, arguments, earlier)
     for field in dataclasses.fields(settings):
         if field.default is REQUIRED and field.name not in values:
             if not (found := declared[field.name].otherwise()):
@@ -146,18 +168,10 @@ def parse(settings: type[S], arguments: Sequence[str], earlier: dict[str, Any] |
             values[name] = re.sub(r"(?:^|(?<=,))~(?=/)", lambda _: os.path.expanduser("~"), value)
     parsed = settings(**values)
     object.__setattr__(parsed, "spelled_out", frozenset(values))
-    object.__setattr__(parsed, "arguments", arguments)
     for name, reason in parsed.idle().items() if earlier is None else ():
         if reason and parsed.is_changed(name):
             warn_of_idle(name, reason)
     return parsed
-
-
-def with_recipes_of(edition: int, settings: S) -> S:
-    """The same command line, read with the recipes as they were in an earlier edition."""
-    if _parts(settings.arguments, (), edition) == _parts(settings.arguments, ()):
-        return settings
-    return parse(type(settings), settings.arguments, {}, edition)
 
 
 def warn_of_idle(name: str, reason: str) -> None:
@@ -166,11 +180,11 @@ def warn_of_idle(name: str, reason: str) -> None:
 
 
 def values_of(
-    settings: type[Settings], arguments: Sequence[str], earlier: dict[str, Any] | None = None, edition: int = 0
+    settings: type[Settings], arguments: Sequence[str], earlier: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Unchecked. A later flag overrides an earlier one, and replaces a flagfile's alternative to it."""
     declared, values = rules(settings), earlier or {}
-    for part in _parts(arguments, (), edition):
+    for part in _parts(arguments, ()):
         given = _parse_part(settings, part)
         groups = {declared[name].group for name in given} - {None}
         values = {name: value for name, value in values.items() if declared[name].group not in groups} | given
@@ -210,7 +224,7 @@ def _spell(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _parts(arguments: Sequence[str], within: tuple[str, ...], edition: int = 0) -> list[list[str]]:
+def _parts(arguments: Sequence[str], within: tuple[str, ...]) -> list[list[str]]:
     """Split the arguments at each flagfile, whose own parts take its place."""
     parts: list[list[str]] = [[]]
     remaining = iter(arguments)
@@ -220,22 +234,17 @@ def _parts(arguments: Sequence[str], within: tuple[str, ...], edition: int = 0) 
             parts[-1].append(argument)
             continue
         path = _flagfile(os.path.expanduser(path or next(remaining, "")))
-        path = _as_in(edition, path)
         if path in within:
             raise UserError(f"--flagfile={path} includes itself. Remove that line.")
         lines = [line.strip() for line in storage.read(path).decode("utf-8-sig", "replace").splitlines()]
         parts += [
-            *_parts([_unquoted(line, path) for line in lines if line and line[0] != "#"], (*within, path), edition),
+            *_parts(
+                [_unquoted(line, path) for line in lines if line and not line.startswith(("#", *_RETIRED))],
+                (*within, path),
+            ),
             [],
         ]
     return parts
-
-
-def _as_in(edition: int, path: str) -> str:
-    """A shipped recipe that has changed keeps its earlier self in a folder named for the edition."""
-    real = pathlib.Path(os.path.realpath(path))
-    before = real.parent / f"edition_{edition}" / real.name
-    return str(before) if str(real) in map(os.path.realpath, recipes().values()) and before.exists() else path
 
 
 def _unquoted(line: str, path: str) -> str:

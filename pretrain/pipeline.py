@@ -14,10 +14,11 @@ from maskwright.hardware.cluster import join_cluster
 from maskwright.hardware.devices import Devices, Feed, choose_devices
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer.tokenizer import Tokenizer
+from maskwright.training import migrate
 from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, publish, restore
-from maskwright.training.initialization import plan_model
+from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.loop import Job, Loop, warn_if_worse
-from maskwright.training.run_folder import RunPaths, resume_point, run_identity, stored_flags, with_edition
+from maskwright.training.run_folder import RunPaths, resume_point, run_identity
 from pretrain import cooccurrence
 from pretrain.data.checks import Repeats, Sample, Survey
 from pretrain.data.mixture import Mixture
@@ -33,7 +34,7 @@ _HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
 
 def pretrain(settings: PretrainSettings) -> str:
     """Train, or go on training, and return the folder of the model."""
-    settings = with_edition(settings, stored_flags(type(settings), RunPaths.under(settings.output_dir)))
+    settings = migrate.for_run(settings, RunPaths.under(settings.output_dir))
     mixture = Mixture.open(settings)
     runtime.start_tensorflow()
     started, cluster = time.monotonic(), join_cluster(settings)
@@ -95,7 +96,9 @@ class Plan:
             raise UserError("Records keep no whole documents to draw pairs from. Give the text itself as --corpus.")
         if mixture.records:
             settings = settings.with_defaults(seq_length=mixture.records[0].manifest["seq_length"])
-        settings, spec = plan_model(settings.with_defaults(model=objective.default_model))
+        settings = settings.with_defaults(model=objective.default_model)
+        spec = starting_model(settings, RunPaths.under(settings.output_dir))
+        settings = settings.with_defaults(**shared_defaults(settings, spec))
         settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=objective.default_rate(spec))
         spec, tokenizer, length = spec.without_labels().framed(strictly=True), spec.tokenizer, settings.seq_length
         assert length

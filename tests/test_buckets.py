@@ -17,11 +17,11 @@ import pytest
 from benchmarks.s3_server import BUCKET, serving
 from maskwright import api, storage
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.files import find_files
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import Interrupted, UserError
 from maskwright.storage import mirror
 from maskwright.storage.overlap import Recent, overlapped
+from maskwright.tables.files import find_files
 from maskwright.training.checkpoints import Checkpoints
 from pretrain.data.records import Records, read_records, with_plain_errors
 from pretrain.data.source import Source

@@ -159,7 +159,7 @@ def train(settings: FinetuneSettings) -> None:
     if settings.trains:
         trainer.add_callback(clock := Clock(seconds=None))
         trainer.train()
-        storage.write(RunPaths.under(settings.output_dir).log, log_of(clock, settings.log_every))
+        storage.write(RunPaths.under(settings.output_dir).metric_lines, log_of(clock, settings.log_every))
     trainer.args.train_sampling_strategy = "sequential"  # or else predictions would come shuffled too
     dev = loaded.splits["dev"]
     print(json.dumps({"dev": way.scores(trainer.predict(dataset(dev)).predictions, dev)}))

@@ -4,8 +4,8 @@ import argparse
 import pathlib
 import sys
 
-from finetune.serving.graph.wordpiece import WordPiece
-from finetune.serving.saved_model import in_graph
+from finetune.export.graph.wordpiece import WordPiece
+from finetune.export.saved_model import in_graph
 from maskwright import runtime
 from maskwright.tokenizer.loading import load_tokenizer
 

@@ -1,4 +1,4 @@
-"""Held-out loss against minutes: configs/laptop.flags, and the tuned Trainer with that recipe's edition 1.
+"""Held-out loss against minutes: configs/laptop.flags, and the tuned Trainer with the same model and optimizer.
 
 Each point is a whole run of that length. Our minutes include set-up and compiling, and the Trainer's only steps.
 """

@@ -14,9 +14,9 @@ from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS, choose_task, task_of
 from finetune.tasks.task import Task
 from maskwright.console import say
-from maskwright.corpus.sources import open_tables
 from maskwright.errors import UserError
 from maskwright.models.heads import Config
+from maskwright.tables.sources import open_tables
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,7 +60,7 @@ def load_dataset(settings: FinetuneSettings, trained: Config | None = None) -> t
     if names and by_index and (first := remembered.get("first_label") or first_index(read, names)):
         settings = settings.with_defaults(first_label=first)
 
-    kind = choose_task(settings.task, next(iter(read.values())), bool(names), settings.is_first_edition)
+    kind = choose_task(settings.task, next(iter(read.values())), bool(names))
     _check_flags(kind, settings)
     as_trained = {name: remembered.get(name) for name in ("positive_label", "max_answer_length")}
     task, targets = kind.parse(read, names, settings.with_defaults(**as_trained))
@@ -120,7 +120,7 @@ def _by_declared_names(
     """The names that files declare hold, unless the user or a model has others."""
     declared = next((examples.class_names for examples in read.values() if examples.class_names), None)
     takes_names = "label_names" in TASKS[settings.task].flags if settings.task else True
-    if not declared or not takes_names or settings.is_first_edition or (names and not set(declared) <= set(names)):
+    if not declared or not takes_names or (names and not set(declared) <= set(names)):
         return read, names
     return {name: with_class_names(one) if one.class_names else one for name, one in read.items()}, names or declared
 
@@ -166,7 +166,7 @@ def _split(task: Task, read: Splits, settings: FinetuneSettings) -> Splits:
     for name, fraction in (("test", settings.test_fraction), ("dev", settings.dev_fraction)):
         if name in read or not fraction:
             continue
-        families = splits.families(rest.rows, not settings.is_first_edition) if linked is None else linked
+        families = splits.families(rest.rows) if linked is None else linked
         held = splits.stratified(
             task.strata(rest.targets), families, fraction * whole / len(rest), settings.split_seed, name
         )

@@ -12,12 +12,12 @@ import numpy as np
 
 from finetune.data.settings import DataSettings
 from maskwright.console import say
-from maskwright.corpus.columns import fold, names_in
-from maskwright.corpus.damage import SkippedErrors, Tally
-from maskwright.corpus.formats.format import ROWS_ABOVE_HEADER
-from maskwright.corpus.layout import about_the_first_row
-from maskwright.corpus.tables import Row, Table
 from maskwright.errors import UserError
+from maskwright.tables.columns import fold, names_in
+from maskwright.tables.damage import SkippedErrors, Tally
+from maskwright.tables.formats.format import ROWS_ABOVE_HEADER
+from maskwright.tables.layout import about_the_first_row
+from maskwright.tables.table import Row, Table
 
 Text = str | tuple[str, str]
 _FEWEST_GROUPS = 10
@@ -133,7 +133,6 @@ def read_tables(
     if settings.header is None and not names_in(columns.values()):
         headers |= _headers([table for table in every if not table.format.always_named], columns, labels)
     first = headers[every[0]]
-    headers = dict.fromkeys(every, first) if settings.is_first_edition else headers
     read = {name: [Examples.read(table, columns, headers[table]) for table in own] for name, own in tables.items()}
     return {name: Examples.joined(parts) for name, parts in read.items()}, columns | {"header": first}
 

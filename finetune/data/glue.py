@@ -7,9 +7,9 @@ from typing import Any
 
 from finetune.data.examples import Examples
 from maskwright import storage
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.tables import Table
 from maskwright.errors import UserError
+from maskwright.tables.settings import Reading
+from maskwright.tables.table import Table
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,9 +8,9 @@ from collections import Counter
 from finetune.data.examples import Examples, Splits, label_key
 from finetune.data.settings import DataSettings
 from maskwright.console import say
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.tables import Table
 from maskwright.errors import UserError
+from maskwright.tables.settings import Reading
+from maskwright.tables.table import Table
 
 MOST_CLASSES = 10_000
 Lists = dict[str, list[list[str]]]  # by split, each example's labels

@@ -9,7 +9,7 @@ from finetune.data.examples import Splits, is_empty
 from finetune.settings import FinetuneSettings
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.screening import Answers
+from maskwright.corpus.screening import HeldOutTexts
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 
@@ -25,7 +25,7 @@ def raw_texts(settings: FinetuneSettings, splits: Splits) -> list[str]:
     reading = CorpusSettings(corpus=settings.corpus, text_column=settings.corpus_column, show_text=settings.show_text)
     corpus, most = Corpus(settings.corpus, "corpus", reading), settings.corpus_texts or 0
     usual, longest = np.percentile([len(text) for text in splits["train"].texts], [50, 99]).astype(int)
-    answers = Answers(row.parts[0] for name, split in splits.items() if name != "train" for row in split.rows)
+    answers = HeldOutTexts(row.parts[0] for name, split in splits.items() if name != "train" for row in split.rows)
     seen = {row.parts[0] for row in splits["train"].rows}
     found: list[str] = []
     leaks = repeats = 0

@@ -1,7 +1,7 @@
 """The flags that say where the labelled examples are, and how they are read and split."""
 
-from maskwright.corpus.settings import Reading
 from maskwright.flags import flag
+from maskwright.tables.settings import Reading
 
 
 class DataSettings(Reading):

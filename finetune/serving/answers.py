@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from finetune.reporting.tables import csv_bytes
-from maskwright.corpus.tables import Row, Selection
 from maskwright.errors import UserError
+from maskwright.tables.table import Row, Selection
 
 Answered = tuple[Row, dict[str, Any]]
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1_048_575, 16_384, 32_767  # of a workbook, below its header

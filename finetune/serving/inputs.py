@@ -9,19 +9,19 @@ from typing import Any
 from finetune.serving.predictor import columns_of, takes_pairs
 from finetune.tasks import task_of
 from maskwright.console import say
-from maskwright.corpus.columns import fold, names_in
-from maskwright.corpus.formats.delimited import Delimited
-from maskwright.corpus.formats.format import Fields, as_text, names_found
-from maskwright.corpus.frames import is_missing
-from maskwright.corpus.layout import starts_with_header
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.sources import open_tables
-from maskwright.corpus.tables import Row, Selection, Table
-from maskwright.corpus.text_file import suffix
 from maskwright.errors import UserError
 from maskwright.flags import flag
 from maskwright.hub import Repo
 from maskwright.models.heads import Config
+from maskwright.tables.columns import fold, names_in
+from maskwright.tables.formats.delimited import Delimited
+from maskwright.tables.formats.format import Fields, as_text, names_found
+from maskwright.tables.frames import is_missing
+from maskwright.tables.layout import starts_with_header
+from maskwright.tables.settings import Reading
+from maskwright.tables.sources import open_tables
+from maskwright.tables.table import Row, Selection, Table
+from maskwright.tables.text_file import suffix
 
 COLUMNS = ("text_column", "text_pair_column")
 

@@ -25,7 +25,7 @@ from maskwright.models.attention import LONGEST_WHOLE, Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.heads import EMBEDDER, Config
 from maskwright.models.model import Model
-from maskwright.models.packed import Packed
+from maskwright.models.packed import PackedTokens
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.objective import Batch
@@ -176,4 +176,4 @@ def outputs_of(model: Model, batch: Batch, dropout: Dropout, long: bool = False)
 def tokens_of(model: Model, batch: Batch, long: bool) -> Tokens:
     type_ids = batch["type_ids"] if model.spec.has_token_types else None
     tokens = Tokens(batch["ids"], batch["segment_ids"], type_ids, long, batch.get("unpooled"))
-    return Packed(tokens, batch["packing"]) if "packing" in batch else tokens
+    return PackedTokens(tokens, batch["packing"]) if "packing" in batch else tokens

@@ -6,8 +6,8 @@ from typing import IO
 
 import numpy as np
 
-from maskwright.corpus.tables import Row
 from maskwright.errors import UserError
+from maskwright.tables.table import Row
 
 _KEY = "embedding"
 Embedded = tuple[list[Row], np.ndarray]

@@ -20,13 +20,13 @@ TASKS: dict[str, type[Task]] = {
 }
 
 
-def choose_task(asked: str | None, examples: Examples, named: bool, first_edition: bool = False) -> type[Task]:
+def choose_task(asked: str | None, examples: Examples, named: bool) -> type[Task]:
     """`--task`, or else what the labels show. Scores and lists of labels are never taken for classes in silence."""
     cells = {row.cells[0] for row in examples.rows}
     about = f"The labels of {examples.path}"
     if asked and asked != Classification.name:
         return TASKS[asked]
-    some = not first_edition and any(is_list(cell) and "," in cell and '"' in cell for cell in cells)  # as fastText's
+    some = any(is_list(cell) and "," in cell and '"' in cell for cell in cells)  # as fastText's
     if not asked and (len(examples.label_columns) > 1 or some or all(map(is_list, cells - {""}))):
         say(f"{about} come several to a row, so this is --task=multilabel.")
         return Multilabel

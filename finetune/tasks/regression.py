@@ -98,7 +98,7 @@ class Regression(Task):
 def _marks(splits: Splits, cells: dict[str, list[str]], split: str, settings: DataSettings) -> set[str]:
     """The decimal marks of a split: as the user says, as its values show, or as those of the other splits do."""
     marks = {settings.decimal_mark} if settings.decimal_mark else decimal_marks(cells[split])
-    if marks or settings.is_first_edition:
+    if marks:
         return marks
     everything = {_tidy(cell) for own in cells.values() for cell in own}
     if (marks := decimal_marks(everything)) or not any(_THOUSANDS["."].fullmatch(_tidy(cell)) for cell in cells[split]):

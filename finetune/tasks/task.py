@@ -16,7 +16,6 @@ from finetune.data.splits import Strata
 from finetune.data.windows import Windows, windows
 from finetune.reporting.metrics import Measure, defined
 from finetune.reporting.probes import Linear
-from finetune.serving.graph.windows import GraphWindows
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config, Head
@@ -287,7 +286,7 @@ class Task(abc.ABC):
     def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         """The same inside an exported graph, for rows of ids. Each tensor has a row for each."""
 
-    def served_windows(self, windows: GraphWindows, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def served_windows(self, windows: Any, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         """For texts that the graph has cut into windows. Each tensor has a row for each text."""
         return self.served(windows.pooled(outputs))
 

@@ -1,1 +1,1 @@
-"""From files to documents, and from tables to their rows."""
+"""From files to documents."""

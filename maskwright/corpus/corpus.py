@@ -12,13 +12,13 @@ import numpy as np
 from maskwright import storage
 from maskwright.console import say
 from maskwright.corpus import markup
-from maskwright.corpus.damage import SkippedErrors
 from maskwright.corpus.documents import LineFile, converted, in_place
-from maskwright.corpus.files import Packed, find_files, split_patterns
 from maskwright.corpus.settings import CorpusSettings, MixtureSettings
 from maskwright.errors import UserError
 from maskwright.randomness import permuted
 from maskwright.storage.overlap import overlapped, pool
+from maskwright.tables.damage import SkippedErrors
+from maskwright.tables.files import ArchiveFiles, find_files, split_patterns
 
 # Blocks are the unit of shuffling, so a small corpus gets small ones.
 SMALLEST_BLOCK, LARGEST_BLOCK, WANTED_BLOCKS = 256, 16384, 4096
@@ -34,13 +34,15 @@ class Corpus:
         self.flag = f"--{flag}={patterns}"
         settings = settings or CorpusSettings(corpus=patterns)
         self.damage, self._strips_markup = SkippedErrors(), settings.strip_markup
-        found = find_files(patterns, flag, settings.is_first_edition)
+        found = find_files(patterns, flag)
         paths = [path for path in found if isinstance(path, str) and storage.size(path)]
         sample = max(_SAMPLE // (len(paths) or 1), 1 << 16)
         look = functools.partial(in_place, settings=settings, errors=self.damage, sample=sample)
         openers = overlapped(look, paths, any(map(storage.is_remote, paths)))
         direct = {path: opener for path, opener in zip(paths, openers, strict=True) if opener}
-        if others := [one for one in found if isinstance(one, Packed) or (one not in direct and storage.size(one))]:
+        if others := [
+            one for one in found if isinstance(one, ArchiveFiles) or (one not in direct and storage.size(one))
+        ]:
             text, lines = converted(others, settings, self.damage)
             self._refuse_many(self.damage.count, lines + self.damage.count, few=10 * bool(direct))
             direct[text] = functools.partial(LineFile, text)

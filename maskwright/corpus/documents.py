@@ -12,20 +12,20 @@ from collections.abc import Callable, Iterator, Sequence
 
 from maskwright import storage
 from maskwright.console import progress_bar, say
-from maskwright.corpus.columns import fold, names_in, value_of
-from maskwright.corpus.damage import SkippedErrors, Tally
-from maskwright.corpus.files import Packed
-from maskwright.corpus.formats import json_lines
-from maskwright.corpus.formats.delimited import Delimited
-from maskwright.corpus.formats.format import Nested
-from maskwright.corpus.formats.json_lines import JsonLines
-from maskwright.corpus.layout import choose_text_column, is_column_name
 from maskwright.corpus.settings import CorpusSettings
-from maskwright.corpus.tables import Table
-from maskwright.corpus.text_file import LONGEST_RECORD, UNDECODED, TextFile, suffix
 from maskwright.errors import UserError
 from maskwright.locks import file_lock
 from maskwright.storage.overlap import overlapped
+from maskwright.tables.columns import fold, names_in, value_of
+from maskwright.tables.damage import SkippedErrors, Tally
+from maskwright.tables.files import ArchiveFiles
+from maskwright.tables.formats import json_lines
+from maskwright.tables.formats.delimited import Delimited
+from maskwright.tables.formats.format import Nested
+from maskwright.tables.formats.json_lines import JsonLines
+from maskwright.tables.layout import choose_text_column, is_column_name
+from maskwright.tables.table import Table
+from maskwright.tables.text_file import LONGEST_RECORD, UNDECODED, TextFile, suffix
 
 LONGEST_LINE = 1 << 16  # bytes; a longer line is read as several documents, so memory stays bounded
 _REACH = 2048  # bytes past a block's end, within which most lines end
@@ -174,9 +174,9 @@ def in_place(
     path: str, settings: CorpusSettings, errors: SkippedErrors, sample: int
 ) -> Callable[[int], LineFile] | None:
     """What opens the file for a block size, if it can be read by byte range."""
-    if storage.is_on_hub(path) and not settings.is_first_edition:  # the Hub allows too few requests
+    if storage.is_on_hub(path):  # the Hub allows too few requests
         return None
-    table = Table(path, "corpus", settings, SkippedErrors(), sample=sample, columns=_columns(settings))
+    table = Table(path, "corpus", settings, SkippedErrors(), sample=sample, columns=[settings.text_column or "text"])
     if not isinstance(table.format, Delimited | JsonLines) or table.file.compression or table.file.encoding != "utf-8":
         return None
     if isinstance(table.format, Delimited):
@@ -202,7 +202,7 @@ def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) ->
         settings,
         errors,
         sample=None if storage.size(path) < 1 << 24 else 1 << 22,
-        columns=_columns(settings),
+        columns=[settings.text_column or "text"],
     )
     _note_idle(path, settings, errors, plain := isinstance(table.format, Delimited) and _is_plain(table, settings))
     if plain:
@@ -218,11 +218,6 @@ def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) ->
     elif isinstance(table.format, JsonLines):
         for _ in json_lines.objects(table.file, errors):  # if it has lines, they are damaged
             pass
-
-
-def _columns(settings: CorpusSettings) -> list[str]:
-    """As for `Format`. The first edition read any labels in a line as text."""
-    return ["0" if settings.is_first_edition else settings.text_column or "text"]
 
 
 def _note_idle(path: str, settings: CorpusSettings, errors: SkippedErrors, plain: bool) -> None:
@@ -272,7 +267,7 @@ def _joined(file: TextFile, documents: str, errors: SkippedErrors) -> Iterator[t
     yield "\n", 0
 
 
-def converted(paths: Sequence[str | Packed], settings: CorpusSettings, errors: SkippedErrors) -> tuple[str, int]:
+def converted(paths: Sequence[str | ArchiveFiles], settings: CorpusSettings, errors: SkippedErrors) -> tuple[str, int]:
     """A UTF-8 file with one document a line, and how many lines or rows it came from."""
     folder = settings.cache_dir or os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "maskwright"
@@ -296,7 +291,7 @@ def converted(paths: Sequence[str | Packed], settings: CorpusSettings, errors: S
     return text, made["lines"]
 
 
-def _convert(paths: Sequence[str | Packed], settings: CorpusSettings, target: str) -> dict:
+def _convert(paths: Sequence[str | ArchiveFiles], settings: CorpusSettings, target: str) -> dict:
     errors, lines = SkippedErrors(), 0
     with storage.creating(target) as file, progress_bar(desc="Converting", unit="B", unit_scale=True) as bar:
         for path in itertools.chain.from_iterable([one] if isinstance(one, str) else one.files() for one in paths):
@@ -308,12 +303,12 @@ def _convert(paths: Sequence[str | Packed], settings: CorpusSettings, target: st
     return found | {"lines": lines, "size": storage.size(target)}
 
 
-def _name(found: Sequence[str | Packed], settings: CorpusSettings) -> str:
+def _name(found: Sequence[str | ArchiveFiles], settings: CorpusSettings) -> str:
     options = (settings.text_column, settings.documents, settings.encoding, settings.header, settings.sheet)
     dialect = [(settings.delimiter, settings.quote)] * bool(settings.delimiter or settings.quote)
     paths = [one if isinstance(one, str) else one.path for one in found]
-    members = [one for one in found if isinstance(one, Packed)]
-    digest = hashlib.sha256(repr((1 if settings.is_first_edition else _VERSION, options, *dialect, *members)).encode())
+    members = [one for one in found if isinstance(one, ArchiveFiles)]
+    digest = hashlib.sha256(repr((_VERSION, options, *dialect, *members)).encode())
 
     def marks(path: str) -> bytes:
         size = storage.size(path)

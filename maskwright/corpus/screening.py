@@ -12,12 +12,13 @@ import numpy as np
 
 from maskwright.console import counted, say
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.formats.delimited import Delimited
-from maskwright.corpus.settings import Reading, ScreeningSettings
-from maskwright.corpus.sources import open_tables
-from maskwright.corpus.text_file import suffix
+from maskwright.corpus.settings import ScreeningSettings
 from maskwright.errors import UserError
 from maskwright.randomness import hashed
+from maskwright.tables.formats.delimited import Delimited
+from maskwright.tables.settings import Reading
+from maskwright.tables.sources import open_tables
+from maskwright.tables.text_file import suffix
 
 RUN = 13  # words, as in Brown et al. 2020
 _CHARACTERS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces
@@ -26,7 +27,7 @@ _WORD = re.compile(rf"[{_CHARACTERS}]|(?:[^\W_{_CHARACTERS}]+|[{_MARKS}])+")
 _WEIGHTS = np.array([hashed("run", at) | 1 for at in range(RUN)], np.uint64)
 
 
-class Answers:
+class HeldOutTexts:
     """Texts that training must not see. Case, spacing and punctuation do not count."""
 
     def __init__(self, texts: Iterable[str]) -> None:
@@ -42,7 +43,7 @@ def screen(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
     """Reads them once. What is left out is settled before the first row, so that the stream needs no memory."""
     if not (settings.exclude or settings.drop_duplicates):
         return
-    answers = Answers(_labelled_texts(settings.exclude, settings.show_text)) if settings.exclude else None
+    answers = HeldOutTexts(_labelled_texts(settings.exclude, settings.show_text)) if settings.exclude else None
     found = [_looked_over(corpus, answers) for corpus in corpora]
     digests = np.concatenate([digests for _, digests, _ in found])
     repeats = np.full(len(digests), settings.drop_duplicates)
@@ -57,7 +58,7 @@ def screen(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
         corpus.left_out = places[own | leaks]
 
 
-def _looked_over(corpus: Corpus, answers: Answers | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _looked_over(corpus: Corpus, answers: HeldOutTexts | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each document: its place, its hash, and whether it gives an answer away."""
     places, digests, leaks = [], bytearray(), bytearray()
     blocks = counted(corpus.each(range(corpus.blocks)), total=corpus.blocks, desc="Screening", unit="block")

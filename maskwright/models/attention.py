@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from maskwright.models.dropout import Mask
-from maskwright.models.kernels import kernel, late_zero, sizes_of
+from maskwright.models.kernels import kernel, sizes_of, unfoldable_zero
 from maskwright.runtime import tf
 
 LONGEST_WHOLE = 1024  # tokens; up to here, keeping all scores is faster than computing them twice
@@ -48,7 +48,7 @@ class Tokens:
         self.unpooled = unpooled  # 1 in a prompt that is left out of its text's vector
         self.batch, self.length = sizes_of(ids)
         self.long = long if ids.shape[1] is None else self.length > LONGEST_WHOLE
-        self.columns = tf.range(self.length) + late_zero(tf.reduce_max(segment_ids))
+        self.columns = tf.range(self.length) + unfoldable_zero(tf.reduce_max(segment_ids))
 
     @functools.cached_property
     def positions(self) -> tf.Tensor:
@@ -60,7 +60,7 @@ class Tokens:
 
     @property
     def firsts(self) -> tf.Tensor:
-        """`[texts]`: where each begins among all tokens. A row is one text, unless they are `Packed`."""
+        """`[texts]`: where each begins among all tokens. A row is one text, unless they are `PackedTokens`."""
         return tf.range(self.batch) * self.length
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from maskwright import randomness
-from maskwright.models.kernels import kernel, late_zero
+from maskwright.models.kernels import kernel, unfoldable_zero
 from maskwright.runtime import tf
 
 
@@ -24,7 +24,7 @@ class Mask(NamedTuple):
         if self.seed is None:
             return x
         # Each element's index is made of short ranges, since a long one would be folded into a large constant.
-        (rows, *rest), index = tf.unstack(tf.shape(x)), late_zero(self.seed)
+        (rows, *rest), index = tf.unstack(tf.shape(x)), unfoldable_zero(self.seed)
         for size in (rows // (factor := tf.minimum(rows & -rows, 512)), factor, *rest):
             index = index[..., None] * size + tf.range(size)
         bits = randomness.bits(randomness.bits(self.seed, self.number), tf.reshape(index, tf.shape(x)))

@@ -114,7 +114,7 @@ def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return convert(x)
 
 
-def late_zero(x: tf.Tensor) -> tf.Tensor:
+def unfoldable_zero(x: tf.Tensor) -> tf.Tensor:
     """An int32 0 that is known only once `x` is. TensorFlow cannot fold what it is added to into a large constant."""
     return tf.bitwise.bitwise_and(tf.cast(x, tf.int32), 0)
 

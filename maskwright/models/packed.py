@@ -7,7 +7,7 @@ from maskwright.models.kernels import sizes_of
 from maskwright.runtime import tf
 
 
-class Packed(Tokens):
+class PackedTokens(Tokens):
     def __init__(self, padded: Tokens, packing: tf.Tensor) -> None:
         """`packing` `[texts, rows]` is 1 at each text's row. The rows are as wide as the padded ones."""
         real, (_, rows), length = tf.cast(padded.is_real, tf.int32), sizes_of(packing), padded.length

@@ -32,7 +32,7 @@ class ModelSpec:
     definition: Definition | None = None  # of its vectors, if it gives them or hands that on
 
     @classmethod
-    def new(cls, model: str, tokenizer: Tokenizer, first_edition: bool = False) -> "ModelSpec":
+    def new(cls, model: str, tokenizer: Tokenizer) -> "ModelSpec":
         """From `--model`: a preset or a config.json."""
         if model in PRESETS:
             given = PRESETS[model]
@@ -49,15 +49,15 @@ class ModelSpec:
         ids |= {"bos": tokenizer.cls_id, "eos": tokenizer.sep_id}
         config = {"vocab_size": tokenizer.size, **given, **{f"{role}_token_id": id_ for role, id_ in ids.items()}}
         config.pop(_PRETRAINED_LENGTH, None)  # of the model whose config this was
-        config = complete(config, f"--model={model}", first_edition)
+        config = complete(config, f"--model={model}")
         _check_room(config, tokenizer, f"--model={model}")
         return cls(config, tokenizer)
 
     @classmethod
-    def saved(cls, repo: Repo, tokenizer: Tokenizer | None = None, first_edition: bool = False) -> "ModelSpec":
+    def saved(cls, repo: Repo, tokenizer: Tokenizer | None = None) -> "ModelSpec":
         """A trained model. `tokenizer` may be its own with entries added, or stand in where it has none."""
-        config = complete(repo.json("config.json"), repo.flag, first_edition)
-        own = tokenizer or tokenizer_of(repo, by_its_files=first_edition)
+        config = complete(repo.json("config.json"), repo.flag)
+        own = tokenizer or tokenizer_of(repo)
         if tokenizer and has_tokenizer(repo):
             with contextlib.redirect_stderr(io.StringIO()):  # only its ids matter, and not how its case is inferred
                 own = tokenizer_of(repo, by_its_files=True)

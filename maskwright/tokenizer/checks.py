@@ -8,7 +8,7 @@ _SAMPLE, _FEWEST = 2000, 10  # entries
 _MOST_LOST = 0.1
 
 
-def misfits(tokenizer: Tokenizer, trained_entries: int) -> Iterator[str]:
+def tokenizer_problems(tokenizer: Tokenizer, trained_entries: int) -> Iterator[str]:
     """`trained_entries` is the size of the model's embedding table, or 0 for a new model."""
     if tokenizer.size < trained_entries / 2:
         yield (

@@ -37,12 +37,10 @@ class BareVocabulary(Settings):
     )
 
 
-def load_tokenizer(
-    name: str, cased: bool | None = None, strip_accents: bool | None = None, by_its_files: bool = False
-) -> Tokenizer:
+def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
     """Load the value of `--tokenizer`."""
     if not storage.exists(name) or storage.is_folder(name):
-        return tokenizer_of(Repo.named("tokenizer", name), cased, strip_accents, by_its_files)
+        return tokenizer_of(Repo.named("tokenizer", name), cased, strip_accents)
     folder, file_name = posixpath.split(name)
     beside = Repo(f"--tokenizer={name}", folder or ".")
     if file_name == "tokenizer.json":

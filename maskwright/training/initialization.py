@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 from maskwright.console import say
 from maskwright.models import weights
@@ -12,44 +12,40 @@ from maskwright.models.heads import DISCRIMINATOR, MASKED_LM, Head
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
-from maskwright.tokenizer.checks import misfits
+from maskwright.tokenizer.checks import tokenizer_problems
 from maskwright.tokenizer.loading import load_tokenizer, tokenizer_of
-from maskwright.training.run_folder import find_model
+from maskwright.training.run_folder import RunPaths, find_model
 from maskwright.training.schedule import DEFAULT_WARMUP, hold_fraction
 from maskwright.training.settings import TrainingSettings
 
-S = TypeVar("S", bound=TrainingSettings)
 Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # fits a changed model and the stored weights, if any
 _PRETRAINING_HEADS = {MASKED_LM: "masked-LM", DISCRIMINATOR: "discriminator"}
 
 
-def plan_model(settings: S, usual_length: int = 128) -> tuple[S, ModelSpec]:
-    """Read `--model` or `--init_from`, and fill in the flags that follow from the model alone."""
-    settings = settings.with_defaults(model="modernbert-tiny")
+def starting_model(settings: TrainingSettings, paths: RunPaths) -> ModelSpec:
+    """The model that `--model` or `--init_from` names, for the run that has these paths."""
     repo = find_model("init_from", settings.init_from) if settings.init_from else None
-    options, first_edition = (settings.cased, settings.strip_accents), settings.is_first_edition
-    tokenizer = load_tokenizer(settings.tokenizer, *options, first_edition) if settings.tokenizer else None
+    options = (settings.cased, settings.strip_accents)
+    tokenizer = load_tokenizer(settings.tokenizer, *options) if settings.tokenizer else None
     if repo:
-        overridden = options != (None, None)
-        spec = ModelSpec.saved(
-            repo, tokenizer or (tokenizer_of(repo, *options, first_edition) if overridden else None), first_edition
-        )
+        spec = ModelSpec.saved(repo, tokenizer or (tokenizer_of(repo, *options) if options != (None, None) else None))
     else:
         assert settings.model and tokenizer
-        spec = ModelSpec.new(settings.model, tokenizer, first_edition)
+        spec = ModelSpec.new(settings.model, tokenizer)
     if settings.embeds:
         spec = spec.embedding().with_prompts(query=settings.query_prompt, document=settings.document_prompt)
-        usual_length = spec.text_length if spec.is_embedder else usual_length
-    settings = settings.with_defaults(
-        seq_length=spec.row_length(
-            settings.seq_length or min(usual_length, max(128, spec.pretrained_length), spec.max_length)
-        ),
-        warmup_fraction=DEFAULT_WARMUP,
-        hold_fraction=hold_fraction(settings),
-    )
-    for warning in misfits(spec.tokenizer, spec.config["vocab_size"] if repo else 0):
+    for warning in tokenizer_problems(spec.tokenizer, spec.config["vocab_size"] if repo else 0):
         say(f"warning: {warning}")
-    return settings, (spec if first_edition else spec.framed()).with_dropout(settings.dropout)
+    return spec.framed().with_dropout(settings.dropout)
+
+
+def shared_defaults(settings: TrainingSettings, spec: ModelSpec, usual_length: int = 128) -> dict[str, Any]:
+    """The defaults that pretraining and fine-tuning choose alike: the length of a row and the schedule's shape."""
+    usual_length = spec.text_length if settings.embeds and spec.is_embedder else usual_length
+    length = spec.row_length(
+        settings.seq_length or min(usual_length, max(128, spec.pretrained_length), spec.max_length)
+    )
+    return {"seq_length": length, "warmup_fraction": DEFAULT_WARMUP, "hold_fraction": hold_fraction(settings)}
 
 
 def build_model(spec: ModelSpec, head: Head, dtype: tf.DType, seed: int, adapt: Adapter | None = None) -> Model:

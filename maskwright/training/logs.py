@@ -58,8 +58,8 @@ class Logger(Silent):
                 storage.truncate(path, state.log_sizes[name])
             else:
                 storage.remove(path)
-        log = posixpath.basename(paths.log)
-        self._lines = Mirror(paths.root, [log] * storage.exists(paths.log), live=True)
+        log = posixpath.basename(paths.metric_lines)
+        self._lines = Mirror(paths.root, [log] * storage.exists(paths.metric_lines), live=True)
         self._events = Mirror(paths.tensorboard, live=True)
         self._log = storage.join(self._lines.folder, log)
         with tf.device(None):  # on this host, though a pod's default device is another's
@@ -128,7 +128,7 @@ class Logger(Silent):
 
     def _files(self) -> dict[str, str]:
         """This run's log files, by name."""
-        log, events = posixpath.basename(self.paths.log), storage.entries(self.paths.tensorboard)
+        log, events = posixpath.basename(self.paths.metric_lines), storage.entries(self.paths.tensorboard)
         ours = {name: events[name] for name in events if name.endswith(self._suffix) or name in self.state.log_sizes}
         return {name: path for name, path in storage.entries(self.paths.root).items() if name == log} | ours
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from maskwright.hardware.devices import Devices
-from maskwright.models.kernels import late_zero
+from maskwright.models.kernels import unfoldable_zero
 from maskwright.models.model import Parameter
 from maskwright.runtime import tf
 from maskwright.training.settings import TrainingSettings
@@ -115,7 +115,7 @@ def _orthogonalize(matrices: list[tf.Tensor], dtype: tf.DType) -> list[tf.Tensor
     x = turned(tf.stack(matrices))
     x = tf.cast(x / tf.maximum(tf.sqrt(tf.reduce_sum(x * x, (1, 2), keepdims=True)), 1e-7), dtype)
     a, b, c = _POLYNOMIAL
-    diagonal = tf.range(min(rows, columns)) + late_zero(x[0, 0, 0])
+    diagonal = tf.range(min(rows, columns)) + unfoldable_zero(x[0, 0, 0])
     one = tf.cast(diagonal[:, None] == diagonal, dtype)
     for _ in range(_ITERATIONS):
         gram = tf.matmul(x, x, transpose_b=True)

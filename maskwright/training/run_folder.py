@@ -1,22 +1,22 @@
 """A run's folder: where its parts lie, which run it holds, and where its model is."""
 
+import contextlib
 import dataclasses
 import os
 import re
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 from maskwright import outputs, storage
 from maskwright.console import say
-from maskwright.corpus.files import RUN_OUTPUTS
 from maskwright.errors import UserError
-from maskwright.flags import values_of, with_recipes_of
+from maskwright.flags import values_of
 from maskwright.hub import Repo
 from maskwright.models.heads import is_tied
 from maskwright.models.spec import ModelSpec
+from maskwright.tables.files import RUN_OUTPUTS
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
-from maskwright.training.settings import EDITION, LENGTHS, TrainingSettings
-
-S = TypeVar("S", bound=TrainingSettings)
+from maskwright.training.settings import LENGTHS, TrainingSettings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class RunPaths:
         return storage.join(self.root, "run.flags")
 
     @property
-    def log(self) -> str:
+    def metric_lines(self) -> str:
         return storage.join(self.root, "metrics.jsonl")
 
 
@@ -60,10 +60,11 @@ def stored_flags(kind: type[TrainingSettings], paths: RunPaths, begun: bool = Fa
         return {}
 
 
-def with_edition(settings: S, stored: dict[str, Any] | None) -> S:
-    """A run goes on by the rules, and with the recipes, that it began with."""
-    edition = settings.edition or (EDITION if stored is None else stored.get("edition", 1))
-    return (with_recipes_of(edition, settings) if edition < EDITION else settings).with_defaults(edition=edition)
+@contextlib.contextmanager
+def working_in(paths: RunPaths, is_chief: bool = True) -> Iterator[None]:
+    """Keep other processes out of the run's folder."""
+    with outputs.locked(paths.root, is_chief):
+        yield
 
 
 def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSettings) -> Checkpoint | None:

@@ -1,13 +1,12 @@
 """The flags that pretraining and fine-tuning share."""
 
-from maskwright.corpus.settings import Reading
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hardware.settings import DeviceSettings
+from maskwright.tables.settings import Reading
 from maskwright.tokenizer.loading import BareVocabulary
 
 LENGTHS = ("--train_steps", "--epochs", "--train_minutes")  # raising one extends a run
-EDITION = 3  # raised when what a run reads or learns from changes, so that a stopped one can go on as it began
 
 
 class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
@@ -89,18 +88,6 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     save_minutes: float = flag(30.0, "Also save when this long has passed; 0 for never.", at_least=0, free=True)
     keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)
     keep_every: int = flag(0, "Steps between snapshots: checkpoints that are never removed.", at_least=0, free=True)
-
-    edition: int | None = flag(
-        None,
-        "The rules for reading data and models, and for making batches. Default: the run's own, or else the latest.",
-        at_least=1,
-        at_most=EDITION,
-        free=True,
-    )
-
-    @property
-    def is_first_edition(self) -> bool:
-        return self.edition == 1
 
     @property
     def trains(self) -> bool:

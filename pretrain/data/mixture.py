@@ -6,11 +6,11 @@ from collections.abc import Generator, Iterator
 from typing import Any
 
 from maskwright.corpus.corpus import Corpus, shares_of
-from maskwright.corpus.files import split_patterns
 from maskwright.corpus.screening import screen
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, Feed
 from maskwright.runtime import tf
+from maskwright.tables.files import split_patterns
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
 from pretrain.data.grouping import MOST_SORTED, grouped
@@ -45,7 +45,7 @@ class Mixture:
         # Each source of a mixture has its own held-out loss, whatever else is evaluated.
         holds_out = evaluation is None or len(shares) > 1
         sources = [Source(corpus, holds_out) for corpus in corpora] or [Records(folder or "") for folder in folders]
-        for source in sources if len(sources) > 1 and not settings.is_first_edition else ():
+        for source in sources if len(sources) > 1 else ():
             source.keep_apart([other for other in sources if other is not source])
         return cls(sources, list(shares), evaluation)
 

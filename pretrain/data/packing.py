@@ -12,7 +12,7 @@ SHORTEST_PART = 6  # tokens; less room than this is padded, unless a whole docum
 
 
 @dataclasses.dataclass(frozen=True)
-class Row:
+class PackedRow:
     """Unmasked. All are `[length]`."""
 
     ids: np.ndarray
@@ -46,7 +46,7 @@ class Packer:
 
     def __next__(self) -> Any:
         ids = np.full(self.length, self.tokenizer.pad_id, np.int32)
-        row = Row(ids, np.zeros(self.length, np.int32), np.ones(self.length, bool))
+        row = PackedRow(ids, np.zeros(self.length, np.int32), np.ones(self.length, bool))
         used = segment = 0
         while self.length - used > 2 and (block := self._unfinished_block()):
             size = self._part_size(block, room=self.length - used - 2, row_is_empty=not used)

@@ -18,7 +18,7 @@ from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.loop import Evaluation
 from maskwright.training.objective import Batch, Sums, Totals, add
 from pretrain.data.mixture import Mixture
-from pretrain.data.packing import Cutter, Packer, Row, pack_once, stack
+from pretrain.data.packing import Cutter, PackedRow, Packer, pack_once, stack
 from pretrain.data.pairing import QUERIES, PairedRow
 from pretrain.objectives.contrastive import Contrastive
 from pretrain.objectives.masking import IGNORED
@@ -55,7 +55,7 @@ class Evaluator:
         self.cluster = devices.cluster
         self._measure = devices.forward(tf.function(self._totals, jit_compile=devices.xla, autograph=False))
 
-    def __call__(self, held_out: Iterable[Row]) -> Evaluation:
+    def __call__(self, held_out: Iterable[PackedRow]) -> Evaluation:
         totals: Totals = {}
         examples: list[str] = []
         for first, some in _in_groups(held_out, self.batch_size):

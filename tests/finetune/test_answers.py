@@ -14,11 +14,11 @@ from finetune.data.rows import RowEncoder
 from finetune.serving.predictor import Predictor
 from finetune.tasks.classification import Classification
 from maskwright import api, outputs, storage
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.tables import Table
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices
 from maskwright.models.heads import CLASSIFIER
+from maskwright.tables.settings import Reading
+from maskwright.tables.table import Table
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.run_folder import find_model
 from tests import samples

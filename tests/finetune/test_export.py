@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from finetune.data.rows import RowEncoder
 from finetune.data.windows import windows
-from finetune.serving.graph.characters import Unmatched
-from finetune.serving.graph.rows import clipped, framed
-from finetune.serving.saved_model import in_graph as twin_of
+from finetune.export.graph.characters import Unmatched
+from finetune.export.graph.rows import clipped, framed
+from finetune.export.saved_model import in_graph as twin_of
 from finetune.tasks import TASKS
 from maskwright import api, storage
 from maskwright.errors import UserError

@@ -107,7 +107,7 @@ def test_both_unicode_forms_of_a_text_are_one_text(tmp_path):
             len({text.split()[1] for text in one.texts}) for one in load(tmp_path, rows, None, **flags).splits.values()
         )
 
-    assert numbers() == 60 < numbers(edition=1)
+    assert numbers() == 60
 
 
 @pytest.mark.parametrize("rare", [12, 1000])

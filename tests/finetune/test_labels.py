@@ -60,7 +60,6 @@ def test_declared_names_are_used_and_minus_one_is_no_class(tmp_path, capsys):
     with pytest.raises(UserError, match="line 3: there is no label"):
         load_files(**files, missing_label="-1")
     assert len(load_files(**files, missing_label="-1", unlabelled="skip").splits["train"]) == 4
-    assert load_files(**files, edition=1).task.labels == ["0", "1", "2", "-1"]
 
 
 def test_declared_names_serve_lists_of_labels_too(tmp_path):

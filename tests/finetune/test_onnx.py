@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 import tokenizers
 
-from finetune.serving.onnx_graph import translate
+from finetune.export.onnx_graph import translate
+from finetune.export.served import INPUTS, Served
 from finetune.serving.predictor import Predictor
-from finetune.serving.served import INPUTS, Served
 from finetune.tasks.classification import Classification
 from maskwright import api
 from maskwright.errors import UserError
@@ -66,7 +66,7 @@ def test_an_export_needs_only_its_own_folder_and_is_checked_on_the_runs_dev_exam
 
 def test_a_wrong_translation_is_not_written_and_a_missing_extra_is_named(files, tmp_path, monkeypatch):
     given = {"model": saved(embedder(files), tmp_path / "model"), "format": "onnx", "output_dir": tmp_path / "out"}
-    monkeypatch.setattr("finetune.serving.onnx_graph._Graph._gelu", lambda _, x: x)
+    monkeypatch.setattr("finetune.export.onnx_graph._Graph._gelu", lambda _, x: x)
     with pytest.raises(UserError, match="differs from the model"):
         api.export(**given, input=samples.sentences(5))
     assert not (tmp_path / "out").exists()

@@ -17,7 +17,7 @@ from maskwright.hardware.devices import Devices
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.heads import CLASSIFIER, TAGGER
-from maskwright.models.packed import Packed
+from maskwright.models.packed import PackedTokens
 from tests import samples
 from tests.commands import during_step, finetune, terminate, weights
 from tests.models import TWINS, assert_close, gradients_of, padded, tiny
@@ -86,7 +86,7 @@ def test_a_spare_text_may_follow_a_full_last_row(files):
 
 def test_packed_rows_hold_one_text_after_another():
     ids, packing = np.int32([[5, 6, 0, 0], [7, 8, 9, 0], [4, 0, 0, 0]]), np.int32([[0, 1], [1, 0], [0, 1]])
-    tokens = Packed(Tokens(tf.constant(ids), tf.constant(np.sign(ids))), tf.constant(packing))
+    tokens = PackedTokens(Tokens(tf.constant(ids), tf.constant(np.sign(ids))), tf.constant(packing))
     assert tokens.ids.numpy().tolist() == [[7, 8, 9, 0], [5, 6, 4, 0]]
     assert tokens.positions.numpy().tolist() == [[0, 1, 2, 0], [0, 1, 0, 0]]
 

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maskwright.corpus import archives
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
+from maskwright.tables import archives
 from tests.samples import sentences, write_files
 
 TEXTS = sentences(6)

@@ -15,7 +15,7 @@ from maskwright.models.heads import MASKED_LM
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer import wordpiece
-from maskwright.tokenizer.checks import misfits
+from maskwright.tokenizer.checks import tokenizer_problems
 from maskwright.tokenizer.loading import load_tokenizer
 from maskwright.training.run_folder import find_model
 from tests import samples
@@ -47,13 +47,13 @@ def test_a_cased_vocabulary_keeps_its_capitals_whichever_files_lie_beside_it(mor
 
 def test_rules_that_do_not_suit_the_entries_or_the_model_are_warned_of():
     def said(entries, cased, trained=0):
-        return " ".join(misfits(wordpiece.learned(entries, cased, strip_accents=False), trained))
+        return " ".join(tokenizer_problems(wordpiece.learned(entries, cased, strip_accents=False), trained))
 
     assert "of its own entries can never occur" in said(CASED, cased=False)
     assert "keeps capitals, but its vocabulary has none" in said(samples.ENTRIES, cased=True)
     assert "probably not the model's own" in said(CASED, cased=True, trained=30_000)
     assert not said(CASED, cased=True) and not said(samples.ENTRIES, cased=False)
-    assert not [*misfits(byte_level(), 0)]
+    assert not [*tokenizer_problems(byte_level(), 0)]
 
 
 def test_a_tokenizer_without_a_post_processor_frames_texts_as_pretraining_does(files, judge, tmp_path):

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.tables import Table
 from maskwright.errors import UserError
+from maskwright.tables.settings import Reading
+from maskwright.tables.table import Table
 from tests import samples
 
 COLUMNS = {"text_column": "text", "label_column": "label"}
@@ -101,7 +101,7 @@ def test_a_files_own_delimiter_and_quote_can_be_given_and_the_message_names_them
 
 
 def test_an_endless_line_is_refused_without_reading_it_all(tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.corpus.text_file.LONGEST_RECORD", 1 << 17)
+    monkeypatch.setattr("maskwright.tables.text_file.LONGEST_RECORD", 1 << 17)
     endless = b"text,label\n" + b"x" * 3_000_000
     with pytest.raises(UserError, match="line 2: this is over 131,072 characters"):
         read(tmp_path / "t.csv.gz", gzip.compress(endless)[:-100])  # whoever gets to its end finds it truncated

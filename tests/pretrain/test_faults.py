@@ -53,7 +53,7 @@ def held_out_and_trained(*parts, **more):
 
 
 def test_what_one_source_holds_out_is_held_out_everywhere(overlapping, files, tmp_path):
-    assert not held_out_and_trained(*overlapping) and held_out_and_trained(*overlapping, edition=1)
+    assert not held_out_and_trained(*overlapping)
     for path in overlapping:
         prepared(files, path, tmp_path / path.stem)
     assert not held_out_and_trained(*(tmp_path / path.stem for path in overlapping))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
-from maskwright import flags, storage
+from maskwright import storage
 from maskwright.corpus.corpus import Corpus
 from maskwright.errors import Interrupted
 from maskwright.hardware.cluster import Cluster
@@ -12,13 +12,11 @@ from maskwright.models.heads import MASKED_LM
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 from maskwright.training.objective import at
-from maskwright.training.run_folder import with_edition
 from pretrain import cooccurrence
 from pretrain.data.mixture import Mixture
 from pretrain.data.source import Source
 from pretrain.objectives.masking import Masking
 from pretrain.objectives.mlm import MaskedLanguageModelling
-from pretrain.settings import PretrainSettings
 from tests import samples
 from tests.commands import during_step, logged, pretrain, terminate, weights
 from tests.models import assert_close, packed, tiny
@@ -73,13 +71,6 @@ def test_patience_ends_a_run_with_its_best_weights_and_step_0_is_logged(files, t
         assert [line["step"] for line in lines] == [0, 2, 4, 6, 8] and lines[0].keys() == lines[1].keys()
         assert_close(weights(tmp_path / "model"), weights(tmp_path / "checkpoints/step-000000004"), 0)
     assert "no evaluation since step 4" in capsys.readouterr().err
-
-
-def test_a_run_of_edition_1_keeps_the_recipe_that_it_began_with():
-    settings = flags.parse(PretrainSettings, ["--flagfile=laptop", "--corpus=a", "--tokenizer=b", "--output_dir=c"])
-    new, old = with_edition(settings, None), with_edition(settings, {})
-    assert new.cooccurrence and (new.edition, old.edition) == (3, 1)
-    assert (old.cooccurrence, old.mask_rate, old.learning_rate, old.model) == (False, 0.25, 5e-3, "modernbert-tiny")
 
 
 def test_a_modernbert_from_counts_begins_by_attending_to_its_neighbours(files, tmp_path):

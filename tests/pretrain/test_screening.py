@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from maskwright import api
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.screening import Answers, screen
+from maskwright.corpus.screening import HeldOutTexts, screen
 from maskwright.corpus.settings import ScreeningSettings
 from maskwright.errors import UserError
 from tests.commands import pretrain
@@ -47,7 +47,7 @@ def test_the_first_of_each_document_stays_across_blocks_and_sources(tmp_path_fac
 
 
 def test_a_text_without_words_matches_nothing():
-    assert not Answers(["...", ""]).are_in("!!!") and not Answers([]).are_in("a cat")
+    assert not HeldOutTexts(["...", ""]).are_in("!!!") and not HeldOutTexts([]).are_in("a cat")
 
 
 def test_a_run_is_tied_to_what_it_left_out_and_records_are_screened_when_they_are_made(files, pretrained, tmp_path):

@@ -22,12 +22,12 @@ from finetune.data.examples import (
 from finetune.data.settings import DataSettings
 from maskwright import storage
 from maskwright.console import say
-from maskwright.corpus.columns import names_in
-from maskwright.corpus.formats.format import Nested, as_text
-from maskwright.corpus.layout import starts_with_header
-from maskwright.corpus.sources import open_tables
-from maskwright.corpus.tables import Table
 from maskwright.errors import UserError
+from maskwright.tables.columns import names_in
+from maskwright.tables.formats.format import Nested, as_text
+from maskwright.tables.layout import starts_with_header
+from maskwright.tables.sources import open_tables
+from maskwright.tables.table import Table
 
 _QUERIES = ("query", "anchor", "question", "sentence1", "sentence_a", "text1", "text_a", "text")
 _POSITIVES = ("positive", "pos", "positives")

@@ -9,10 +9,10 @@ from finetune.data.cells import nearest, offset, structured
 from finetune.data.examples import Example, Examples, column_among, group_of, in_few_groups, place_of
 from finetune.data.settings import DataSettings
 from maskwright.console import say
-from maskwright.corpus.formats.format import as_text
-from maskwright.corpus.tables import Row, Table
 from maskwright.errors import UserError
 from maskwright.randomness import hashed
+from maskwright.tables.formats.format import as_text
+from maskwright.tables.table import Row, Table
 
 _ANSWERS = ("answers", "answer", "answer_text", "label")
 _BESIDE = {"start": ("answer_start", "start"), "impossible": ("is_impossible",), "title": ("title",)}

@@ -16,7 +16,6 @@ from finetune.data.splits import Strata
 from finetune.data.windows import Windows
 from finetune.reporting import plots
 from finetune.reporting.metrics import Measure
-from finetune.serving.graph.windows import GraphWindows
 from finetune.tasks.by_offsets import ByOffsets, in_context, objects
 from finetune.tasks.qa import reading
 from finetune.tasks.qa.reading import Answers
@@ -222,7 +221,7 @@ class QuestionAnswering(ByOffsets):
     def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"start_logits": outputs[..., 0], "end_logits": outputs[..., 1]}
 
-    def served_windows(self, windows: GraphWindows, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def served_windows(self, windows: Any, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         within = tf.range(tf.shape(outputs)[1]) - windows.columns[:, None]
         own = tf.where(((within >= 0) & (within < windows.counts[:, None]))[..., None], outputs, _NEVER)
         ends = tf.signal.frame(own[..., 1], self.longest, 1, pad_end=True, pad_value=_NEVER)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from finetune.data.settings import DataSettings
 from finetune.tasks.tagging.tags import OUTSIDE, PREFIXED
-from maskwright.corpus.damage import Tally
-from maskwright.corpus.formats.json_lines import JsonLines
-from maskwright.corpus.tables import Table
-from maskwright.corpus.text_file import UNDECODED, suffix
 from maskwright.errors import UserError
+from maskwright.tables.damage import Tally
+from maskwright.tables.formats.json_lines import JsonLines
+from maskwright.tables.table import Table
+from maskwright.tables.text_file import UNDECODED, suffix
 
 _HEADER = re.compile(r"(ner|ne|bio|iob)?[-_]?(tags?|labels?)|ner", re.IGNORECASE)
 

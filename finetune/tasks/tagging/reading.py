@@ -18,12 +18,12 @@ from finetune.data.settings import DataSettings
 from finetune.tasks.tagging import conll
 from finetune.tasks.tagging.tags import OUTSIDE, PREFIXED, Annotation, Entity, Scheme
 from maskwright.console import say
-from maskwright.corpus.damage import Tally
-from maskwright.corpus.formats.format import Nested, as_text
-from maskwright.corpus.formats.json_lines import whole_text
-from maskwright.corpus.tables import Row, Table
-from maskwright.corpus.text_file import UNDECODED, suffix
 from maskwright.errors import UserError
+from maskwright.tables.damage import Tally
+from maskwright.tables.formats.format import Nested, as_text
+from maskwright.tables.formats.json_lines import whole_text
+from maskwright.tables.table import Row, Table
+from maskwright.tables.text_file import UNDECODED, suffix
 from maskwright.tokenizer.words import is_unspaced
 
 _LABELS = ("ner_tags", "tags", "entities", "spans", "labels", "label", "ner", "annotations")

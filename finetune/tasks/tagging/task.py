@@ -19,7 +19,6 @@ from finetune.data.splits import Strata
 from finetune.data.windows import Windows
 from finetune.reporting import metrics, plots
 from finetune.reporting.metrics import Measure
-from finetune.serving.graph.windows import GraphWindows
 from finetune.tasks.by_offsets import ByOffsets, in_context, objects
 from finetune.tasks.tagging import reading
 from finetune.tasks.tagging.dictionary import Dictionary
@@ -241,7 +240,7 @@ class Tagging(ByOffsets):
         tags = tf.gather(self.labels, tf.argmax(outputs, axis=2))
         return {"tags": tags, "scores": tf.nn.softmax(outputs), "label_names": self.label_rows(outputs)}
 
-    def served_windows(self, windows: GraphWindows, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    def served_windows(self, windows: Any, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
         """As `Scheme.chunks`, over the words of all texts at once. Texts with fewer entities are padded."""
         owners, starts, ends = windows.words()
         scores = tf.nn.softmax(tf.boolean_mask(windows.by_token(outputs), windows.opens))

@@ -41,7 +41,7 @@ _STALE_KEYS = (
 )
 
 
-def complete(given: Config, flag: str, first_edition: bool = False) -> Config:
+def complete(given: Config, flag: str) -> Config:
     """Fill in the family's defaults, and refuse what cannot be built."""
     model_type = given.get("model_type") or _guess_type(given)
     if not isinstance(model_type, str) or model_type not in FAMILIES:
@@ -49,7 +49,7 @@ def complete(given: Config, flag: str, first_edition: bool = False) -> Config:
     if "AutoModel" in given.get("auto_map", ()):
         raise UserError(f"{flag} brings its own code, which is never run here. Choose a model of a stock architecture.")
     family = FAMILIES[model_type]
-    if first_edition or any(key.startswith("maskwright") for key in given):  # its weights never knew of the alias
+    if any(key.startswith("maskwright") for key in given):  # its weights never knew of the alias
         given = {key: value for key, value in given.items() if key != "sliding_window"}
     given = family.respelled(given)
     config = family.defaults | {k: v for k, v in given.items() if k not in _STALE_KEYS} | {"model_type": model_type}

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from maskwright import storage
-from maskwright.corpus.formats.format import as_text
 from maskwright.errors import UserError
+from maskwright.tables.formats.format import as_text
 
 _ROWS_AT_ONCE = 1024
 

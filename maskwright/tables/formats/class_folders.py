@@ -4,10 +4,10 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.formats.format import Fields, OwnColumns, as_text
-from maskwright.corpus.text_file import LONGEST_RECORD, UNDECODED, TextFile
 from maskwright.errors import UserError
+from maskwright.tables.damage import StrictErrors
+from maskwright.tables.formats.format import Fields, OwnColumns, as_text
+from maskwright.tables.text_file import LONGEST_RECORD, UNDECODED, TextFile
 
 NAMES = ["text", "label", "file"]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from finetune.data.rows import RowEncoder
-from finetune.serving.graph.rows import assembled
+from finetune.export.graph.rows import assembled
 from maskwright.runtime import tf
 
 _ROWS_AT_ONCE = 32

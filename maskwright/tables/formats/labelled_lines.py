@@ -4,10 +4,10 @@ import abc
 import re
 from collections.abc import Iterator
 
-from maskwright.corpus import columns
-from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.formats.format import Fields, OwnColumns, as_text
-from maskwright.corpus.text_file import UNDECODED, TextFile, suffix
+from maskwright.tables import columns
+from maskwright.tables.damage import StrictErrors
+from maskwright.tables.formats.format import Fields, OwnColumns, as_text
+from maskwright.tables.text_file import UNDECODED, TextFile, suffix
 
 NAMES = ["label", "text"]
 _PREFIX = "__label__"
@@ -61,7 +61,7 @@ class LabelFirst(LabelledLines):
         if self.reading.delimiter or self.reading.quote or not lines:
             return self.reading.separator == " " and not self.reading.quote and not self.file.head.startswith('"')
         is_sought = "label" in map(columns.fold, self.columns) or suffix(self.path) == ".label"
-        if not is_sought or self.reading.is_first_edition:
+        if not is_sought:
             return False
         firsts = {line.split(" ")[0] for line in lines}
         if any(re.search(r'[\t,;|"]', first) for first in firsts) or suffix(self.path) in (".csv", ".tsv"):

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from maskwright import storage
-from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.formats.format import ROWS_ABOVE_HEADER, Fields, Grid, as_text, names_found
-from maskwright.corpus.text_file import suffix
 from maskwright.errors import UserError
+from maskwright.tables.damage import StrictErrors
+from maskwright.tables.formats.format import ROWS_ABOVE_HEADER, Fields, Grid, as_text, names_found
+from maskwright.tables.text_file import suffix
 
 LARGEST = 1 << 31  # bytes, unpacked
 _MOST_PADDING = 256  # a sheet may claim any number of columns

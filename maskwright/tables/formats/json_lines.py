@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from maskwright.corpus import columns
-from maskwright.corpus.damage import SkippedErrors, StrictErrors
-from maskwright.corpus.formats.format import Fields, Format, as_text
-from maskwright.corpus.text_file import UNDECODED, TextFile, suffix
 from maskwright.errors import UserError
+from maskwright.tables import columns
+from maskwright.tables.damage import SkippedErrors, StrictErrors
+from maskwright.tables.formats.format import Fields, Format, as_text
+from maskwright.tables.text_file import UNDECODED, TextFile, suffix
 
 DEEPEST = 200
 LARGEST_ARRAY = 1 << 28  # characters; it is parsed whole

@@ -5,11 +5,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
-from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.formats.format import Fields, Format, as_text
-from maskwright.corpus.formats.json_lines import whole_text
-from maskwright.corpus.text_file import UNDECODED, TextFile
 from maskwright.errors import UserError
+from maskwright.tables.damage import StrictErrors
+from maskwright.tables.formats.format import Fields, Format, as_text
+from maskwright.tables.formats.json_lines import whole_text
+from maskwright.tables.text_file import UNDECODED, TextFile
 
 NAMES = ["id", "title", "question", "context", "answers"]
 

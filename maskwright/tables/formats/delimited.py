@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from maskwright.corpus.columns import is_number
-from maskwright.corpus.damage import SkippedErrors, StrictErrors, Tally
-from maskwright.corpus.formats.format import Fields, Grid, is_filled
-from maskwright.corpus.text_file import UNDECODED, TextFile, suffix
 from maskwright.errors import UserError
+from maskwright.tables.columns import is_number
+from maskwright.tables.damage import SkippedErrors, StrictErrors, Tally
+from maskwright.tables.formats.format import Fields, Grid, is_filled
+from maskwright.tables.text_file import UNDECODED, TextFile, suffix
 
 LONGEST_FIELD = 1 << 24  # characters
 _DELIMITERS = "\t,;|"

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from maskwright.corpus import columns
-from maskwright.corpus.damage import StrictErrors, Tally
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.text_file import TextFile
+from maskwright.tables import columns
+from maskwright.tables.damage import StrictErrors, Tally
+from maskwright.tables.settings import Reading
+from maskwright.tables.text_file import TextFile
 
 ROWS_ABOVE_HEADER = 10  # room for a title
 Fields = tuple[int, list[str]]  # the line that a row starts on, and its fields

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow_text as text
 from tokenizers import pre_tokenizers
 
-from finetune.serving.graph.characters import JOINS, MARK, Canonical, Unmatched, check, isolated, literal, table
+from finetune.export.graph.characters import JOINS, MARK, Canonical, Unmatched, check, isolated, literal, table
 from maskwright.runtime import tf
 from maskwright.tokenizer.offsets import stages
 from maskwright.tokenizer.tokenizer import Tokenizer

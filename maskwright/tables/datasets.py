@@ -7,9 +7,9 @@ from collections import Counter
 
 from maskwright import storage
 from maskwright.console import say
-from maskwright.corpus.formats.columnar import names_of
-from maskwright.corpus.text_file import suffix
 from maskwright.errors import UserError
+from maskwright.tables.formats.columnar import names_of
+from maskwright.tables.text_file import suffix
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".feather", ".xlsx")
 _SPLITS = {"train": "train(ing)?", "dev": "dev|val|valid|validation|eval", "test": "test(ing)?"}

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, ClassVar
 
 from maskwright import storage
-from maskwright.corpus import columns
-from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.formats.format import Fields, Format, as_text
-from maskwright.corpus.text_file import suffix
 from maskwright.errors import UserError
+from maskwright.tables import columns
+from maskwright.tables.damage import StrictErrors
+from maskwright.tables.formats.format import Fields, Format, as_text
+from maskwright.tables.text_file import suffix
 
 _ROWS_AT_ONCE = 256
 Batches = Callable[[list[str]], Iterator[Any]]  # of the named columns, at least

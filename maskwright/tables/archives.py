@@ -14,8 +14,8 @@ from collections.abc import Callable, Container, Iterator
 from typing import IO, Any
 
 from maskwright import storage
-from maskwright.corpus.text_file import compression, decompressed, suffix
 from maskwright.errors import UserError
+from maskwright.tables.text_file import compression, decompressed, suffix
 
 ANY_SIZE, MOST_TIMES = 1 << 28, 100  # an archive may expand to this many bytes, or this many times its own size
 DEEPEST = 3  # archives within one another

@@ -5,9 +5,9 @@ import importlib.util
 import itertools
 
 from finetune.data.examples import Example, Examples, is_empty, text_of
+from finetune.export.served import Served
 from finetune.remembering import examples_to_score
 from finetune.serving.inputs import InputSettings, selector
-from finetune.serving.served import Served
 from finetune.settings import FinetuneSettings
 from maskwright import outputs, runtime, storage
 from maskwright.cli import Command
@@ -76,12 +76,12 @@ def export(settings: ExportSettings) -> None:
         runtime.start_tensorflow()
         served = Served.open(repo, settings.seq_length, settings.pooling if settings.is_given("pooling") else None)
         if settings.format == "onnx":
-            from finetune.serving import onnx_model
+            from finetune.export import onnx_model
 
             examples = _to_check(settings, repo, served)
             name, inputs = "ONNX model", onnx_model.write(served, folder, settings.int8, examples)
         else:
-            from finetune.serving import saved_model
+            from finetune.export import saved_model
 
             name, inputs = "SavedModel", saved_model.write(served, folder)
     print(f"The {name} is in {folder}. It takes {', '.join(inputs)}.")
@@ -107,6 +107,3 @@ def _to_check(settings: ExportSettings, repo: Repo, served: Served) -> Examples:
 
 
 COMMAND = Command(ExportSettings, export, __doc__)
-
-if __name__ == "__main__":
-    COMMAND.main()

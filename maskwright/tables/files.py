@@ -7,14 +7,14 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from maskwright import storage
 from maskwright.console import say
-from maskwright.corpus import archives
-from maskwright.corpus.datasets import data_files, without_saved_state
 from maskwright.errors import UserError
 from maskwright.storage.overlap import overlapped
+from maskwright.tables import archives
+from maskwright.tables.datasets import data_files, without_saved_state
 
 # What our commands write, by the file that shows a folder to be theirs.
 RUN_OUTPUTS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission"}
@@ -33,7 +33,7 @@ def split_patterns(patterns: str) -> list[str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Packed:
+class ArchiveFiles:
     """Some of an archive's files."""
 
     path: str
@@ -56,12 +56,12 @@ class Packed:
         return archives.unpacked(self.path, set(names), allowance, keep)
 
 
-def find_files(patterns: str, flag: str, first_edition: bool = False, labelled: bool = False) -> list[str | Packed]:
+def find_files(patterns: str, flag: str, labelled: bool = False) -> list[str | ArchiveFiles]:
     """In order, and each once. A path may go on into an archive, as in `reviews.zip/train`."""
     inside: dict[str, list[str]] = {}  # by file; "" for all of it
     for pattern in split_patterns(patterns):
         outer, inner = pattern, ""
-        if not (found := _matching(pattern, flag, first_edition, labelled)) and (cut := _ARCHIVE.fullmatch(pattern)):
+        if not (found := _matching(pattern, flag, labelled)) and (cut := _ARCHIVE.fullmatch(pattern)):
             outer, inner = cut.groups()
             found = [path for path in storage.matches(outer) if not storage.is_folder(path)]
         if not found and pattern.startswith(f"<{flag} "):
@@ -78,7 +78,7 @@ def find_files(patterns: str, flag: str, first_edition: bool = False, labelled: 
     paths = sorted(inside)
     packed = overlapped(archives.is_archive, paths, any(map(storage.is_remote, paths)))
     return [
-        Packed(path, tuple(inside[path]) * all(inside[path]), flag, labelled)
+        ArchiveFiles(path, tuple(inside[path]) * all(inside[path]), flag, labelled)
         if is_packed or all(inside[path])
         else path
         for path, is_packed in zip(paths, packed, strict=True)
@@ -90,25 +90,25 @@ def is_there(patterns: str) -> bool:
     return all(map(storage.matches, outer))
 
 
-def _matching(pattern: str, flag: str, first_edition: bool, labelled: bool) -> list[str]:
-    marks, exists = ["run.flags"] if first_edition else _OUTPUTS, functools.cache(storage.exists)
+def _matching(pattern: str, flag: str, labelled: bool) -> list[str]:
+    exists = functools.cache(storage.exists)
     roots = storage.matches(pattern)
     groups = list(overlapped(list, map(storage.files_under, roots), storage.is_remote(pattern)))
     found: list[str] = list(itertools.chain.from_iterable(groups))
-    if ours := {path for path in found if _is_output(path, pattern, marks, exists)}:
+    if ours := {path for path in found if _is_output(path, pattern, exists)}:
         say(f"--{flag}: {len(ours):,} file(s) of a run or a vocabulary are left out, such as {min(ours)}.")
     found = [path for path in found if path not in ours]
-    if roots == [pattern] and not first_edition:
+    if roots == [pattern]:
         return data_files(found, pattern, flag, labelled)
     return without_saved_state(found)  # what a glob matches is wanted, whatever its split
 
 
-def _is_output(path: str, pattern: str, marks: Iterable[str], exists: Callable[[str], bool]) -> bool:
+def _is_output(path: str, pattern: str, exists: Callable[[str], bool]) -> bool:
     """Only what lies below the part of the pattern that the user spelled out is in question."""
     parts = path.split("/")
     spelled = len(list(itertools.takewhile(lambda part: not glob.has_magic(part), pattern.rstrip("/").split("/"))))
     return any(
         parts[at] in _OUTPUTS[mark] and exists("/".join([*parts[:at], mark]))
         for at in range(spelled, len(parts))
-        for mark in marks
+        for mark in _OUTPUTS
     )

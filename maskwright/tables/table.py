@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from maskwright import storage
-from maskwright.corpus import columns as naming
-from maskwright.corpus.damage import StrictErrors
-from maskwright.corpus.datasets import class_names_beside
-from maskwright.corpus.formats import FORMATS
-from maskwright.corpus.formats.format import Fields, Format, Nested
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.text_file import UNDECODED, TextFile
 from maskwright.errors import UserError
+from maskwright.tables import columns as naming
+from maskwright.tables.damage import StrictErrors
+from maskwright.tables.datasets import class_names_beside
+from maskwright.tables.formats import FORMATS
+from maskwright.tables.formats.format import Fields, Format, Nested
+from maskwright.tables.settings import Reading
+from maskwright.tables.text_file import UNDECODED, TextFile
 
 
 @dataclasses.dataclass(frozen=True)

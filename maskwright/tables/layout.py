@@ -5,11 +5,11 @@ import statistics
 from collections import Counter
 from collections.abc import Container
 
-from maskwright.corpus.columns import could_be_names, fold, is_number
-from maskwright.corpus.damage import SkippedErrors
-from maskwright.corpus.formats.format import Nested
-from maskwright.corpus.tables import Table
 from maskwright.errors import UserError
+from maskwright.tables.columns import could_be_names, fold, is_number
+from maskwright.tables.damage import SkippedErrors
+from maskwright.tables.formats.format import Nested
+from maskwright.tables.table import Table
 
 _CLEAR_LEAD = 10  # times the length of any other column of prose
 _USUAL_NAMES = {"text", "content", "body", "abstract", "sentence", "document", "title", "note", "message", "review"}

@@ -5,14 +5,14 @@ import functools
 import itertools
 from typing import Any
 
-from maskwright.corpus.damage import SkippedErrors, StrictErrors
-from maskwright.corpus.datasets import TABLE_SUFFIXES
-from maskwright.corpus.files import find_files
-from maskwright.corpus.formats.class_folders import ClassFolders
-from maskwright.corpus.formats.labelled_lines import FastText
-from maskwright.corpus.settings import Reading
-from maskwright.corpus.tables import Table
-from maskwright.corpus.text_file import suffix
+from maskwright.tables.damage import SkippedErrors, StrictErrors
+from maskwright.tables.datasets import TABLE_SUFFIXES
+from maskwright.tables.files import find_files
+from maskwright.tables.formats.class_folders import ClassFolders
+from maskwright.tables.formats.labelled_lines import FastText
+from maskwright.tables.settings import Reading
+from maskwright.tables.table import Table
+from maskwright.tables.text_file import suffix
 
 
 def open_tables(

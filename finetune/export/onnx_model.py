@@ -8,10 +8,10 @@ import onnx
 import onnxruntime
 
 from finetune.data.examples import Examples
+from finetune.export.onnx_graph import translate
+from finetune.export.served import INPUTS, Served
 from finetune.reporting.tables import text_table
-from finetune.serving.onnx_graph import translate
 from finetune.serving.predictor import Predictor
-from finetune.serving.served import INPUTS, Served
 from maskwright import outputs, runtime
 from maskwright.console import byte_size, say
 from maskwright.errors import UserError

@@ -8,12 +8,12 @@ import pathlib
 import tempfile
 from collections.abc import Callable, Sequence
 
-from finetune.serving.graph.bpe import BytePairs
-from finetune.serving.graph.characters import Unmatched
-from finetune.serving.graph.rows import clipped, framed
-from finetune.serving.graph.windows import GraphWindows
-from finetune.serving.graph.wordpiece import WordPiece
-from finetune.serving.served import INPUTS, Served
+from finetune.export.graph.bpe import BytePairs
+from finetune.export.graph.characters import Unmatched
+from finetune.export.graph.rows import clipped, framed
+from finetune.export.graph.windows import GraphWindows
+from finetune.export.graph.wordpiece import WordPiece
+from finetune.export.served import INPUTS, Served
 from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.models.attention import LONGEST_WHOLE

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow_text as text
 
-from finetune.serving.graph.characters import (
+from finetune.export.graph.characters import (
     JOINS,
     MARK,
     Canonical,

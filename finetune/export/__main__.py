@@ -1,0 +1,5 @@
+"""`python -m finetune.export`."""
+
+from finetune.export import COMMAND
+
+COMMAND.main()
