@@ -12,7 +12,7 @@ from maskwright import storage
 from maskwright.cli import Command
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
-from maskwright.hardware.devices import Devices
+from maskwright.hardware.devices import Devices, Mode
 from maskwright.runtime import tf
 from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.run_folder import RunPaths
@@ -37,7 +37,7 @@ def write(settings: StepSettings) -> None:
     settings = settings.with_defaults(**shared_defaults(settings, spec))
     dtype = tf.as_dtype("bfloat16" if settings.precision == "auto" else settings.precision)  # it is for an accelerator
     objective = kind.build(settings, kind.plan(settings, spec), dtype)
-    step = Step(objective, settings, dataclasses.replace(Devices.one(), dtype=dtype, static=True))
+    step = Step(objective, settings, dataclasses.replace(Devices.one(), dtype=dtype, mode=Mode.TPU))
 
     def update(ids: Any, segment_ids: Any, word_starts: Any, row: Any, number: Any, rate: Any) -> Any:
         batch = {"ids": ids, "segment_ids": segment_ids, "word_starts": word_starts, "row": row}

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from maskwright import storage
-from maskwright.hardware.devices import Devices, mirrored
+from maskwright.hardware.devices import Devices, Mode, mirrored
 from maskwright.models.families import FAMILIES
 from maskwright.models.heads import EMBEDDER, MASKED_LM, TAGGER
 from maskwright.models.model import Model
@@ -60,13 +60,13 @@ class GivenMasks(MaskedLanguageModelling):
         return batch
 
 
-def stepper(files, family="bert", replicas=1, xla=False, kind=MaskedLanguageModelling, dtype=tf.float32, **flags):
-    how = {name: flags.pop(name) for name in ("kernels", "shards") if name in flags}
+def stepper(files, family="bert", replicas=1, kind=MaskedLanguageModelling, dtype=tf.float32, **flags):
+    mode, shards = flags.pop("mode", Mode.PLAIN), flags.pop("shards", 1)
     strategy = mirrored("/device:CPU:0", "/device:CPU:1") if replicas == 2 else tf.distribute.get_strategy()
     with strategy.scope():
         model = tiny(files, family, dtype=dtype, **flags.pop("config", {}))
     settings = TrainingSettings(output_dir="unused", tokenizer="unused", **flags)
-    return model, Step(kind(model, Masking(0.3)), settings, Devices(strategy, dtype, xla, **how))
+    return model, Step(kind(model, Masking(0.3)), settings, Devices(strategy, dtype, mode, shards))
 
 
 def assert_close(actual, expected, tolerance):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import enum
 import functools
 import glob
 import importlib.util
@@ -14,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from maskwright import runtime
-from maskwright.console import say
+from maskwright.console import log, say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster, join_cluster
 from maskwright.hardware.cpu import has_bfloat16
@@ -23,29 +24,37 @@ from maskwright.runtime import tf
 
 _USE_THE_CPU = "or set CUDA_VISIBLE_DEVICES=-1 to train on the CPU"
 _WSL_DRIVER = "/usr/lib/wsl/lib/libcuda.so*"
-_SMALLEST_SHARD, _MOST_SHARDS = 512, 4  # in tokens; and each has its own copy of the gradients
-
-
+_SMALLEST_SHARD = 512  # tokens
+_MOST_SHARDS = 4  # each holds its own copy of the gradients
 Feed = Any  # a batch, or a tuple with one for each of `Devices.hosts`
+
+
+class Mode(enum.Enum):
+    """How a step is run. Every mode gives the same result, apart from rounding."""
+
+    PLAIN = "without XLA"
+    KERNELS = "with XLA kernels between oneDNN's matrix products"
+    XLA = "with XLA for the masking and the gradient"
+    TPU = "as one XLA program with static shapes"
 
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
+    """Where a model runs, in which precision, and how."""
+
     strategy: tf.distribute.Strategy
     dtype: tf.DType
-    xla: bool  # for the whole gradient
-    cluster: Cluster = dataclasses.field(default_factory=Cluster)
-    steps_per_call: int = 1
-    kernels: bool = False  # XLA for what lies between the matrix products
+    mode: Mode = Mode.PLAIN
     shards: int = 1  # parts of a replica's rows that run side by side
-    static: bool = False  # every shape must be known when a function is traced, as on a TPU
+    steps_per_call: int = 1
+    cluster: Cluster = dataclasses.field(default_factory=Cluster)
     hosts: tuple[str, ...] = ()  # in a TPU pod, the CPUs that its cores are attached to, in the cores' order
-    any_width: bool = False  # one trace of the step serves batches of every width
+    any_width: bool = False  # the same as `Objective.varying_shapes`
 
     @classmethod
     def one(cls) -> Self:
-        """TensorFlow's default device, in float32."""
-        return cls(tf.distribute.get_strategy(), tf.float32, xla=False)
+        """Return TensorFlow's default device, in float32."""
+        return cls(tf.distribute.get_strategy(), tf.float32)
 
     @classmethod
     def for_predicting(cls) -> Self:
@@ -53,6 +62,16 @@ class Devices:
         one_core_each = tf.config.threading.get_intra_op_parallelism_threads() == 1  # as training's shards leave it
         shards = max(2, min(_cores(), _MOST_SHARDS) * one_core_each)
         return dataclasses.replace(cls.one(), shards=1 if tf.config.get_visible_devices("GPU") else shards)
+
+    @property
+    def xla(self) -> bool:
+        """Whether a replica's functions should be compiled one by one. A TPU compiles its whole step unasked."""
+        return self.mode is Mode.XLA
+
+    @property
+    def static(self) -> bool:
+        """Whether every shape must be known when a function is traced."""
+        return self.mode is Mode.TPU
 
     @property
     def local_replicas(self) -> int:
@@ -117,10 +136,9 @@ class Devices:
 
 def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
     """Kernels and shards are worth their set-up only in `heavy` training."""
-    repays = heavy and settings.xla is None
     cluster, on_tpu = join_cluster(settings), settings.strategy == "tpu"
     one_cpu = settings.strategy in ("auto", "single") and cluster.size == 1 and not tf.config.get_visible_devices("GPU")
-    shards = _share_out_cores(settings) if one_cpu and repays else 1
+    shards = _share_out_cores(settings) if one_cpu and heavy and settings.xla is None else 1
     if settings.deterministic:
         tf.config.experimental.enable_op_determinism()
     gpus = [] if on_tpu else _working_gpus()
@@ -142,18 +160,23 @@ def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
     if len(set(cluster.gather(fastest))) > 1:
         fastest = "float32"  # they must agree on scaling the loss
     precision = fastest if settings.precision == "auto" else settings.precision
-    # A TPU compiles the whole step by itself. On a CPU, oneDNN's products beat XLA's, most of all in half precision.
-    kernels = repays and not (gpus or on_tpu)
-    xla = not (on_tpu or kernels) and ((bool(gpus) or precision == "float32") if settings.xla is None else settings.xla)
+    if on_tpu:
+        mode = Mode.TPU
+    elif settings.xla is not None:
+        mode = Mode.XLA if settings.xla else Mode.PLAIN
+    elif heavy and not gpus:  # oneDNN's products beat XLA's, most of all in half precision
+        mode = Mode.KERNELS
+    else:
+        mode = Mode.XLA if gpus or precision == "float32" else Mode.PLAIN
     if not on_tpu:
         with runtime.silenced():  # TensorFlow 2.20 announces its first compilation at any log level
             tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
-    place = f" on worker {cluster.index} of {cluster.size}" * (cluster.size > 1) + f" in {shards} shards" * (shards > 1)
-    how = precision + ", XLA" * xla + ", XLA kernels" * kernels + ", deterministic" * settings.deterministic
-    say(f"Devices: {', '.join(name.rpartition('device:')[2] for name in names)}{place}; {how}")
+    place = f" on worker {cluster.index} of {cluster.size}" * (cluster.size > 1)
+    say(f"Devices: {', '.join(name.rpartition('device:')[2] for name in names)}{place}; {precision}")
+    log(f"A step runs in {shards} shard(s), {mode.value}" + ", deterministically" * settings.deterministic)
     steps_per_call = settings.steps_per_call or (20 if on_tpu else 1)
     hosts = _pod_hosts(names) if on_tpu else ()
-    return Devices(strategy, tf.as_dtype(precision), xla, cluster, steps_per_call, kernels, shards, on_tpu, hosts)
+    return Devices(strategy, tf.as_dtype(precision), mode, shards, steps_per_call, cluster, hosts)
 
 
 def _pod_hosts(cores: list[str]) -> tuple[str, ...]:

@@ -1,12 +1,16 @@
 """The flags that say what a batch is, and how it is laid on devices."""
 
-from maskwright.flags import Settings, flag
+from maskwright.flags import Settings, Topic, flag
 
 
 class DeviceSettings(Settings):
-    batch_size: int = flag(32, "Rows in one update, over all devices and accumulation steps.", at_least=1)
+    seq_length: int | None = flag(
+        None, "Tokens in a row. Default: 128, or the model's limit if lower.", at_least=8, topic=Topic.LONG_TEXTS
+    )
+    batch_size: int = flag(
+        32, "Rows in one update, over all devices and accumulation steps.", at_least=1, topic=Topic.HARDWARE
+    )
     accumulation_steps: int = flag(1, "Cut each batch into this many parts, to save memory.", at_least=1, free=True)
-    seq_length: int | None = flag(None, "Tokens in a row. Default: 128, or the model's limit if lower.", at_least=8)
     precision: str = flag(
         "auto",
         "The arithmetic; weights stay float32. auto takes the fastest that the hardware has.",

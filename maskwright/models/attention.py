@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from maskwright import randomness
 from maskwright.models.dropout import Mask
 from maskwright.models.kernels import kernel, sizes_of, unfoldable_zero
 from maskwright.runtime import tf
 
 LONGEST_WHOLE = 1024  # tokens; up to here, keeping all scores is faster than computing them twice
 _SMALLEST_TILE, _QUERIES_AT_ONCE = 32, 256
+_HEAD_SPACING = 1 << 20  # between the heads' dropout counters; it is more than twice the longest row
 # Relative positions. From a whole row's scores, scaled queries and keys, each `[batch, heads, 1, length, ...]`.
 Rescore = Callable[["tf.Tensor", "tf.Tensor", "tf.Tensor"], "tf.Tensor"]
 
@@ -40,11 +42,13 @@ class Tokens:
         type_ids: tf.Tensor | None = None,
         long: bool = False,
         unpooled: tf.Tensor | None = None,
+        rows: tf.Tensor | None = None,
     ) -> None:
-        """`long` is for a graph that does not know its length: it says that rows may pass `LONGEST_WHOLE`."""
-        self.ids = ids
-        self.segment_ids = segment_ids
-        self.type_ids = type_ids
+        """`long` tells a graph that does not know its length that rows may be longer than `LONGEST_WHOLE`.
+
+        `rows` `[batch]` gives each row the number that its dropout follows. The default is its place in this batch.
+        """
+        self.ids, self.segment_ids, self.type_ids, self.rows = ids, segment_ids, type_ids, rows
         self.unpooled = unpooled  # 1 in a prompt that is left out of its text's vector
         self.batch, self.length = sizes_of(ids)
         self.long = long if ids.shape[1] is None else self.length > LONGEST_WHOLE
@@ -57,6 +61,12 @@ class Tokens:
         run = tf.cumsum(tf.cast(changes, tf.int32), axis=1) - 1 + tf.range(self.batch)[:, None] * self.length
         columns = tf.broadcast_to(self.columns, [self.batch, self.length])
         return columns - tf.gather(tf.math.unsorted_segment_min(columns, run, self.batch * self.length), run)
+
+    @functools.cached_property
+    def identities(self) -> tf.Tensor:
+        """Int32 `[tokens]`: a hash of each token's row number and column, from which its dropout is drawn."""
+        rows = tf.range(self.batch) if self.rows is None else self.rows
+        return tf.reshape(tf.bitcast(randomness.bits(rows[:, None], self.columns), tf.int32), [-1])
 
     @property
     def firsts(self) -> tf.Tensor:
@@ -133,7 +143,12 @@ def attend(
     """Fused queries, keys and values `[tokens, 3 * hidden]` to contexts `[tokens, hidden]`."""
     hidden = qkv.shape[-1] // 3
     qkv = tf.reshape(qkv, [tokens.batch, tokens.length, 3, heads, hidden // heads])
-    query, key, value = _by_head(qkv, rotary, visible.tile, (visible.reach or 0) if visible.tile else 0)
+    margin = (visible.reach or 0) if visible.tile else 0
+    query, key, value = _by_head(qkv, rotary, visible.tile, margin)
+    if drop.rate:  # a weight's counter is its query's identity, plus its head's offset, plus the distance to its key
+        starts = _tiled(tf.reshape(drop.starts, [tokens.batch, 1, tokens.length, 1]), visible.tile)[..., 0]
+        offsets = tf.range(heads)[:, None, None] * _HEAD_SPACING - tf.range(sizes_of(starts)[-1]) - margin
+        drop = drop._replace(starts=starts + offsets)
     if visible.mask is None:
         context = _tile_by_tile(query, key, value, tokens, visible.reach, drop)
     else:
@@ -163,10 +178,12 @@ def _tile_by_tile(
     """`[batch, heads, tiles, queries, head_width]`. No tile's scores outlive it."""
     count = -(-tokens.length // _QUERIES_AT_ONCE)
     size = -(-tokens.length // count)
+    starts = _tiled(drop.starts[:, :, 0, :, None], size)[..., 0] if drop.rate else None
 
     def one(index: tf.Tensor, queries: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         visible = tokens.seen_from(index * size + tf.range(size), reach)[:, None, None]
-        return _context(queries, key, value, visible, drop.part(index))
+        own = drop._replace(starts=tf.gather(starts, index[None], axis=2)) if drop.rate else drop
+        return _context(queries, key, value, visible, own)
 
     def each_tile(work: Callable[..., Any], like: tf.Tensor, *sums: tf.Tensor) -> list[tf.Tensor]:
         """`work` gives a tile that is shaped as those of `like`, and a term for each of the sums."""
@@ -176,7 +193,7 @@ def _tile_by_tile(
             sums = [total + tf.cast(term, total.dtype) for total, term in zip(sums, terms, strict=True)]
             return index + 1, tiles.write(index, tile[:, :, 0]), sums
 
-        start = (0, tf.TensorArray(like.dtype, count), list(sums))
+        start = (tf.constant(0), tf.TensorArray(like.dtype, count), list(sums))
         _, tiles, totals = tf.while_loop(lambda index, *_: index < count, turn, start, parallel_iterations=1)
         return [tf.ensure_shape(tf.transpose(tiles.stack(), [1, 2, 0, 3, 4]), like.shape), *totals]
 

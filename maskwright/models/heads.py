@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, Protocol
 
 from maskwright.models.attention import Tokens
@@ -72,19 +71,25 @@ class MaskedLM:
 
 @dataclasses.dataclass
 class Classifier:
+    """A head that sums a text up in one vector, and passes it through dropout, `pooler`, dropout and `output`."""
+
     encoder: Encoder
-    pooler: Callable[[tf.Tensor, Dropout], tf.Tensor]
-    rate: float
+    pooler: Function
+    rates: tuple[float, float]  # of the dropout before and after the pooler
     output: Dense
-    mean_pooling: bool = False
+    summary: str = "cls"  # the first token's state, or that of the "last" one, or the "mean" of all
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
-        """Float32 logits `[texts, labels]`."""
-        if self.mean_pooling:
-            summary = mean_pooled(self.encoder(tokens, dropout), tokens)
+        """Return float32 logits `[texts, labels]`."""
+        at = tokens.firsts
+        if self.summary == "last":
+            at += tf.maximum(tf.reduce_sum(tf.cast(tokens.is_real, tf.int32), axis=1) - 1, 0)
+        if self.summary == "mean":
+            x = mean_pooled(self.encoder(tokens, dropout), tokens)
         else:
-            summary = self.encoder(tokens, dropout, at=tokens.firsts)
-        return self.output(tf.cast(dropout(self.pooler(summary, dropout), self.rate), tf.float32))
+            x = self.encoder(tokens, dropout, at)
+        x = self.pooler(dropout(x, self.rates[0], tokens, at))
+        return self.output(tf.cast(dropout(x, self.rates[1], tokens, at), tf.float32))
 
 
 @dataclasses.dataclass
@@ -96,7 +101,7 @@ class TokenClassifier:
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
         """Float32 logits `[texts, length, outputs]`."""
-        states = tf.cast(dropout(self.transform(self.encoder(tokens, dropout)), self.rate), tf.float32)
+        states = tf.cast(dropout(self.transform(self.encoder(tokens, dropout)), self.rate, tokens), tf.float32)
         return tokens.by_text(self.output(states))
 
 

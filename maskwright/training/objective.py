@@ -19,6 +19,7 @@ Totals = dict[str, Any]  # the same in NumPy
 
 class Objective(abc.ABC):
     models: dict[str, Model]  # by the subfolder that each is saved in; "" is the main one
+    varying_shapes: bool = False  # whether batches differ in width, so that one trace of the step should serve all
 
     @property
     def parameters(self) -> list[Parameter]:

@@ -33,7 +33,8 @@ class Step:
         self._prepare = tf.function(self._prepared, jit_compile=devices.xla, autograph=False)
         self._differentiate = Differentiator(objective, settings, devices)
         self._run = tf.function(self._on_all_replicas, autograph=False)
-        self._once, self.repeat = _Traced(self._run, devices, fixed_axes=1), Repeat(self._run, devices)
+        any_width = (objective.varying_shapes or devices.any_width) and not devices.static
+        self._once, self.repeat = _Traced(self._run, any_width, fixed_axes=1), Repeat(self._run, devices, any_width)
         self._calls = itertools.count()
 
     def __call__(self, feed: Feed, update: int, rate: float, loss_scale: float = 1.0, progress: float = 0.0) -> Totals:
@@ -63,7 +64,7 @@ class Step:
         context = tf.distribute.get_replica_context()
         batch, counts = self._prepare(at(progress, batch))
         counts = context.all_reduce("sum", counts)
-        seed = randomness.bits(self.settings.seed, update, context.replica_id_in_sync_group)
+        seed = randomness.bits(self.settings.seed, update)
         gradients, sums = context.all_reduce("sum", self._differentiate(batch, counts, seed, loss_scale))
         norm = tf.linalg.global_norm(gradients) / loss_scale
         loss = self.objective.means(sums | counts)["loss"]
@@ -102,11 +103,11 @@ class Repeat:
     As in the loop, a step that is not finite halves the loss scale, and does not count as an update.
     """
 
-    def __init__(self, step: Any, devices: Devices) -> None:
+    def __init__(self, step: Any, devices: Devices, any_width: bool) -> None:
         """`step` is a `tf.function` of a feed, the update's number, the rate, the loss scale and the progress."""
         self.step, self.devices, self.most = step, devices, devices.steps_per_call
         self.run = tf.function(self._loop, autograph=False)
-        self._call = _Traced(self.run, devices, fixed_axes=2)
+        self._call = _Traced(self.run, any_width, fixed_axes=2)
 
     def __call__(
         self, feeds: list[Feed], update: int, rates: list[float], scale: float, progress: list[float]
@@ -149,8 +150,8 @@ class Repeat:
 class _Traced:
     """Where widths vary, one trace serves them all. A trace for the first would round otherwise in a resumed run."""
 
-    def __init__(self, function: Any, devices: Devices, fixed_axes: int) -> None:
-        self.function, self.any_width, self.fixed_axes = function, devices.any_width, fixed_axes
+    def __init__(self, function: Any, any_width: bool, fixed_axes: int) -> None:
+        self.function, self.any_width, self.fixed_axes = function, any_width, fixed_axes
         self._concrete: Any = None
 
     def __call__(self, feed: Feed, *numbers: np.ndarray) -> Sums:

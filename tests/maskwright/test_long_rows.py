@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright import storage
+from maskwright.hardware.devices import Mode
 from maskwright.models import attention
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
@@ -38,8 +39,8 @@ def packed_and_alone():
     ("family", "how"),
     [
         ("bert", {}),
-        ("modernbert", {"xla": True, "recompute": True}),
-        ("modernbert", {"kernels": True, "config": {"local_attention": 12}}),  # too wide a window for tiles
+        ("modernbert", {"mode": Mode.XLA, "recompute": True}),
+        ("modernbert", {"mode": Mode.KERNELS, "config": {"local_attention": 12}}),  # too wide a window for tiles
     ],
 )
 def test_packed_and_padded_rows_have_pytorchs_logits_and_gradients(family, how, small_tiles, files, judge, tmp_path):
@@ -65,7 +66,8 @@ def test_the_gradient_follows_each_tiles_dropout_also_at_a_length_that_the_graph
 
     @tf.function(input_signature=[tf.TensorSpec([None, 12]), tf.TensorSpec([4, None], tf.int32)], autograph=False)
     def total_and_gradient(qkv, segments):
-        tokens, drop = Tokens(segments, segments, long=True), Dropout(tf.constant(3, tf.uint32)).draw(0.5)
+        tokens = Tokens(segments, segments, long=True)
+        drop = Dropout(tf.constant(3, tf.uint32)).draw(0.5, tokens)
         with tf.GradientTape() as tape:
             tape.watch(qkv)
             total = tf.reduce_sum(attention.attend(qkv, tokens, 2, tokens.visible(), drop) * weights[:, :4])

@@ -146,17 +146,19 @@ def test_presets_have_the_published_sizes(preset, size):
 
 
 def test_dropout_drops_its_share_and_the_gradient_follows_the_same_mask():
-    x = tf.ones([400, 500])
+    x, tokens = tf.ones([400, 500]), Tokens(*[tf.ones([20, 20], tf.int32)] * 2)
     dropout = Dropout(tf.constant(7, tf.uint32))
     with tf.GradientTape() as tape:
         tape.watch(x)
-        first = dropout(x, 0.25)
-    second = dropout(x, 0.25).numpy()
+        first = dropout(x, 0.25, tokens)
+    second = dropout(x, 0.25, tokens).numpy()
     assert np.unique(first) == pytest.approx([0, 4 / 3])
     assert np.mean(first == 0) == pytest.approx(0.25, abs=0.005)
     assert np.mean((first.numpy() == 0) & (second == 0)) == pytest.approx(0.25**2, abs=0.005)
+    for shift in ((1, 0), (20, 0), (0, 1), (1, -1)):  # neighbouring tokens, rows and features are independent
+        assert np.mean((second == 0) & (np.roll(second, shift, (0, 1)) == 0)) == pytest.approx(0.25**2, abs=0.005)
     assert np.array_equal(tape.gradient(first, x), first)
-    assert np.array_equal(Dropout(tf.constant(7, tf.uint32))(x, 0.25), first)
+    assert np.array_equal(Dropout(tf.constant(7, tf.uint32))(x, 0.25, tokens), first)
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,20 @@ import tensorflow as tf
 from finetune.objective import Supervised
 from finetune.tasks import TASKS
 from maskwright.hardware import devices
+from maskwright.hardware.devices import Mode
 from maskwright.models import attention, kernels
-from maskwright.models.heads import TAGGER
-from maskwright.models.model import Parameter
+from maskwright.models.attention import Tokens
+from maskwright.models.dropout import Dropout
+from maskwright.models.families import FAMILIES
+from maskwright.models.heads import CLASSIFIER, TAGGER
+from maskwright.models.model import Model, Parameter
+from maskwright.models.packed import PackedTokens
 from maskwright.training.optimizers import Optimizer
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
-from tests.models import assert_close, packed, padded, stepper, tiny
+from tests.models import TWINS, assert_close, packed, padded, stepper, tiny
+
+DROPPING = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}
 
 
 def assert_same_training(first, second, batch):
@@ -26,22 +33,63 @@ def assert_same_training(first, second, batch):
 
 
 def test_kernels_drop_and_learn_as_plain_operations_do(files):
-    flags = {"adam_epsilon": 1e-4, "config": {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}}
-    assert_same_training(stepper(files, kernels=True, recompute=True, **flags), stepper(files, **flags), packed())
+    flags = {"adam_epsilon": 1e-4, "config": DROPPING}
+    assert_same_training(stepper(files, mode=Mode.KERNELS, recompute=True, **flags), stepper(files, **flags), packed())
 
 
 def test_one_trace_with_kernels_serves_every_width(files):
-    def trained(**how):
+    def trained(mode, varying_shapes):
         model = tiny(files, "bert", TAGGER, num_hidden_layers=1, hidden_dropout_prob=0.2)
         settings = TrainingSettings(output_dir="unused", tokenizer="unused", adam_epsilon=1e-4)
         objective = Supervised(model, TASKS["tagging"](list("abc")), np.ones(3))
-        step = Step(objective, settings, dataclasses.replace(devices.Devices.one(), **how))
+        objective.varying_shapes = varying_shapes
+        step = Step(objective, settings, dataclasses.replace(devices.Devices.one(), mode=mode))
         for update, width in enumerate((12, 8), 1):
             ids, real = (tf.constant(rows[:, :width]) for rows in padded())
             step({"ids": ids, "segment_ids": real, "type_ids": 0 * ids, "targets": ids % 4 * real}, update, 1e-2)
+        assert step._differentiate._differentiate.experimental_get_tracing_count() == (1 if varying_shapes else 2)
         return model.export()
 
-    assert_close(trained(kernels=True, any_width=True), trained(), 2e-5)
+    assert_close(trained(Mode.KERNELS, True), trained(Mode.PLAIN, False), 2e-5)
+
+
+@pytest.fixture(scope="module")
+def undivided(files):
+    return stepper(files, config=DROPPING)[1](packed(), 1, 0.0)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"shards": 2, "mode": Mode.KERNELS}, {"accumulation_steps": 2, "mode": Mode.XLA}, {"replicas": 2}],
+    ids=["shards", "accumulation", "replicas"],
+)
+def test_dividing_a_batch_does_not_change_its_dropout(how, files, undivided):
+    step = stepper(files, config=DROPPING, **how)[1]
+    assert step(packed(), 1, 0.0) == pytest.approx(undivided, rel=1e-5)
+    assert step(packed(), 2, 0.0)["loss"] != pytest.approx(undivided["loss"], rel=1e-3)  # only the dropout differs
+
+
+@pytest.mark.parametrize("head", [CLASSIFIER, TAGGER], ids=["classifier", "tagger"])
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - TWINS))
+def test_a_texts_dropout_is_the_same_padded_packed_alone_and_in_tiles(family, head, files, monkeypatch):
+    model = tiny(files, family, head, local_attention=4, conv_kernel_size=3, pooler_dropout=0.2, classifier_dropout=0.2)
+    model = Model(model.spec.with_dropout(0.2), head, shared=model.variables)
+    (ids, real), rows = padded(lengths=(24, 7, 3, 10)), np.int32([5, 9, 2, 7])
+
+    def logits(chosen=slice(None), width=24, packing=None, numbers=rows):
+        given = [tf.constant(x[chosen, :width]) for x in (ids, real)]
+        tokens = Tokens(*given, rows=tf.constant(numbers[chosen]))
+        tokens = tokens if packing is None else PackedTokens(tokens, tf.one_hot(packing, 2, dtype=tf.int32))
+        found = model.network(tokens, Dropout(tf.constant(7, tf.uint32))).numpy()
+        return found[:, :7] * real[chosen, :7, None] if head is TAGGER else found
+
+    expected = logits()
+    assert np.abs(logits(numbers=rows + 1) - expected).max() > 1e-2
+    np.testing.assert_allclose(logits(packing=[1, 0, 0, 0]), expected, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(logits(slice(1, 2), width=8), expected[1:2], rtol=0, atol=1e-5)
+    for name, value in {"LONGEST_WHOLE": 16, "_SMALLEST_TILE": 4, "_QUERIES_AT_ONCE": 5}.items():
+        monkeypatch.setattr(attention, name, value)
+    np.testing.assert_allclose(logits(packing=[1, 0, 0, 0]), expected, rtol=0, atol=1e-5)
 
 
 def test_a_kernel_rounds_to_bfloat16_as_numpy_does_forward_and_back():
@@ -63,11 +111,11 @@ def test_shards_kernels_and_attention_in_tiles_equal_the_plain_step(files, monke
     batch, flags = packed(), {"adam_epsilon": 1e-4, "config": {"local_attention": 4}}
     batch["segment_ids"] *= np.int32(np.arange(24) < 19)  # padding, beside the edge of the row
     plain = stepper(files, "modernbert", **flags)
-    assert attention.Tokens(batch["ids"], batch["segment_ids"]).visible(2).tile is None
+    assert Tokens(batch["ids"], batch["segment_ids"]).visible(2).tile is None
     expected = [plain[1](batch, update, 1e-2) for update in (1, 2)]
     monkeypatch.setattr(attention, "_SMALLEST_TILE", 4)
-    assert attention.Tokens(batch["ids"], batch["segment_ids"]).visible(2).tile == 4
-    model, step = stepper(files, "modernbert", kernels=True, shards=2, accumulation_steps=2, **flags)
+    assert Tokens(batch["ids"], batch["segment_ids"]).visible(2).tile == 4
+    model, step = stepper(files, "modernbert", mode=Mode.KERNELS, shards=2, accumulation_steps=2, **flags)
     assert [step(batch, update, 1e-2) for update in (1, 2)] == [pytest.approx(each, rel=1e-5) for each in expected]
     assert_close(model.export(), plain[0].export(), 2e-5)
 
@@ -86,7 +134,7 @@ def test_muon_moves_matrices_as_pytorchs_does_and_leaves_the_rest_to_adamw(judge
     start, *gradients = ([random.standard_normal(shape, np.float32) for shape in shapes] for _ in range(4))
     parameters = [Parameter(tf.Variable(value), 1, True, index < 3) for index, value in enumerate(start)]
     settings = TrainingSettings(output_dir="x", tokenizer="x", optimizer="muon", weight_decay=0.1)
-    optimizer = Optimizer(parameters, settings, devices.Devices(tf.distribute.get_strategy(), tf.float32, False))
+    optimizer = Optimizer(parameters, settings, devices.Devices.one())
     for update, each in enumerate(gradients, 1):
         optimizer.apply(list(map(tf.constant, each)), 1.0, 0.1, update)
     for index in range(3):

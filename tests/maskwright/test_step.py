@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from maskwright import storage
+from maskwright.hardware.devices import Mode
 from maskwright.training import optimizers
 from tests.models import PRETRAINABLE, TWINS, GivenMasks, assert_close, labelled_at, packed, padded, stepper
 
@@ -42,11 +43,11 @@ def test_micro_batches_with_1_and_19_labels_give_the_update_of_the_joint_batch(f
     assert_close(accumulated.export(), joint.export(), 1e-4)
 
 
-@pytest.mark.parametrize("xla", [False, True], ids=["plain", "compiled"])
-def test_two_replicas_with_two_accumulation_steps_equal_one_large_batch(xla, files):
+@pytest.mark.parametrize("mode", [Mode.PLAIN, Mode.XLA], ids=["plain", "compiled"])
+def test_two_replicas_with_two_accumulation_steps_equal_one_large_batch(mode, files):
     flags = {"clip_norm": 0.1, "adam_epsilon": 1e-4}
     single, whole = stepper(files, **flags)
-    mirrored, in_parts = stepper(files, replicas=2, xla=xla, accumulation_steps=2, **flags)
+    mirrored, in_parts = stepper(files, replicas=2, mode=mode, accumulation_steps=2, **flags)
     before = single.export()
     for actual, expected in zip(train(in_parts, packed()), train(whole, packed()), strict=True):
         assert expected["gradient_norm"] > 0.1

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from maskwright import api
 from maskwright.corpus.corpus import Corpus
 from maskwright.errors import Interrupted
-from maskwright.hardware.devices import Devices, mirrored
+from maskwright.hardware.devices import Devices, Mode, mirrored
 from maskwright.models.definition import Definition
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
@@ -98,16 +98,20 @@ def reference(files, judge, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("replicas", "parts", "how"),
-    [(1, 1, {}), (2, 1, {}), (2, 2, {}), (1, 1, {"shards": 2, "kernels": True}), (1, 2, {"shards": 2, "xla": True})],
+    [
+        (1, 1, {}),
+        (2, 1, {}),
+        (2, 2, {}),
+        (1, 1, {"shards": 2, "mode": Mode.KERNELS}),
+        (1, 2, {"shards": 2, "mode": Mode.XLA}),
+    ],
 )
 def test_the_update_is_pytorchs_however_the_batch_is_divided(replicas, parts, how, files, reference):
     strategy = mirrored("/device:CPU:0", "/device:CPU:1") if replicas == 2 else tf.distribute.get_strategy()
     with strategy.scope():
         objective = Contrastive(embedder(files))
     batch, (expected_loss, expected) = reference
-    loss, gradients = gradients_of(
-        objective, batch, Devices(strategy, tf.float32, **{"xla": False} | how), accumulation_steps=parts
-    )
+    loss, gradients = gradients_of(objective, batch, Devices(strategy, tf.float32, **how), accumulation_steps=parts)
     assert loss == pytest.approx(expected_loss, rel=1e-5)
     assert_close(gradients, expected, 2e-5)
 

@@ -65,16 +65,16 @@ class Layer:
     def __call__(
         self, x: tf.Tensor, tokens: Tokens, visible: Visible, dropout: Dropout, at: tf.Tensor | None
     ) -> tf.Tensor:
-        drop_weights = dropout.draw(self.config["attention_probs_dropout_prob"])
+        drop_weights = dropout.draw(self.config["attention_probs_dropout_prob"], tokens)
         heads, rescore = self.config["num_attention_heads"], self.rescore(tokens, dropout)
         context = attend(self.qkv(x), tokens, heads, visible, drop_weights, rescore=rescore)
         rate: float = self.config["hidden_dropout_prob"]
         update = self.attention_output(pick(context, at))
         x = self.attention_norm(
-            add(pick(x, at), update, dropout.draw(self.config.get("attention_output_dropout", rate)))
+            add(pick(x, at), update, dropout.draw(self.config.get("attention_output_dropout", rate), tokens, at))
         )
         update = self.contract(activate(self.expand(x), self.activation))
-        return self.output_norm(add(x, update, dropout.draw(rate)))
+        return self.output_norm(add(x, update, dropout.draw(rate, tokens, at)))
 
 
 class Encoder:
@@ -102,7 +102,7 @@ class Encoder:
         x = self.words(tokens.ids) + self.positions(tokens.positions + self.position_offset)
         if self.types:
             x += self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
-        x = self.widen(dropout(self.norm(x), self.rate))
+        x = self.widen(dropout(self.norm(x), self.rate, tokens))
         visible = self.visible(tokens)
         for layer in self.layers:
             x = run_layer(
@@ -127,7 +127,7 @@ def heads(
         rate = config["hidden_dropout_prob"] if config["classifier_dropout"] is None else config["classifier_dropout"]
         dense = Dense(scope / "pooler", hidden, hidden, deviation)
         output = Dense(scope / "classifier", hidden, len(config["id2label"]), deviation)
-        return Classifier(body, lambda x, dropout: pooling(dense(dropout(x, rate * drop_first))), rate, output)
+        return Classifier(body, lambda x: pooling(dense(x)), (rate * drop_first, rate), output)
 
     return {MASKED_LM: masked_lm, CLASSIFIER: classifier}
 

@@ -64,7 +64,8 @@ class Layer(bert.Layer):
         heads, hidden = self.config["num_attention_heads"], self.config["hidden_size"]
         projected = {}
         if self.distances:
-            table = dropout(self.distances.table(), self.config["hidden_dropout_prob"])
+            table = self.distances.table()
+            table = dropout(table, self.config["hidden_dropout_prob"], None, tf.range(table.shape[0]))
             # Content to position takes the distances' keys, and position to content their queries.
             for term in self.terms:
                 rows = tf.gather(table, self.distances.rows(tokens.distances if term == "c2p" else -tokens.distances))
@@ -101,7 +102,8 @@ class Convolution:
             together = tf.cast(segments[:, at : at + tokens.length] == tokens.segment_ids, x.dtype)[:, :, None]
             neighbours = tf.reshape(rows[:, at : at + tokens.length] * together, [-1, x.shape[-1]])
             update = tf.matmul(neighbours, weight, transpose_b=True) + update
-        return self.norm(x + _ACTIVATIONS[self.config["conv_act"]](dropout(update, self.config["hidden_dropout_prob"])))
+        update = dropout(update, self.config["hidden_dropout_prob"], tokens)
+        return self.norm(x + _ACTIVATIONS[self.config["conv_act"]](update))
 
 
 class Encoder:
@@ -126,7 +128,7 @@ class Encoder:
             x += self.positions(tokens.positions)
         if self.types:
             x += self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
-        x, visible = dropout(self.norm(self.widen(x)), self.rate), tokens.whole()
+        x, visible = dropout(self.norm(self.widen(x)), self.rate, tokens), tokens.whole()
         for layer in self.layers:
             kept, convolves = at if layer is self.layers[-1] else None, layer is self.layers[0] and self.convolution
             y = run_layer(layer, x, dropout, tokens=tokens, visible=visible, at=None if convolves else kept)
@@ -139,8 +141,8 @@ def _classifier(scope: Scope, config: Config) -> Classifier:
     dense, activation = Dense(scope / "pooler", hidden, hidden, deviation), ACTIVATIONS[config["pooler_hidden_act"]]
     return Classifier(
         encoder,
-        lambda x, dropout: activation(dense(dropout(x, config["pooler_dropout"]))),
-        config["hidden_dropout_prob"] if config["cls_dropout"] is None else config["cls_dropout"],
+        lambda x: activation(dense(x)),
+        (config["pooler_dropout"], config["hidden_dropout_prob" if config["cls_dropout"] is None else "cls_dropout"]),
         Dense(scope / "classifier", hidden, len(config["id2label"]), deviation),
     )
 

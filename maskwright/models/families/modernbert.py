@@ -6,7 +6,7 @@ import math
 
 from maskwright.errors import UserError
 from maskwright.models.attention import Rotary, Tokens, Visible, attend
-from maskwright.models.dropout import KEEP_ALL, Dropout, Mask
+from maskwright.models.dropout import Dropout, Mask
 from maskwright.models.families.family import Family
 from maskwright.models.heads import CLASSIFIER, MASKED_LM, SPANS, Classifier, Config, MaskedLM, Transform
 from maskwright.models.kernels import cast, kernel
@@ -35,11 +35,12 @@ class Layer:
     ) -> tf.Tensor:
         rate = self.config["attention_dropout"]
         qkv = self.qkv(self.attention_norm(x))
-        context = attend(qkv, tokens, self.config["num_attention_heads"], visible, dropout.draw(rate), rotary)
-        x = add(tf.cast(pick(x, at), tf.float32), self.attention_output(pick(context, at)), dropout.draw(rate))
+        context = attend(qkv, tokens, self.config["num_attention_heads"], visible, dropout.draw(rate, tokens), rotary)
+        update = self.attention_output(pick(context, at))
+        x = add(tf.cast(pick(x, at), tf.float32), update, dropout.draw(rate, tokens, at))
         value, gate = self.expand.halves(self.mlp_norm(x))
-        inner = _gate(value, gate, self.activation, dropout.draw(self.config["mlp_dropout"]))
-        return add(x, self.contract(inner), KEEP_ALL)
+        inner = _gate(value, gate, self.activation, dropout.draw(self.config["mlp_dropout"], tokens, at))
+        return add(x, self.contract(inner), Mask())
 
 
 @kernel()
@@ -70,7 +71,7 @@ class Encoder:
         head_width = self.config["hidden_size"] // self.config["num_attention_heads"]
         visible = {GLOBAL: tokens.visible(), LOCAL: tokens.visible(self.config["local_attention"] // 2)}
         rotary = {kind: Rotary.of(tokens, head_width, theta) for kind, theta in self.thetas.items()}
-        x = dropout(self.norm(self.words(tokens.ids)), self.config["embedding_dropout"])
+        x = dropout(self.norm(self.words(tokens.ids)), self.config["embedding_dropout"], tokens)
         for layer, kind in zip(self.layers, self.kinds, strict=True):
             kept = at if layer is self.layers[-1] else None
             x = run_layer(layer, x, dropout, tokens=tokens, visible=visible[kind], rotary=rotary[kind], at=kept)
@@ -111,14 +112,10 @@ def _masked_lm(scope: Scope, config: Config) -> MaskedLM:
 
 
 def _classifier(scope: Scope, config: Config) -> Classifier:
-    hidden, transform = config["hidden_size"], _transform(scope, config)
-    return Classifier(
-        Encoder(scope, config),
-        lambda x, dropout: transform(x),
-        config["classifier_dropout"],
-        Dense(scope / "classifier", hidden, len(config["id2label"]), hidden**-0.5),
-        mean_pooling=config["classifier_pooling"] == "mean",
-    )
+    hidden, rates = config["hidden_size"], (0.0, config["classifier_dropout"])
+    transform, summary = _transform(scope, config), "mean" if config["classifier_pooling"] == "mean" else "cls"
+    encoder, output = Encoder(scope, config), Dense(scope / "classifier", hidden, len(config["id2label"]), hidden**-0.5)
+    return Classifier(encoder, transform, rates, output, summary)
 
 
 MODERNBERT = Family(

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from maskwright.models.attention import Tokens, by_key
+from maskwright.models.attention import Tokens, attend, by_key
 from maskwright.models.dropout import Dropout
 from maskwright.models.families.family import Family
-from maskwright.models.heads import CLASSIFIER, SPANS, Config
+from maskwright.models.heads import CLASSIFIER, SPANS, Classifier, Config
 from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, LayerNorm, Scope, pick, run_layer
 from maskwright.runtime import tf
 
@@ -31,18 +31,24 @@ class Attention:
 
     def __call__(self, x: tf.Tensor, tokens: Tokens, distances: tf.Tensor, dropout: Dropout) -> tf.Tensor:
         w = {name: tf.cast(weight, x.dtype) for name, weight in self.weights.items()}
-        rows = tf.reshape(x, [tokens.batch, tokens.length, self.hidden])
-        query, key, value = (tf.einsum("bih,hnd->bnid", rows, w[name]) for name in "qkv")
-        scores = tf.einsum("bnid,bnjd->bnij", query + w["r_w_bias"][:, None], key)
-        distance_keys = tf.einsum("rh,hnd->nrd", distances, w["r"])
-        scores += by_key(tf.einsum("bnid,nrd->bnir", query + w["r_r_bias"][:, None], distance_keys))
-        if tokens.type_ids is not None:
-            by_text = tf.einsum("bnid,snd->bnis", query + w["r_s_bias"][:, None], w["seg_embed"])
-            same = tokens.type_ids[:, None, :, None] == tokens.type_ids[:, None, None, :]
-            scores += tf.where(same, by_text[..., :1], by_text[..., 1:])
-        scores = scores * self.scale + tf.cast(tf.where(tokens.seen_from(tokens.columns)[:, None], 0.0, -3e4), x.dtype)
-        context = tf.einsum("bnij,bnjd->bnid", dropout(tf.nn.softmax(scores), self.rate), value)
-        return tf.reshape(tf.einsum("bnid,hnd->bih", context, w["o"]), [-1, self.hidden])
+        qkv = x @ tf.concat([tf.reshape(w[name], [self.hidden, -1]) for name in "qkv"], axis=1)
+        qkv += tf.pad(tf.reshape(w["r_w_bias"], [-1]), [(0, 2 * self.hidden)])
+
+        def rescore(scores: tf.Tensor, query: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+            def query_with(bias: str) -> tf.Tensor:
+                return query + (w[bias] - w["r_w_bias"])[:, None, None] * self.scale
+
+            distance_keys = tf.einsum("rh,hnd->nrd", distances, w["r"])
+            scores += by_key(tf.einsum("bntid,nrd->bntir", query_with("r_r_bias"), distance_keys))
+            if tokens.type_ids is None:
+                return scores
+            by_text = tf.einsum("bntid,snd->bntis", query_with("r_s_bias"), w["seg_embed"])
+            same = tokens.type_ids[:, None, None, :, None] == tokens.type_ids[:, None, None, None, :]
+            return scores + tf.where(same, by_text[..., :1], by_text[..., 1:])
+
+        drop = dropout.draw(self.rate, tokens)
+        context = attend(qkv, tokens, w["o"].shape[1], tokens.whole(), drop, rescore=rescore)
+        return tf.matmul(context, tf.reshape(w["o"], [self.hidden, -1]), transpose_b=True)
 
 
 class Layer:
@@ -60,9 +66,9 @@ class Layer:
         self, x: tf.Tensor, tokens: Tokens, distances: tf.Tensor, dropout: Dropout, at: tf.Tensor | None
     ) -> tf.Tensor:
         update = pick(self.attention(x, tokens, distances, dropout), at)
-        x = self.attention_norm(pick(x, at) + dropout(update, self.rate))
-        update = self.contract(dropout(self.activation(self.expand(x)), self.rate))
-        return self.output_norm(x + dropout(update, self.rate))
+        x = self.attention_norm(pick(x, at) + dropout(update, self.rate, tokens, at))
+        update = self.contract(dropout(self.activation(self.expand(x)), self.rate, tokens, at))
+        return self.output_norm(x + dropout(update, self.rate, tokens, at))
 
 
 class Encoder:
@@ -76,26 +82,20 @@ class Encoder:
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
         frequencies = (10000.0 ** -(np.arange(0, self.hidden, 2) / self.hidden)).astype(np.float32)
         angles = tf.cast(tokens.distances, tf.float32)[:, None] * frequencies
-        distances = dropout(tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], axis=-1), self.dtype), self.rate)
-        x = dropout(tf.cast(self.words(tokens.ids), self.dtype), self.rate)
+        distances = tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], axis=-1), self.dtype)
+        distances = dropout(distances, self.rate, None, tokens.distances)
+        x = dropout(tf.cast(self.words(tokens.ids), self.dtype), self.rate, tokens)
         for layer in self.layers:
             kept = at if layer is self.layers[-1] else None
             x = run_layer(layer, x, dropout, tokens=tokens, distances=distances, at=kept)
-        return dropout(x, self.rate)
+        return dropout(x, self.rate, tokens, at)
 
 
-class Classifier:
-    def __init__(self, scope: Scope, config: Config) -> None:
-        hidden, deviation, self.rate = config["d_model"], config["initializer_range"], config["summary_last_dropout"]
-        self.encoder = Encoder(scope, config)
-        self.pooler = Dense(scope / "pooler", hidden, hidden, deviation)
-        self.output = Dense(scope / "classifier", hidden, len(config["id2label"]), deviation)
-
-    def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
-        """Float32 logits `[texts, labels]`."""
-        lengths = tf.reduce_sum(tf.cast(tokens.is_real, tf.int32), axis=1)
-        last = self.encoder(tokens, dropout, tokens.firsts + tf.maximum(lengths - 1, 0))
-        return self.output(tf.cast(dropout(tf.tanh(self.pooler(last)), self.rate), tf.float32))
+def _classifier(scope: Scope, config: Config) -> Classifier:
+    encoder, hidden, deviation = Encoder(scope, config), config["d_model"], config["initializer_range"]
+    dense = Dense(scope / "pooler", hidden, hidden, deviation)
+    output = Dense(scope / "classifier", hidden, len(config["id2label"]), deviation)
+    return Classifier(encoder, lambda x: tf.tanh(dense(x)), (0.0, config["summary_last_dropout"]), output, "last")
 
 
 def _in_common_terms(config: Config) -> Config:
@@ -124,7 +124,7 @@ XLNET = Family(
         "layer_norm_eps": 1e-12,
     },
     encoder=Encoder,
-    heads={CLASSIFIER: Classifier},
+    heads={CLASSIFIER: _classifier},
     names={
         "words": "transformer.word_embedding",
         "query_stream": "transformer",
