@@ -61,7 +61,7 @@ class Contrastive(Joint, Pretraining):
         return {"tokens": count(batch["segment_ids"] > 0), "queries": count(batch["targets"][:, :QUERIES] > 0)}
 
     def vectors(self, batch: Batch, dropout: Dropout) -> tf.Tensor:
-        tokens = Tokens(batch["ids"], batch["segment_ids"], unpooled=batch["unpooled"])
+        tokens = Tokens(batch["ids"], batch["segment_ids"], unpooled=batch["unpooled"], rows=batch.get("row"))
         return self.models[""].network.segments(tokens, dropout, QUERIES + 1)
 
     def joint_sums(self, vectors: tf.Tensor, targets: tf.Tensor) -> Sums:

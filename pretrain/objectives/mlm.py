@@ -77,7 +77,7 @@ class MaskedLanguageModelling(Pretraining):
 
 def masked_logits(model: Model, batch: Batch, dropout: Dropout) -> tf.Tensor:
     """`[batch * slots, vocabulary]`: the output layer runs at the masked positions only."""
-    tokens = Tokens(batch["inputs"], batch["segment_ids"])
+    tokens = Tokens(batch["inputs"], batch["segment_ids"], rows=batch.get("row"))
     at = batch["positions"] + tf.range(tokens.batch)[:, None] * tokens.length
     return model.network(tokens, dropout, tf.reshape(at, [-1]))
 
