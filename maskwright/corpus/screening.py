@@ -3,8 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import re
-import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -19,11 +17,9 @@ from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.settings import Reading
 from maskwright.tables.sources import open_tables
 from maskwright.tables.text_file import suffix
+from maskwright.tokenizer.words import plain_words
 
 RUN = 13  # words, as in Brown et al. 2020
-_CHARACTERS = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # scripts without spaces
-_MARKS = "\u0300-\u036f\u0900-\u0963\u0981-\u0df3"  # which \w leaves out
-_WORD = re.compile(rf"[{_CHARACTERS}]|(?:[^\W_{_CHARACTERS}]+|[{_MARKS}])+")
 _WEIGHTS = np.array([hashed("run", at) | 1 for at in range(RUN)], np.uint64)
 
 
@@ -71,7 +67,7 @@ def _looked_over(corpus: Corpus, answers: HeldOutTexts | None) -> tuple[np.ndarr
 
 def _keys(text: str) -> np.ndarray:
     """A hash of each run of words, or of all of a shorter text."""
-    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    words = plain_words(text)
     hashes = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64, len(words))
     return np.correlate(hashes, _WEIGHTS[: len(words)]) if words else hashes
 

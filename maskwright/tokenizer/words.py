@@ -1,5 +1,6 @@
 """Which tokens begin a word. It is judged from the text and the offsets, so it suits every kind of tokenizer."""
 
+import re
 import string
 import sys
 import unicodedata
@@ -19,6 +20,21 @@ UNSPACED_RANGES = (
     (0x20000, 0x3FFFF),
 )
 _KINDS = np.zeros(sys.maxunicode + 1, np.uint8)  # filled in as characters are met
+_UNSPACED_SET = "".join(f"{chr(low)}-{chr(high)}" for low, high in UNSPACED_RANGES)
+_PUNCTUATION_SET = "".join(one for one in map(chr, range(0x0E00, 0x3100)) if unicodedata.category(one)[0] == "P")
+_MARK_SET = "\u0300-\u036f\u0900-\u0963\u0981-\u0df3"  # Accents and Indic vowel signs, which \w leaves out.
+_LETTERS = rf"[^\W_{_UNSPACED_SET}]*+"
+_ASCII_WORD = re.compile("[a-z0-9]+")
+_PLAIN_WORD = re.compile(
+    rf"[\w{_MARK_SET}{_UNSPACED_SET}](?<![_{_PUNCTUATION_SET}])"  # The first character is the whole word
+    rf"(?:(?<=[{_UNSPACED_SET}])|{_LETTERS}(?:[{_MARK_SET}]{_LETTERS})*+)"  # in a script without spaces.
+)
+
+
+def plain_words(text: str) -> list[str]:
+    """Returns a text's words without case or punctuation. In a script without spaces, each character is a word."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return (_ASCII_WORD if text.isascii() else _PLAIN_WORD).findall(text)
 
 
 def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) -> np.ndarray:

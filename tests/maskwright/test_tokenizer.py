@@ -11,6 +11,7 @@ from maskwright.errors import UserError
 from maskwright.tokenizer import offsets, wordpiece
 from maskwright.tokenizer.extending import keeping
 from maskwright.tokenizer.loading import load_tokenizer
+from maskwright.tokenizer.words import plain_words
 from tests import samples
 
 SPECIALS = list(wordpiece.SPECIALS.values())
@@ -116,3 +117,16 @@ def test_remembered_words_give_the_tokens_and_offsets_of_the_library(cased, docu
 def test_a_token_that_holds_a_space_is_not_split_by_words():
     tokenizer = keeping(samples.tokenizer(), ["John Doe"])
     assert tokenizer.split(["John Doe"]).ids.tolist() == [tokenizer.vocabulary["John Doe"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("It's 5_000 CATS!", "it s 5 000 cats"),
+        ("Ｃafe\u0301 – Straße", "café strasse"),
+        ("「猫・ｲﾇ」はok。𠮷𠮷", "猫 イ ヌ は ok 𠮷 𠮷"),
+        ("रोगी आया।", "रोगी आया"),
+    ],
+)
+def test_plain_words_have_no_case_or_punctuation(text, words):
+    assert plain_words(text) == words.split()
