@@ -16,15 +16,16 @@ from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.locks import file_lock
 from maskwright.storage.overlap import overlapped
-from maskwright.tables.columns import fold, names_in, value_of
+from maskwright.tables.columns import value_of
 from maskwright.tables.damage import SkippedErrors, Tally
 from maskwright.tables.files import ArchiveFiles
 from maskwright.tables.formats import json_lines
 from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Nested
 from maskwright.tables.formats.json_lines import JsonLines
-from maskwright.tables.layout import choose_text_column, is_column_name
+from maskwright.tables.headers import starts_with_names
 from maskwright.tables.table import Table
+from maskwright.tables.text_column import select_text
 from maskwright.tables.text_file import LONGEST_RECORD, UNDECODED, TextFile, suffix
 
 LONGEST_LINE = 1 << 16  # bytes; a longer line is read as several documents, so memory stays bounded
@@ -188,9 +189,8 @@ def in_place(
         errors.note(note)
     table.errors = errors
     _note_idle(path, settings, errors, plain=False)
-    if json_lines.is_array(table.file) or not (choice := choose_text_column(table, settings.text_column)):
+    if json_lines.is_array(table.file) or not (selection := select_text(table, settings.text_column)):
         return None
-    selection = table.select({"text_column": choice[0]})
     return functools.partial(JsonFile, path, keys=[selection.names[index] for index in selection.at["text_column"]])
 
 
@@ -207,9 +207,9 @@ def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) ->
     _note_idle(path, settings, errors, plain := isinstance(table.format, Delimited) and _is_plain(table, settings))
     if plain:
         yield from _joined(table.file, settings.documents, errors)
-    elif choice := choose_text_column(table, settings.text_column):
+    elif selection := select_text(table, settings.text_column):
         empty = Tally()
-        for row in table.select({"text_column": choice[0]}, choice[1]):
+        for row in selection:
             if not (text := row.text("text_column")):
                 empty.add(row.line)
             yield on_one_line(text) + "\n", 1
@@ -234,13 +234,12 @@ def _is_plain(table: Table, settings: CorpusSettings) -> bool:
     if settings.separator and settings.separator in lines[0]:
         return False
     tabbed = sum("\t" in line.strip() for line in lines) > len(lines) / 2
-    first = {fold(cell.strip('" ')) for cell in re.split("[\t,;|]", lines[0])}
-    named = settings.header or names_in([settings.text_column or "0"]) & first
-    if suffix(table.path) not in _DELIMITED_SUFFIXES:
-        return not (settings.text_column and (tabbed or named))
-    if tabbed or named or (len(lines[0]) < 100 and any(map(is_column_name, first))):
+    is_delimited = suffix(table.path) in _DELIMITED_SUFFIXES
+    if not (is_delimited or settings.text_column):
+        return True
+    if tabbed or settings.header or starts_with_names(lines[0], settings.text_column, or_usual=is_delimited):
         return False
-    if suffix(table.path) != ".csv" and not any("\t" in line.strip() for line in lines[:10]):
+    if not is_delimited or (suffix(table.path) != ".csv" and not any("\t" in line.strip() for line in lines[:10])):
         return True
     # Commas in prose give rows of every width.
     widths = Counter(map(len, table.format.top(200, faults := SkippedErrors())))

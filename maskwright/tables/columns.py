@@ -1,6 +1,7 @@
 """What a flag such as `--text_column=title,3:5` says: names, indices from 0, and ranges that include both ends."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 from maskwright.errors import UserError
@@ -60,8 +61,9 @@ def _named_parts(value: str) -> list[str]:
     return [part for part in re.split("[,:]", value) if not part.strip().isdecimal()]
 
 
-def could_be_names(row: list[str]) -> bool:
-    return all(len(cell) <= 40 and len(cell.split()) <= 4 and not is_number(cell) for cell in row)
+def label_key(label: str) -> str:
+    """Returns what all spellings of a label share: `Spam.` and `spam` are one class, as are `1` and `1.0`."""
+    return re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", " ".join(unicodedata.normalize("NFKC", label).split()).casefold())
 
 
 def is_number(cell: str) -> bool:

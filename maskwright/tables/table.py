@@ -111,13 +111,19 @@ class Table:
         first, records = self.format.read(columns, header, every_field, self.errors)
         if not first:
             raise UserError(f"{self.path} has no rows. Give a table with a text in each row.")
-        shown = self.reading.show_text
-        hint = " If its fields are cut wrongly, give --delimiter and --quote." * ("quote" in self.format.flags)
-        hint += " For a label, a space and a text, give --delimiter=space." * (bool(hint) and len(first) == 1)
-        at = {flag: naming.find(flag, value, first, header, self.path, shown, hint) for flag, value in columns.items()}
+        at = self.locate(columns, first, header)
         names = first if header else [str(index) for index in range(len(first))]
         used = {index for indices in at.values() for index in indices}
         return Selection(self.path, names, at, self._noting_strays(records, names, used), self.errors)
+
+    def locate(self, columns: Mapping[str, str], first: list[str], header: bool) -> dict[str, list[int]]:
+        """Returns the indices of each flag's columns, given the table's first row."""
+        shown = self.reading.show_text
+        hint = " If its fields are cut wrongly, give --delimiter and --quote." * ("quote" in self.format.flags)
+        hint += " For a label, a space and a text, give --delimiter=space." * (bool(hint) and len(first) == 1)
+        return {
+            flag: naming.find(flag, value, first, header, self.path, shown, hint) for flag, value in columns.items()
+        }
 
     def _noting_strays(self, records: Iterator[Fields], names: list[str], used: Iterable[int]) -> Iterator[Fields]:
         """A spreadsheet spills a text with a broken quote into nameless columns at the right."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from maskwright.tables import columns
+from maskwright.tables import columns, headers
 from maskwright.tables.damage import StrictErrors, Tally
 from maskwright.tables.settings import Reading
 from maskwright.tables.text_file import TextFile
@@ -83,7 +83,11 @@ class Grid(Format):
         rows, ahead = itertools.tee(self.rows(names := columns.names_in(wanted.values()), errors))
         if not (top := list(itertools.islice(filter(is_filled, ahead), ROWS_ABOVE_HEADER))):
             return [], iter(())
-        first_line, first = top[at := _header_among([row for _, row in top], names) if header else 0]
+        if header and names:
+            at = max(range(len(top)), key=lambda index: names_found(names, top[index][1]))
+        else:
+            at = headers.first_below_title([row for _, row in top]) if header else 0
+        first_line, first = top[at]
         if at:
             errors.note(f"{self.path}: line {first_line} is taken for the header, and what is above it for a title.")
         rows = itertools.dropwhile(lambda row: header and row[0] <= first_line, rows)
@@ -127,16 +131,6 @@ def _without_empty_lines(rows: Iterator[Fields], width: int) -> Iterator[Fields]
             waiting = range(0)
         elif width == 1:
             waiting = range(waiting.start if waiting else line, line + 1)
-
-
-def _header_among(rows: list[list[str]], names: set[str]) -> int:
-    """The first row with most of the names, or else the first that is no title."""
-    if names:
-        return max(range(len(rows)), key=lambda index: names_found(names, rows[index]))
-    filled = [[index for index, field in enumerate(row) if field.strip()] for row in rows]
-    at = next((index for index, own in enumerate(filled) if len(own) > 1), 0)
-    # A title starts at the table's left edge. pandas leaves that very cell empty, above its index.
-    return at if filled[0][0] <= filled[at][0] and columns.could_be_names(rows[at]) else 0
 
 
 def names_found(names: set[str], row: list[str]) -> int:
