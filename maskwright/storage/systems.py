@@ -10,15 +10,12 @@ import fsspec.config
 
 from maskwright.errors import UserError
 from maskwright.storage.overlap import REQUESTS
-from maskwright.storage.ram import TensorFlowFiles
 
 _SIGNING_IN = {
     "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
     "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
 }
 BUCKETS = tuple(_SIGNING_IN)
-
-fsspec.register_implementation("ram", TensorFlowFiles, clobber=True)
 
 
 @functools.cache

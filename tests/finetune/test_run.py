@@ -143,7 +143,7 @@ def test_rows_are_kept_by_label_name_and_new_lengths_get_a_warning(files, classi
 
 def test_a_managed_job_writes_where_vertex_says_and_reports_each_epoch(files, tmp_path, monkeypatch):
     folders = {
-        "MODEL": "ram://job/export/",
+        "MODEL": "memory://job/export/",
         "CHECKPOINT": tmp_path / "saved",
         "TENSORBOARD_LOG": tmp_path / "tensorboard",
     }
@@ -152,8 +152,8 @@ def test_a_managed_job_writes_where_vertex_says_and_reports_each_epoch(files, tm
     monkeypatch.setenv("CLOUD_ML_HP_METRIC_FILE", str(tmp_path / "tuning/output.metrics"))
     monkeypatch.setenv("CLOUD_ML_TRIAL_ID", "7")
     scores = finetune(files, None, epochs=2, metric="matthews", baseline=False)
-    assert storage.read_json("ram://job/export/metrics.json") == scores
-    assert storage.read_json("ram://job/export/config.json")["id2label"] == {"0": "animal", "1": "tool"}
+    assert storage.read_json("memory://job/export/metrics.json") == scores
+    assert storage.read_json("memory://job/export/config.json")["id2label"] == {"0": "animal", "1": "tool"}
     assert (tmp_path / "saved/step-000000026/state.json").exists() and "eval/matthews" in events(tmp_path)
     reports = [json.loads(line) for line in (tmp_path / "tuning/output.metrics").read_text().splitlines()]
     assert [(line["trial"], line["global_step"]) for line in reports] == [("7", "13"), ("7", "26"), ("7", "26")]

@@ -42,7 +42,7 @@ def test_every_format_gives_the_same_documents_locally_and_remotely(suffix, tmp_
     path = samples.write_corpus(tmp_path / f"corpus.{suffix}", TEXTS)
     assert read(path) == TEXTS
     assert ("is taken from the column" in capsys.readouterr().err) != suffix.startswith("txt")
-    storage.write(remote := f"ram://formats/{suffix}/corpus.{suffix}", path.read_bytes())
+    storage.write(remote := f"memory://formats/{suffix}/corpus.{suffix}", path.read_bytes())
     assert read(remote, text_column=None if suffix.startswith("txt") else "1") == TEXTS
 
 

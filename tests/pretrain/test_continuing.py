@@ -38,7 +38,8 @@ def load(folder):
 @pytest.mark.parametrize(("form", "tolerance"), [("sharded", 0), ("old", 0), ("float16", 1e-3), ("bfloat16", 1e-2)])
 def test_weights_load_in_every_form(form, tolerance, public, judge, tmp_path):
     judge("save_as", form, str(public), str(tmp_path))
-    model, loaded = load(copy(tmp_path, "ram://old/model") if form == "old" else tmp_path)  # PyTorch needs a local copy
+    # PyTorch needs a local copy.
+    model, loaded = load(copy(tmp_path, "memory://old/model") if form == "old" else tmp_path)
     assert (tmp_path / "model.safetensors").exists() == (tolerance > 0)
     assert (loaded.new, loaded.unused) == ([], ["cls.seq_relationship"])
     assert_close(model.export(), {name: weights(public)[name] for name in model.export()}, tolerance)

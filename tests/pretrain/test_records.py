@@ -79,7 +79,7 @@ def test_folders_of_records_mix_by_weight(files, folder, tmp_path):
 
 
 def test_a_run_on_remote_records_learns_and_resumes_exactly(files, tmp_path):
-    remote = prepared(files, "ram://records/rows")
+    remote = prepared(files, "memory://records/rows")
     flags = {
         "corpus": remote,
         "tokenizer": remote,

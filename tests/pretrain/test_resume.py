@@ -171,11 +171,11 @@ def test_a_file_system_that_refuses_locks_gets_a_heartbeat(tmp_path, monkeypatch
 def test_a_remote_folder_is_refused_while_its_heartbeat_goes_on_and_taken_once_it_stops(monkeypatch):
     monkeypatch.setattr(locks, "HEARTBEAT", 0.2)
     with (
-        outputs.locked("ram://locks/run"),
+        outputs.locked("memory://locks/run"),
         pytest.raises(UserError, match="in use"),
-        outputs.locked("ram://locks/run"),
+        outputs.locked("memory://locks/run"),
     ):
         pass
-    storage.write("ram://locks/run/.heartbeat", b"of a dead process")
-    with outputs.locked("ram://locks/run"):
-        assert storage.read("ram://locks/run/.heartbeat") != b"of a dead process"
+    storage.write("memory://locks/run/.heartbeat", b"of a dead process")
+    with outputs.locked("memory://locks/run"):
+        assert storage.read("memory://locks/run/.heartbeat") != b"of a dead process"

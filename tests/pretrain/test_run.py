@@ -1,10 +1,9 @@
-import json
 import math
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
+from maskwright import storage
 from maskwright.errors import UserError
 from tests import samples
 from tests.commands import in_a_process, logged, pretrain, pretrain_arguments, weights
@@ -114,10 +113,12 @@ def test_a_vocabulary_that_does_not_know_the_corpus_is_refused(files, tmp_path):
 
 
 def test_corpus_and_output_may_be_remote(files):
-    tf.io.gfile.copy(str(files / "corpus.txt"), "ram://remote/corpus.txt", overwrite=True)
-    pretrain(files, "ram://remote/out", corpus="ram://remote/corpus.txt", train_steps=4, save_every=1, log_every=1)
-    assert [line["step"] for line in logged("ram://remote/out")] == [0, 1, 2, 3, 4]
-    assert json.loads(tf.io.gfile.GFile("ram://remote/out/model/config.json").read())["model_type"] == "modernbert"
+    storage.upload(str(files / "corpus.txt"), "memory://remote/corpus.txt")
+    pretrain(
+        files, "memory://remote/out", corpus="memory://remote/corpus.txt", train_steps=4, save_every=1, log_every=1
+    )
+    assert [line["step"] for line in logged("memory://remote/out")] == [0, 1, 2, 3, 4]
+    assert storage.read_json("memory://remote/out/model/config.json")["model_type"] == "modernbert"
 
 
 def test_each_source_of_a_mixture_has_its_own_held_out_loss(files, tmp_path):
