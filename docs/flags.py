@@ -1,41 +1,45 @@
 """Prints docs/flags.md. `make docs` runs this."""
 
-import collections
+import itertools
 
 from maskwright import flags
 from maskwright.cli import NAMES, command
 
-_EXTENDS = {"pretrain.preflight": "pretrain.run", "finetune.search": "finetune.run"}
+_EXTENDS = {"pretrain.preflight": "pretrain.run", "finetune.search": "finetune.run", "finetune.compare": "finetune.run"}
+_TRAINS = ("pretrain.run", "finetune.run")
 
 
 def page() -> str:
-    each = {name: flags.listed(command(name).settings) for name in NAMES}
-    shared = dict(item for item in each["pretrain.run"].items() if item in each["finetune.run"].items())
-    fixed = collections.defaultdict(set, {name: _fixed(name) for name in ("pretrain.run", "finetune.run")})
+    each = {name: _rows(name) for name in NAMES}
+    shared = [row for row in each["pretrain.run"] if row in each["finetune.run"] and row[0] != flags.ESSENTIALS]
     lines = ["# Flags", "", "`make docs` writes this page from the code. Every command also takes `--help`, and:", ""]
     lines += [f"`--flagfile`: {flags.FLAGFILE_HELP}", "", "A flag marked † must stay the same when a run resumes.", ""]
     for name in NAMES:
         base = _EXTENDS.get(name)
-        inherited = each[base] if base else shared if fixed[name] else {}
+        inherited = each[base] if base else shared if name in _TRAINS else []
         lines += [f"## `{name}`", "", command(name).about or "", ""]
         if inherited:
             lines += [f"It takes the flags of {f'`{base}`' if base else '[all training](#all-training)'}, and:", ""]
-        lines += _table(dict(item for item in each[name].items() if item not in inherited.items()), fixed[name])
-    return "\n".join([*lines, "## All training", "", *_table(shared, fixed["pretrain.run"])])
+        lines += _table([row for row in each[name] if row not in inherited])
+    return "\n".join([*lines, "## All training", "", *_table(shared)])
 
 
-def _fixed(name: str) -> set[str]:
-    return {f"--{flag}" for flag, rule in flags.rules(command(name).settings).items() if not rule.free}
+def _rows(name: str) -> list[tuple[str, str]]:
+    """Return a command's flags in the order of `--help`, each as its heading and its row of a table."""
+    settings, rows = command(name).settings, []
+    for heading, entries in flags.listed(settings).items():
+        for head, text in entries.items():
+            flag, _, required = head.partition(" ")
+            is_fixed = _EXTENDS.get(name, name) in _TRAINS and not flags.rules(settings)[flag[2:].split("=")[0]].free
+            meaning = text.replace("|", r"\|").replace("___", "`___`").replace("~", r"\~")
+            rows.append((heading, f"| `{flag}`{f' {required}'.rstrip()}{' †' * is_fixed} | {meaning} |"))
+    return rows
 
 
-def _table(entries: dict[str, str], fixed: set[str]) -> list[str]:
+def _table(rows: list[tuple[str, str]]) -> list[str]:
     lines = ["| Flag and default | Meaning |", "|---|---|"]
-    for head, text in entries.items():
-        flag, _, required = head.partition(" ")
-        marks = f" {required}".rstrip() + " †" * (flag.partition("=")[0] in fixed)
-        lines.append(
-            f"| `{flag}`{marks} | " + text.replace("|", r"\|").replace("___", "`___`").replace("~", r"\~") + " |"
-        )
+    for heading, group in itertools.groupby(rows, key=lambda row: row[0]):
+        lines += [f"| **{heading}** | |", *(row for _, row in group)]
     return [*lines, ""]
 
 

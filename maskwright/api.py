@@ -29,6 +29,7 @@ import pretrain.prepare as _prepare
 import vocab.build as _vocab
 import vocab.extend as _extend
 from maskwright import flags
+from maskwright.console import log_file
 from maskwright.errors import Interrupted, UserError
 from maskwright.tables import frames
 
@@ -148,7 +149,8 @@ def export(**given: Any) -> str:
 
 @contextlib.contextmanager
 def _settings(kind: type[flags.S], given: dict[str, Any]) -> Iterator[flags.S]:
-    """Read as a command line is, so that the checks and the messages are the same."""
+    """Read keywords as a command line is read, so that the checks and the messages are the same."""
+    log_file.end()  # what an earlier call logged is not this one's
     with contextlib.ExitStack() as files:
 
         def spelled(name: str, value: Any) -> str:

@@ -32,7 +32,7 @@ class Command(Generic[flags.S]):
     def main(self, arguments: list[str] | None = None) -> None:
         arguments = sys.argv[1:] if arguments is None else arguments
         if {"--help", "-h", "--helpfull"} & set(arguments):
-            print(f"{self.about}\n\n{flags.describe(self.settings)}")
+            print(f"{self.about}\n{flags.describe(self.settings)}")
             return
         if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 whatever the locale
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -1,7 +1,11 @@
-"""Notices and progress bars. Both go to standard error, which leaves standard output for results."""
+"""Notices, progress bars and the log file. Standard output is left for results."""
 
+import collections
+import contextlib
 import json
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -10,13 +14,46 @@ from tqdm import tqdm
 _Item = TypeVar("_Item")
 
 
+class _LogFile:
+    """The log of the run in progress. Lines wait in memory until the folder is known to be this run's own."""
+
+    def __init__(self) -> None:
+        self.path: str | None = None  # local, and set by `begin`
+        self.locate: Callable[[], str | None] = lambda: None  # `run_folder.working_in` says here where it lies
+        self.waiting: collections.deque[str] = collections.deque(maxlen=10_000)
+        self._lock = threading.Lock()  # the threads that read data log too
+
+    def begin(self) -> None:
+        """Write the lines that wait, and from now on each line as it comes."""
+        self.path = self.path or self.locate()
+        self.flush()
+
+    def flush(self) -> None:
+        with self._lock:
+            while self.path and self.waiting:
+                with open(self.path, "a", encoding="utf-8", errors="backslashreplace") as file:
+                    file.write(self.waiting.popleft())
+
+    def end(self) -> None:
+        """Stop writing, and forget what waits, so that none of it reaches another run's log."""
+        self.path, self.locate = None, lambda: None
+        self.waiting.clear()
+
+
+log_file = _LogFile()
+
+
 def say(message: str) -> None:
+    """Show a notice on standard error, and keep it in the run's log."""
     tqdm.write(message, file=sys.stderr)
+    log(message)
 
 
 def log(message: str) -> None:
-    """For a detail that matters only when something has gone wrong."""
-    say(message)
+    """Keep a detail in the run's log without showing it. A command that has no run's folder drops it."""
+    log_file.waiting.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {message}\n")
+    with contextlib.suppress(OSError):  # a full disk is reported by the next save, which matters more
+        log_file.flush()
 
 
 class _Bar(tqdm):
@@ -27,13 +64,13 @@ class _Bar(tqdm):
 
 
 def progress_bar(**options: Any) -> tqdm:
-    # Every redraw stays in a log file, so redraw seldom when nobody is watching.
+    # Redirected output keeps every redraw, so redraw seldom when nobody is watching.
     interval = 0.5 if sys.stderr.isatty() else 30
     return _Bar(file=sys.stderr, mininterval=interval, maxinterval=interval, dynamic_ncols=True, **options)
 
 
 def counted(items: Iterable[_Item], size: Callable[[_Item], int] = lambda _: 1, **options: Any) -> Iterator[_Item]:
-    """With a bar that ends full, even if there are fewer than its `total`."""
+    """Yield the items under a progress bar, which ends full even if there are fewer than its `total`."""
     with progress_bar(**options) as bar:
         for item in items:
             yield item
@@ -41,7 +78,7 @@ def counted(items: Iterable[_Item], size: Callable[[_Item], int] = lambda _: 1, 
 
 
 def print_for_a_pipe(result: object) -> None:
-    """One line of JSON, unless it would bury what a person at a terminal has just been shown."""
+    """Print the result as one line of JSON, except at a terminal, where it would bury the summary before it."""
     if not sys.stdout.isatty():
         print(json.dumps(result))
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Generator
 from typing import Any, Self
 
-from maskwright import outputs, runtime
+from maskwright import runtime
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import join_cluster
@@ -18,7 +18,7 @@ from maskwright.training import migrate
 from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, publish, restore
 from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.loop import Job, Loop, warn_if_worse
-from maskwright.training.run_folder import RunPaths, resume_point, run_identity
+from maskwright.training.run_folder import RunPaths, resume_point, run_identity, working_in
 from pretrain import cooccurrence
 from pretrain.data.checks import Repeats, Sample, Survey
 from pretrain.data.mixture import Mixture
@@ -34,13 +34,14 @@ _HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
 
 def pretrain(settings: PretrainSettings) -> str:
     """Train, or go on training, and return the folder of the model."""
-    settings = migrate.for_run(settings, RunPaths.under(settings.output_dir))
+    paths = RunPaths.under(settings.output_dir)
+    settings = migrate.for_run(settings, paths)
     mixture = Mixture.open(settings)
     runtime.start_tensorflow()
     started, cluster = time.monotonic(), join_cluster(settings)
     plan = Plan.of(settings, mixture)
-    settings, identity, paths = plan.settings, plan.identity(), RunPaths.under(settings.output_dir)
-    with outputs.locked(paths.root, cluster.is_chief):
+    settings, identity = plan.settings, plan.identity()
+    with working_in(paths, cluster.is_chief):
         resume = resume_point(paths, identity, settings)
         for survey in plan.surveys() if cluster.is_chief else ():
             for remark in survey.remarks(settings.show_text):
@@ -65,7 +66,7 @@ def pretrain(settings: PretrainSettings) -> str:
             publish(paths.model, objective.models, settings, state.step, state.evaluation)
             warn_if_worse(state)
         cluster.gather()
-    mixture.sum_up()
+        mixture.sum_up()
     return paths.model
 
 

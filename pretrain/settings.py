@@ -2,27 +2,31 @@
 
 from maskwright.corpus.settings import MixtureSettings, ScreeningSettings
 from maskwright.errors import UserError
-from maskwright.flags import flag
+from maskwright.flags import Topic, flag
 from maskwright.training.contrast import TEMPERATURE
 from maskwright.training.settings import TrainingSettings
 
 
 class PretrainSettings(TrainingSettings, MixtureSettings, ScreeningSettings):
+    essentials = ("corpus", "output_dir", "tokenizer", "model", "init_from", "train_minutes", "objective")
+
     eval_corpus: str | None = flag(
-        None, "Text to evaluate on. Default: a small slice of --corpus, kept out of training.", free=True
+        None, "Text to evaluate on. Default: a held-out slice of --corpus.", free=True, topic=Topic.SCORING
     )
+    eval_rows: int = flag(1024, "Evaluate on a fixed sample of at most this many rows; 0 for all.", at_least=0)
     lanes: int | None = flag(
         None,
         "The lanes that the corpus is read in, which the number of workers must divide. "
         "Default: 96, or its least multiple that a new run's workers divide.",
         at_least=1,
         at_most=4096,
+        topic=Topic.HARDWARE,
     )
-    eval_rows: int = flag(1024, "Evaluate on a fixed sample of at most this many rows; 0 for all.", at_least=0)
     objective: str = flag(
         "mlm",
         "Guess masked words, detect replaced ones as ELECTRA does, or learn vectors for search.",
         choices=("mlm", "rtd", "contrastive"),
+        topic=Topic.TASK,
     )
     mask_rate: float = flag(0.15, "The share of a row's real tokens that training masks.", above=0, below=1)
     final_mask_rate: float | None = flag(

@@ -11,15 +11,21 @@ import pytest
 from maskwright import api, cli, flags
 from maskwright.models.presets import PRESETS
 
-RELEASED = json.loads((pathlib.Path(__file__).parent / "stored/format-1-interface.json").read_text())
+STORED = pathlib.Path(__file__).parent / "stored"
+RELEASES = [json.loads((STORED / name).read_text()) for name in ("format-1-interface.json", "99220bb/interface.json")]
+REMOVED_FLAGS = {"edition"}  # each is a break that CHANGELOG.md names
 
 
-@pytest.mark.parametrize("name", RELEASED["commands"])
-def test_a_released_command_keeps_its_flags_with_their_types_defaults_and_choices(name):
+def each(part):
+    return [(name, value) for release in RELEASES for name, value in release[part].items()]
+
+
+@pytest.mark.parametrize(("name", "released"), each("commands"))
+def test_a_released_command_keeps_its_flags_with_their_types_defaults_and_choices(name, released):
     assert name in cli.NAMES
     settings = cli.command(name).settings
     fields, hints = {field.name: field for field in dataclasses.fields(settings)}, typing.get_type_hints(settings)
-    released = RELEASED["commands"][name]
+    released = {flag: was for flag, was in released.items() if flag not in REMOVED_FLAGS}
     assert released.keys() <= fields.keys()
     for flag, was in released.items():
         assert (typing.get_args(hints[flag]) or [hints[flag]])[0].__name__ == was["type"], flag
@@ -29,15 +35,16 @@ def test_a_released_command_keeps_its_flags_with_their_types_defaults_and_choice
     assert all(field.default is not flags.REQUIRED for flag, field in fields.items() if flag not in released)
 
 
-def test_released_recipes_and_presets_keep_their_names():
-    assert set(RELEASED["recipes"]) <= flags.recipes().keys()
-    assert set(RELEASED["presets"]) <= PRESETS.keys()
+@pytest.mark.parametrize("release", RELEASES)
+def test_released_recipes_and_presets_keep_their_names(release):
+    assert set(release["recipes"]) <= flags.recipes().keys()
+    assert set(release["presets"]) <= PRESETS.keys()
 
 
-@pytest.mark.parametrize("name", RELEASED["api"])
-def test_a_released_python_name_keeps_its_parameters(name):
+@pytest.mark.parametrize(("name", "parameters"), each("api"))
+def test_a_released_python_name_keeps_its_parameters(name, parameters):
     assert name in api.__all__
-    if parameters := RELEASED["api"][name]:
+    if parameters:
         assert list(inspect.signature(getattr(api, name)).parameters) == parameters
     else:
         assert issubclass(getattr(api, name), Exception)

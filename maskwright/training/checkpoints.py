@@ -1,6 +1,6 @@
 """Checkpoints: saving, finding, checking and restoring them.
 
-One is a Transformers folder, the optimizer's state, and `state.json`, which is written last.
+A checkpoint is a Transformers folder, the optimizer's state, and `state.json`, which is written last.
 """
 
 import dataclasses
@@ -9,12 +9,13 @@ import itertools
 import pathlib
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from maskwright import outputs, storage
 from maskwright.console import byte_size, say
 from maskwright.errors import UserError
+from maskwright.flags import Origin
 from maskwright.models.model import Model
 from maskwright.models.weights import as_safetensors, read_safetensors
 from maskwright.storage.mirror import Mirror
@@ -35,14 +36,14 @@ class State:
     skipped: int = 0  # steps that a float16 overflow kept from updating
     seconds: float = 0.0
     setup_seconds: float = 0.0  # the clock when the first step ended
-    length: float | None = None  # of the schedule, in steps or seconds
-    rate: float = 0.0  # of the last step
+    length: float | None = None  # the schedule's length, in steps or seconds
+    rate: float = 0.0  # the learning rate of the last step
     extension: list[float] | None = None  # the progress and the rate when the run was last made longer
     position: Any = None  # where the data goes on from; its form is the stage's
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0
-    evaluation: dict[str, float] = dataclasses.field(default_factory=dict)  # of this step, if it had one
-    scores: list[float] = dataclasses.field(default_factory=list)  # of every evaluation; higher is better
+    evaluation: dict[str, float] = dataclasses.field(default_factory=dict)  # this step's held-out scores, if any
+    scores: list[float] = dataclasses.field(default_factory=list)  # one for each evaluation so far; higher is better
     untrained: list[float] | None = None  # the score and the loss before the first step
     best_step: int | None = None
     best_score: float | None = None
@@ -55,21 +56,24 @@ class Checkpoint:
     folder: str
     state: State
     identity: dict[str, Any]
+    given: list[str] | None  # the flags that its command set; earlier releases did not note them
 
 
+@dataclasses.dataclass(frozen=True)
 class Checkpoints:
-    def __init__(self, root: str) -> None:
-        self.root = root
+    """The folder of a run's checkpoints."""
+
+    root: str
 
     def folder(self, step: int) -> str:
         return storage.join(self.root, f"step-{step:09d}")
 
     def steps(self) -> list[int]:
-        """Those whose writing was finished."""
+        """Return the steps whose checkpoints were written to the end."""
         return self._finished(self._begun())
 
     def newest(self) -> Checkpoint | None:
-        """The newest that is whole."""
+        """Return the newest checkpoint that is intact, or None if there has never been one."""
         steps = self.steps()
         for step in reversed(steps):
             if checkpoint := self.open(step):
@@ -81,8 +85,12 @@ class Checkpoints:
             )
         return None
 
+    def peek(self) -> Checkpoint | None:
+        """Return the newest checkpoint whose JSON files are intact, without reading its weights."""
+        return next(filter(None, (self._open(step, ".json") for step in reversed(self.steps()))), None)
+
     def best(self, state: State) -> Checkpoint | None:
-        """That of the best step, or else the best that was evaluated and whose weights are intact."""
+        """Return the checkpoint of the best step or, if that is damaged, the best that has intact weights."""
         assert state.best_step
         if found := self.open(state.best_step, weights_only=True):
             return found
@@ -93,7 +101,10 @@ class Checkpoints:
         return best
 
     def open(self, step: int, weights_only: bool = False) -> Checkpoint | None:
-        """None if its files are not as they were written."""
+        """Return a step's checkpoint, or None if its files, or just its weights, are not as they were written."""
+        return self._open(step, WEIGHTS if weights_only else "")
+
+    def _open(self, step: int, checked_suffix: str) -> Checkpoint | None:
         folder = self.folder(step)
         try:
             record = storage.read_json(storage.join(folder, STATE))
@@ -107,23 +118,24 @@ class Checkpoints:
             return None
         for name, checksum in record["files"].items():
             path = storage.join(folder, name)
-            if weights_only and not name.endswith(WEIGHTS):
-                continue
-            if not storage.exists(path) or _checksum(storage.read(path)) != checksum:
+            if name.endswith(checked_suffix) and not (
+                storage.exists(path) and _checksum(storage.read(path)) == checksum
+            ):
                 return None
-        return Checkpoint(folder, State(**record["state"]), record["identity"])
+        return Checkpoint(folder, State(**record["state"]), record["identity"], record.get("given"))
 
     def save(self, state: State, identity: dict[str, Any], models: Models, optimizer: Optimizer) -> None:
-        """Write one, and remove those that are no longer wanted."""
+        """Write a checkpoint, and remove those that are no longer wanted."""
         folder = self.folder(state.step)
         if state.step in (begun := self._begun()):
             self._remove(state.step)
         checksums = {}
         with Mirror(folder) as local:
             for name, data in _files(models, optimizer, state):
-                storage.write(storage.join(local, name), _noting(data, (digest := hashlib.sha256()).update))
+                storage.write(storage.join(local, name), _digested(data, digest := hashlib.sha256()))
                 checksums[name] = digest.hexdigest()
         record = {"format": FORMAT, "identity": identity, "state": dataclasses.asdict(state), "files": checksums}
+        record["given"] = [name for name, origin in optimizer.settings.origins.items() if origin is not Origin.RUN]
         record["checksum"] = _checksum(storage.json_bytes(record))
         storage.write(storage.join(folder, STATE), storage.json_bytes(record))
         if state.best_step is not None:
@@ -155,10 +167,11 @@ class Checkpoints:
 
 
 def restore(folder: str, models: Models, optimizer: Optimizer | None = None) -> None:
+    """Load a checkpoint's weights into the models, and its optimizer's state if an optimizer is given."""
     for subfolder, model in models.items():
         weights = read_safetensors(storage.join(folder, subfolder, WEIGHTS))
         for module in model.subfolders:
-            if storage.exists(path := storage.join(folder, subfolder, module, WEIGHTS)):  # older runs dropped them
+            if storage.exists(path := storage.join(folder, subfolder, module, WEIGHTS)):  # older runs saved none
                 weights |= {f"{module}/{name}": value for name, value in read_safetensors(path).items()}
         model.load(weights)
         if optimizer:
@@ -180,7 +193,7 @@ def publish(folder: str, models: Models, settings: TrainingSettings, step: int, 
 
 
 def is_published(folder: str, subfolders: Iterable[str] = ("",)) -> bool:
-    """Whether it is whole, and is the result of the run at its present length."""
+    """Whether a model's folder is whole, and is the result of the run at its present length."""
     if not storage.exists(storage.join(folder, "config.json")) or outputs.is_outdated(folder):
         return False
     try:
@@ -238,7 +251,8 @@ def _checksum(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _noting(data: storage.Content, note: Callable[[bytes], None]) -> Iterator[bytes]:
+def _digested(data: storage.Content, digest: Any) -> Iterator[bytes]:
+    """Yield the parts of a file, and add each to the hash as it passes."""
     for part in storage.parts(data):
-        note(part)
+        digest.update(part)
         yield part

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from maskwright.console import say
+from maskwright.console import log, say
 from maskwright.models import weights
 from maskwright.models.heads import DISCRIMINATOR, MASKED_LM, Head
 from maskwright.models.model import Model
@@ -14,16 +14,17 @@ from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.tokenizer.checks import tokenizer_problems
 from maskwright.tokenizer.loading import load_tokenizer, tokenizer_of
+from maskwright.training import migrate
 from maskwright.training.run_folder import RunPaths, find_model
 from maskwright.training.schedule import DEFAULT_WARMUP, hold_fraction
 from maskwright.training.settings import TrainingSettings
 
-Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # fits a changed model and the stored weights, if any
+Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # may set a new model's values, and edit what it loads
 _PRETRAINING_HEADS = {MASKED_LM: "masked-LM", DISCRIMINATOR: "discriminator"}
 
 
 def starting_model(settings: TrainingSettings, paths: RunPaths) -> ModelSpec:
-    """The model that `--model` or `--init_from` names, for the run that has these paths."""
+    """Return the model that `--model` or `--init_from` names. A run that is in `paths` keeps its own reading of it."""
     repo = find_model("init_from", settings.init_from) if settings.init_from else None
     options = (settings.cased, settings.strip_accents)
     tokenizer = load_tokenizer(settings.tokenizer, *options) if settings.tokenizer else None
@@ -36,11 +37,11 @@ def starting_model(settings: TrainingSettings, paths: RunPaths) -> ModelSpec:
         spec = spec.embedding().with_prompts(query=settings.query_prompt, document=settings.document_prompt)
     for warning in tokenizer_problems(spec.tokenizer, spec.config["vocab_size"] if repo else 0):
         say(f"warning: {warning}")
-    return spec.framed().with_dropout(settings.dropout)
+    return (migrate.for_model(spec, settings, paths) or spec.framed()).with_dropout(settings.dropout)
 
 
 def shared_defaults(settings: TrainingSettings, spec: ModelSpec, usual_length: int = 128) -> dict[str, Any]:
-    """The defaults that pretraining and fine-tuning choose alike: the length of a row and the schedule's shape."""
+    """Return the defaults that both stages choose alike: the length of a row and the schedule's shape."""
     usual_length = spec.text_length if settings.embeds and spec.is_embedder else usual_length
     length = spec.row_length(
         settings.seq_length or min(usual_length, max(128, spec.pretrained_length), spec.max_length)
@@ -51,33 +52,27 @@ def shared_defaults(settings: TrainingSettings, spec: ModelSpec, usual_length: i
 def build_model(spec: ModelSpec, head: Head, dtype: tf.DType, seed: int, adapt: Adapter | None = None) -> Model:
     """Build a model with its starting weights, and say where they came from."""
     model = Model(spec, head, dtype, seed)
-    say(f"Model: {model.architecture}, {model.size:,} parameters{'' if spec.repo else ', random weights'}")
+    origin = f"from {spec.repo.location}" if spec.repo else "random weights"
+    say(f"Model: {model.architecture}, {model.size:,} parameters, {origin}")
     tensors = spec.weights() if spec.repo else {}
     tensors = adapt(model, tensors) if adapt else tensors
-    if spec.repo:
-        loaded = model.load(tensors)
-        say(f"  loaded from {spec.repo.location}: {'the whole encoder' if loaded.new else 'every weight'}")
-        grown = spec.tokenizer.size - spec.trained_with.size if spec.trained_with else 0
-        encoder = re.compile(rf"{model.family.prefix}\.(?!pooler)")
-        unused_heads = [name for name in loaded.unused if not encoder.match(name)]
-        parts = {
-            "new, as expected for a new task": ", ".join(loaded.new) * (head not in _PRETRAINING_HEADS),
-            "grown": f"{grown:,} vocabulary entries, each from the tokens that it replaces" * bool(grown),
-            "kept for fine-tuning, and not trained here": "the pooler" * bool(model.carried),
-            "left out, since only its earlier task needs them": ", ".join(unused_heads),
-        }
-        for name, text in parts.items():
-            if text:
-                say(f"  {name}: {text}")
-        if loaded.new and head in _PRETRAINING_HEADS:
-            say(
-                f"warning: {spec.repo.flag} has no {_PRETRAINING_HEADS[head]} head, so a new one starts from random "
-                f"weights ({', '.join(loaded.new)}). The loss will start high, and the first steps can harm the "
-                "encoder. If the model has a version with that head, start from that."
-            )
-        if layers := [name for name in loaded.unused if name not in unused_heads]:
-            say(
-                f"warning: config.json has no place for {len(layers):,} part(s) of the saved encoder, such as "
-                f"{layers[0]}, so they are left out. Unless you cut the model down, use its own config."
-            )
+    if not spec.repo:
+        return model
+    loaded, encoder = model.load(tensors), re.compile(rf"{model.family.prefix}\.(?!pooler)")
+    log(f"Loaded from {spec.repo.location}. New: {', '.join(loaded.new) or 'nothing'}.")
+    log(f"Left out: {', '.join(loaded.unused) or 'nothing'}. Kept untrained: {', '.join(model.carried) or 'nothing'}.")
+    if spec.trained_with:
+        grown = spec.tokenizer.size - spec.trained_with.size
+        say(f"  grown: {grown:,} vocabulary entries, each from the tokens that it replaces")
+    if loaded.new and head in _PRETRAINING_HEADS:
+        say(
+            f"warning: {spec.repo.flag} has no {_PRETRAINING_HEADS[head]} head, so a new one starts from random "
+            f"weights ({', '.join(loaded.new)}). The loss will start high, and the first steps can harm the "
+            "encoder. If the model has a version with that head, start from that."
+        )
+    if layers := list(filter(encoder.match, loaded.unused)):
+        say(
+            f"warning: config.json has no place for {len(layers):,} part(s) of the saved encoder, such as "
+            f"{layers[0]}, so they are left out. Unless you cut the model down, use its own config."
+        )
     return model

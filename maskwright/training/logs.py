@@ -23,28 +23,13 @@ from maskwright.training.settings import LENGTHS
 
 
 def as_verbatim(text: str) -> str:
-    """TensorBoard reads text as Markdown, where only an indented block is shown as it is."""
+    """Indent the text, since TensorBoard reads it as Markdown and shows only an indented block as it is."""
     return textwrap.indent("\n".join(text.splitlines()), "    ", lambda line: True)
 
 
-class Silent:
-    """The logger of every worker but the chief."""
+class Logger:
+    """Writes a run's figures, and shows its progress. Only the chief has one."""
 
-    def start(self, evaluation: dict[str, float]) -> None: ...
-
-    def add_step(self, totals: Totals) -> None: ...
-
-    def write(self, examples: str = "") -> None: ...
-
-    def sizes(self) -> dict[str, int]:
-        return {}
-
-    def finish(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class Logger(Silent):
     def __init__(
         self, paths: RunPaths, identity: dict[str, Any], state: State, schedule: Schedule, objective: Objective
     ) -> None:
@@ -66,24 +51,22 @@ class Logger(Silent):
             self.writer = tf.summary.create_file_writer(self._events.folder, filename_suffix=self._suffix)
         self.bar = ProgressBar(schedule, state)
         self._totals: Totals = {}  # since the last line
-        self._untrained: dict[str, float] = {}
+        # The scores of step 0 wait for the first batch, which meets the same weights, so that their line has every key.
+        self.untrained: dict[str, float] = {}
         self._stepped_at = self._written_at = time.monotonic()
 
-    def start(self, evaluation: dict[str, float]) -> None:
-        """Its line waits for the first batch, which meets the same weights, so that it has the keys of any other."""
-        self._untrained = evaluation
-
     def add_step(self, totals: Totals) -> None:
-        if self._untrained:
+        """Count a step towards the next line, and move the progress bar."""
+        if self.untrained:
             train = {"learning_rate": 0.0, "tokens_per_second": 0.0, "gradient_norm": float(totals["gradient_norm"])}
-            self._line(0, self.objective.report(totals) | train | {"seconds": self.state.seconds}, self._untrained)
-            self._untrained = {}
+            self._line(0, self.objective.report(totals) | train | {"seconds": self.state.seconds}, self.untrained)
+            self.untrained = {}
         self._totals = add(self._totals, totals | {"steps": 1})
         self._stepped_at = time.monotonic()
         self.bar.advance(self.state, float(totals["loss"]), float(totals["tokens"]))
 
     def write(self, examples: str = "") -> None:
-        """A line for the steps since the last, with this step's evaluation if it had one."""
+        """Write a line for the steps since the last line, with this step's evaluation if it had one."""
         state, totals = self.state, self._totals
         speed = totals["tokens"] / (self._stepped_at - self._written_at) if totals else 0.0
         train = {"learning_rate": state.rate, "tokens_per_second": speed}
@@ -111,14 +94,11 @@ class Logger(Silent):
             tf.summary.text(name, as_verbatim(text))
 
     def sizes(self) -> dict[str, int]:
-        """For a checkpoint, which needs the logs to be whole."""
+        """Write out the logs and return the size of each, which a resume cuts it back to."""
         self.writer.flush()
         self._lines.upload()
         self._events.upload()
         return {name: storage.size(path) for name, path in self._files().items()}
-
-    def finish(self) -> None:
-        self.bar.finish(self.state)
 
     def close(self) -> None:
         self.bar.tqdm.close()
@@ -127,7 +107,7 @@ class Logger(Silent):
             self._lines.close()
 
     def _files(self) -> dict[str, str]:
-        """This run's log files, by name."""
+        """Return the paths of this run's metrics and event files, by name."""
         log, events = posixpath.basename(self.paths.metric_lines), storage.entries(self.paths.tensorboard)
         ours = {name: events[name] for name in events if name.endswith(self._suffix) or name in self.state.log_sizes}
         return {name: path for name, path in storage.entries(self.paths.root).items() if name == log} | ours
@@ -155,7 +135,7 @@ class ProgressBar:
         self.tqdm.update(min(self.schedule.progress(state), 1 - 1e-9) - self.tqdm.n)
 
     def finish(self, state: State) -> None:
-        """Also when patience has ended the run early."""
+        """Fill the bar, even if patience has ended the run early."""
         self.tqdm.n = 1.0
         self.tqdm.set_description_str(f"step {state.step:,}, done in {self.tqdm.format_interval(state.seconds)}")
 
@@ -170,7 +150,7 @@ class Profile:
 
     @contextlib.contextmanager
     def call(self, step: int, steps: int) -> Iterator[None]:
-        """Around the reading and the training of `steps` steps."""
+        """Enclose the reading and the training of `steps` steps, from number `step` on. Trace them if it is time."""
         if self._warm and self._left > 0 and not self._tracing:
             self._mirror = Mirror(self.folder)
             tf.profiler.experimental.start(self._mirror.folder)

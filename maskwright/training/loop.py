@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 
 from maskwright import outputs, storage
-from maskwright.console import say
+from maskwright.console import log, log_file, say
 from maskwright.errors import Diverged, Interrupted, UserError
 from maskwright.hardware.cluster import merge_positions
 from maskwright.hardware.devices import Devices, Feed
 from maskwright.training.checkpoints import Checkpoint, Checkpoints, State, restore
-from maskwright.training.logs import Logger, Profile, Silent
+from maskwright.training.logs import Logger, Profile
 from maskwright.training.objective import Objective
 from maskwright.training.run_folder import RunPaths
 from maskwright.training.schedule import Schedule
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import LossScale, Step
 
-_FAR_WORSE = 5  # times the loss
+_FAR_WORSE = 5  # a held-out loss of this many times the first is no mere overfitting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,52 +75,53 @@ class Loop:
                     )
             say("This run has already finished." if self.finished else f"Resuming after step {state.step:,}.")
         state.length = self.schedule.length
+        self.logger: Logger | None = None  # the chief's, while it trains
         self._clock_zero, self._saved_at = job.started - state.seconds, state.seconds
 
     def run(self) -> State:
+        """Train to the end and return the last state. On a signal to stop, save and raise `Interrupted`."""
         job, settings, state = self.job, self.settings, self.state
         if self.finished:
             return state
         with (
-            contextlib.closing(self._logger()) as logger,
+            self._logging(),
             contextlib.closing(job.batches(state.position)) as batches,
             contextlib.closing(Profile(job.paths.tensorboard, settings.profile_steps * self.cluster.is_chief)) as trace,
             _stop_requests() as stop,
         ):
             if job.evaluate and not state.step:
                 state.untrained = [(untrained := job.evaluate()).score, untrained.metrics["loss"]]
-                if job.logs_start:
-                    logger.start(untrained.metrics)
+                if job.logs_start and self.logger:
+                    self.logger.untrained = untrained.metrics
             while not self.finished:
                 with trace.call(state.step + 1, steps := self._steps_in_call()):
-                    stopping = self._train(self._next(batches, steps, logger), stop, logger)
+                    stopping = self._train(self._take(batches, steps), stop)
                 evaluation = self._evaluate()
                 save = stopping or state.best_step == state.step or self._time_to_save()
-                if save or evaluation or self._due(settings.log_every):
-                    logger.write(evaluation.examples if evaluation and settings.show_text else "")
+                if self.logger and (save or evaluation or self._due(settings.log_every)):
+                    self.logger.write(evaluation.examples if evaluation and settings.show_text else "")
                 if save:
-                    self._save(logger)
+                    self._save()
                 if evaluation:
                     job.watch(state)
                 if stopping and not self.finished:
                     raise Interrupted(f"Stopped and saved after step {state.step:,}. The same command resumes.")
-            logger.finish()
         if self.schedule.progress(state) < 1:
             say(f"--patience ends the run: no evaluation since step {state.best_step:,} has been better.")
         return state
 
-    def _next(self, batches: Iterator[tuple[Feed, Any]], count: int, logger: Silent) -> list[tuple[Feed, Any]]:
+    def _take(self, batches: Iterator[tuple[Feed, Any]], count: int) -> list[tuple[Feed, Any]]:
         try:
             return list(itertools.islice(batches, count))
         except (UserError, OSError):
             # The data has failed, but the steps so far are good. Other workers would not join in a save.
             if self.cluster.size == 1 and self.state.seconds > self._saved_at:
-                self._save(logger)
+                self._save()
                 say(f"Saved after step {self.state.step:,}.")
             raise
 
-    def _train(self, batches: list[tuple[Feed, Any]], stop: threading.Event, logger: Silent) -> bool:
-        """Returns whether any worker was asked to stop. All go by the chief's clock, so all stop on one step."""
+    def _train(self, batches: list[tuple[Feed, Any]], stop: threading.Event) -> bool:
+        """Make a step on each batch, and return whether any worker was asked to stop. All go by the chief's clock."""
         state = self.state
         coming = [dataclasses.replace(state, step=state.step + ahead) for ahead in range(len(batches))]
         rates, progress = list(map(self.schedule.rate, coming)), list(map(self.schedule.progress, coming))
@@ -135,13 +136,14 @@ class Loop:
             state.step += 1
             if math.isfinite(totals["gradient_norm"]):
                 self.loss_scale.succeeded()
-                logger.add_step(totals)
+                if self.logger:
+                    self.logger.add_step(totals)
             elif not self.loss_scale.overflowed():
                 raise self._not_finite("The loss or its gradient")
         return any(requests)
 
     def _evaluate(self) -> Evaluation | None:
-        """If it is time to."""
+        """Evaluate if it is time to, and note whether this step is the best so far."""
         state = self.state
         evaluation = self.job.evaluate() if self.job.evaluate and self._due(self.settings.eval_every) else None
         state.evaluation = evaluation.metrics if evaluation else {}
@@ -153,31 +155,41 @@ class Loop:
                 state.best_step, state.best_score = state.step, evaluation.score
         return evaluation
 
-    def _save(self, logger: Silent) -> None:
-        """Every worker calls this, and the chief writes."""
+    def _save(self) -> None:
+        """Write a checkpoint. Every worker must call this, though only the chief writes."""
         job, state, optimizer = self.job, self.state, self.step.optimizer
         if not all(np.isfinite(variable.numpy()).all() for variable in optimizer.variables):
             raise self._not_finite("A weight")
         if self._every(self.settings.keep_every):
             state.snapshots.append(state.step)
-        state.log_sizes, self._saved_at = logger.sizes(), state.seconds
+        self._saved_at = state.seconds
         state.position = merge_positions(self.cluster.gather(state.position))
-        if self.cluster.is_chief:
+        if self.logger:
+            state.log_sizes = self.logger.sizes()
             if state.extension:
                 outputs.outdate(job.paths.model)
             Checkpoints(job.paths.checkpoints).save(state, job.identity, job.objective.models, optimizer)
+            log(f"Saved the checkpoint of step {state.step:,}.")
         self.cluster.gather()  # so that none exits, or reads it, before it is whole
 
-    def _logger(self) -> Silent:
+    @contextlib.contextmanager
+    def _logging(self) -> Iterator[None]:
+        """On the chief, write `run.flags`, begin `run.log`, and keep a logger while the block runs."""
         if not self.cluster.is_chief:
-            return Silent()
-        storage.write(self.job.paths.flags, self.settings.as_flagfile().encode())
-        logger = Logger(self.job.paths, self.job.identity, self.state, self.schedule, self.job.objective)
-        logger.text("flags", self.settings.as_flagfile())
-        return logger
+            yield
+            return
+        job, flagfile = self.job, self.settings.as_flagfile()
+        storage.write(job.paths.flags, flagfile.encode())
+        log_file.begin()
+        self.logger = Logger(job.paths, job.identity, self.state, self.schedule, job.objective)
+        with contextlib.closing(self.logger):
+            self.logger.text("flags", flagfile)
+            yield
+            self.logger.bar.finish(self.state)
 
     @property
     def finished(self) -> bool:
+        """Whether the schedule is at its end, or `--patience` has run out."""
         scores, patience = self.state.scores, self.settings.patience
         out_of_patience = 0 < patience < len(scores) and max(scores[-patience:]) <= max(scores[:-patience])
         return out_of_patience or self.schedule.progress(self.state) >= 1
@@ -193,7 +205,7 @@ class Loop:
         return late or self._due(self.settings.save_every) or self._every(self.settings.keep_every)
 
     def _steps_in_call(self) -> int:
-        """Up to the next step at which anything is due."""
+        """Return how many steps may run without returning to Python: up to the next at which anything is due."""
         settings = self.settings
         periods = (self.job.devices.steps_per_call, self.schedule.steps, settings.log_every, settings.eval_every)
         return min(
@@ -208,7 +220,7 @@ class Loop:
 
 
 def warn_if_worse(state: State) -> None:
-    """`state` is that of the weights that are saved. Overfitting raises a loss as a score improves, but not far."""
+    """Warn if this state's model is worse than at step 0. A higher loss with a better score is only overfitting."""
     if state.untrained and state.evaluation:
         (score, before), loss = state.untrained, state.evaluation["loss"]
         if (state.scores[-1] < score and loss > before) or loss > _FAR_WORSE * before:
@@ -220,7 +232,7 @@ def warn_if_worse(state: State) -> None:
 
 @contextlib.contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """Ctrl-C or SIGTERM sets the event. A second has its usual effect."""
+    """Give an event that Ctrl-C or SIGTERM sets. A second signal has its usual effect."""
     requested = threading.Event()
     # Only the main thread may set handlers.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()

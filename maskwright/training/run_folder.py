@@ -7,16 +7,20 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from maskwright import outputs, storage
-from maskwright.console import say
+from maskwright import flags, outputs, storage
+from maskwright.console import log_file, say
 from maskwright.errors import UserError
-from maskwright.flags import values_of
 from maskwright.hub import Repo
 from maskwright.models.heads import is_tied
 from maskwright.models.spec import ModelSpec
+from maskwright.storage.mirror import Mirror
 from maskwright.tables.files import RUN_OUTPUTS
 from maskwright.training.checkpoints import Checkpoint, Checkpoints
 from maskwright.training.settings import LENGTHS, TrainingSettings
+
+LOG = "run.log"
+_DATA = {"corpus", "evaluation text", "labelled data", "raw text"}  # the parts of an identity that files give
+_OTHER_DATA = "Either the files have changed, or this version reads other examples or text from them."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +34,7 @@ class RunPaths:
         return cls(root, storage.join(root, "checkpoints"), storage.join(root, "tensorboard"))
 
     def __truediv__(self, name: str) -> "RunPaths":
-        """The paths of a run that is part of this one."""
+        """Return the paths of a run inside this one, such as a seed or a trial."""
         if self == RunPaths.under(self.root):
             return RunPaths.under(storage.join(self.root, name))
         return RunPaths(*(storage.join(folder, name) for folder in dataclasses.astuple(self)))
@@ -48,67 +52,85 @@ class RunPaths:
         return storage.join(self.root, "metrics.jsonl")
 
 
-def stored_flags(kind: type[TrainingSettings], paths: RunPaths, begun: bool = False) -> dict[str, Any] | None:
-    """Those of the run in this folder. None if there is none, or it died before it had `begun` to save."""
-    if not storage.exists(paths.flags):
-        return None
-    if not (begun or storage.exists(paths.model) or Checkpoints(paths.checkpoints).steps()):
+def stored_flags(kind: type[flags.Settings], paths: RunPaths) -> dict[str, Any] | None:
+    """Return the values in the run's `run.flags`: None if no run has saved anything here, {} for the other stage's."""
+    if not storage.exists(paths.flags) or not (storage.exists(paths.model) or Checkpoints(paths.checkpoints).steps()):
         return None
     try:
-        return {name: value for name, value in values_of(kind, [f"--flagfile={paths.flags}"]).items() if value != ""}
-    except UserError:  # it is another stage's, or an early version wrote a line break into it
-        return {}
+        if bool(flags.value_in(paths.flags, "objective")) != ("objective" in flags.rules(kind)):  # only pretraining's
+            return {}
+        # The first release wrote tabs and line breaks unquoted, which leaves an empty value or a stray line.
+        lines = [line for line in flags.lines_of(paths.flags) if line.startswith("--") and line.partition("=")[2]]
+        return flags.read(kind, lines)[0]
+    except UserError as error:
+        raise UserError(f"{paths.flags} cannot be read: {error} Correct that line, or upgrade Maskwright.") from None
 
 
 @contextlib.contextmanager
 def working_in(paths: RunPaths, is_chief: bool = True) -> Iterator[None]:
-    """Keep other processes out of the run's folder."""
-    with outputs.locked(paths.root, is_chief):
-        yield
+    """Keep other processes out of the run's folder, and let the chief write its log there.
+
+    The log begins when training does, so a command that is refused, or finds its run finished, changes nothing.
+    """
+    with outputs.locked(paths.root, is_chief), contextlib.ExitStack() as cleanup:
+
+        def locate() -> str:
+            mirror = Mirror(paths.root, [LOG] * storage.exists(storage.join(paths.root, LOG)), live=True)
+            cleanup.callback(mirror.close)
+            return storage.join(mirror.folder, LOG)
+
+        if is_chief:
+            log_file.locate = locate
+        try:
+            yield
+        finally:
+            log_file.end()
 
 
 def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSettings) -> Checkpoint | None:
-    """The checkpoint to go on from, or None for a new run. Refuses a folder where anything would be lost."""
+    """Return the checkpoint to go on from, or None for a new run. Refuse a folder where anything would be lost."""
     output_dir, remedy = paths.root, "Choose a new --output_dir"
-    checkpoint = Checkpoints(paths.checkpoints).newest()
-    if checkpoint is None:
+    if not (checkpoint := Checkpoints(paths.checkpoints).newest()):
         # A run that died before its first checkpoint left nothing of value.
-        names = {
-            name for name in storage.children(output_dir) if any(storage.files_under(storage.join(output_dir, name)))
-        }
-        if taken := names & ({"model"} if storage.exists(paths.flags) else RUN_OUTPUTS | {"config.json"}):
-            raise UserError(f"--output_dir={output_dir} already holds {min(taken)}, and no run to resume. {remedy}.")
+        valuable = {"model"} if storage.exists(paths.flags) else RUN_OUTPUTS - {LOG} | {"config.json"}
+        for name, path in storage.entries(output_dir).items():
+            if name in valuable and any(storage.files_under(path)):
+                raise UserError(f"--output_dir={output_dir} already holds {name}, and no run to resume. {remedy}.")
         return None
     # A flag that the stored run does not know was added since, with a default that behaves as before.
     stored = {f"--{field.name}": field.default for field in dataclasses.fields(settings)} | checkpoint.identity
     if stored["stage"] != identity["stage"]:
         raise UserError(f"--output_dir={output_dir} holds a different run: it is one of {stored['stage']}. {remedy}.")
-    if changed := [name for name in identity if name in stored and not _goes_on(name, stored[name], identity[name])]:
-        differences = "; ".join(_difference(name, stored[name], identity[name]) for name in changed)
-        raise UserError(
-            f"--output_dir={output_dir} holds a different run: {differences}. "
-            f"{remedy}, or resume that run with --flagfile={paths.flags}."
+    changed = [name for name in identity if name in stored and not _can_resume(name, stored[name], identity[name])]
+    if not changed:
+        return checkpoint
+    differences = "; ".join(_difference(name, stored[name], identity[name]) for name in changed)
+    remedy += f", or resume that run with --flagfile={paths.flags}."
+    if _DATA.issuperset(changed):
+        remedy = (
+            f"{_OTHER_DATA} To go on from its weights, give --init_from={checkpoint.folder} and a new --output_dir."
         )
-    return checkpoint
+    raise UserError(f"--output_dir={output_dir} holds a different run: {differences}. {remedy}")
 
 
 def read_record(path: str, format: int) -> dict[str, Any]:
-    """What a folder of many runs notes of them."""
+    """Return the JSON file in which a search or a comparison records its runs, if it has this format."""
     if (record := storage.read_json(path)).get("format") != format:
         raise UserError(f"{path} is not of format {format}. Upgrade Maskwright, or choose a new --output_dir.")
     return record
 
 
 def refuse_another(kind: str, output_dir: str, stored: dict[str, Any], identity: dict[str, Any]) -> None:
-    """For a folder of many runs. What the stored identity lacks was added since."""
+    """Refuse a folder that holds a different search or comparison. What its identity lacks was added since."""
     if changed := [name for name in identity if stored.get(name, identity[name]) != identity[name]]:
+        cause = f" {_OTHER_DATA}" if _DATA.issuperset(changed) else ""
         raise UserError(
-            f"--output_dir={output_dir} holds a {kind} that differs in {', '.join(changed)}. Choose another."
+            f"--output_dir={output_dir} holds a {kind} that differs in {', '.join(changed)}.{cause} Choose another."
         )
 
 
 def find_model(flag: str, value: str) -> Repo:
-    """The model that a flag names: a hub name, a model's folder, a checkpoint, or a run's folder."""
+    """Return the model that a flag names: a hub name, a model's folder, a checkpoint, or a run's folder."""
     repo = Repo.named(flag, value)
     if repo.find("config.json"):
         return repo
@@ -126,14 +148,14 @@ def find_model(flag: str, value: str) -> Repo:
 
 
 def run_of(repo: Repo) -> RunPaths | None:
-    """The run that a model was found in, as its model/ or one of its checkpoints."""
+    """Return the paths of the run that this model is the result or a checkpoint of, if there is one."""
     location = repo.location.rstrip("/") if storage.is_remote(repo.location) else os.path.realpath(repo.location)
     found = not repo.on_hub and re.fullmatch(r"(.*)/(model|checkpoints/step-\d+)", location)
     return paths if found and storage.exists((paths := RunPaths.under(found[1])).flags) else None
 
 
 def run_identity(stage: str, settings: TrainingSettings, spec: ModelSpec, **data: str | None) -> dict[str, Any]:
-    """What makes a run this run and no other."""
+    """Return all that must stay the same when a run resumes: its model, fingerprints of its `data`, and its flags."""
     shape = {key: spec.config[key] for key in ("model_type", *spec.family.defaults)}
     return {
         "stage": stage,
@@ -147,7 +169,7 @@ def run_identity(stage: str, settings: TrainingSettings, spec: ModelSpec, **data
     }
 
 
-def _goes_on(name: str, before: Any, now: Any) -> bool:
+def _can_resume(name: str, before: Any, now: Any) -> bool:
     return before == now or (name in LENGTHS and None not in (before, now) and now > before)
 
 

@@ -19,6 +19,7 @@ class Schedule:
 
     @classmethod
     def fitted(cls, settings: TrainingSettings, steps: int | None) -> "Schedule":
+        """Return the schedule of a run of this length, with a shorter warm-up if the given one does not fit."""
         if steps is not None and (settings.warmup_steps or 0) > steps:
             say(f"--warmup_steps={settings.warmup_steps} is longer than the run, so it warms up for a tenth of it.")
             settings = settings.changed(warmup_steps=None, warmup_fraction=DEFAULT_WARMUP)
@@ -29,7 +30,7 @@ class Schedule:
         return 60 * (self.settings.train_minutes or 0)
 
     def progress(self, state: State) -> float:
-        """In [0, 1]. A timed schedule is spread over what is left after set-up and compiling."""
+        """Return how far along the run is, from 0 to 1. By the clock, set-up and compiling do not count."""
         if self.steps is not None:
             return state.step / self.steps
         if state.step == 0:
@@ -51,7 +52,7 @@ class Schedule:
             state.extension = [self.progress(state), state.rate]
 
     def rate(self, state: State) -> float:
-        """For the next step. An extended run climbs from its last rate to its new schedule in a tenth of the rest."""
+        """Return the next step's learning rate. An extended run moves to its new schedule over a tenth of the rest."""
         planned = self._planned_rate(state)
         if not state.extension:
             return planned
@@ -60,7 +61,7 @@ class Schedule:
         return before + (planned - before) * min(1, (self.progress(state) - start) / climb)
 
     def _planned_rate(self, state: State) -> float:
-        """Warm-up, hold, then decay to the floor. Without a hold, it is Transformers'."""
+        """Return the rate that warms up, holds, and decays to the floor. Without a hold, it is Transformers'."""
         settings, progress = self.settings, self.progress(state)
         assert settings.learning_rate is not None
         warmup = self._warmup(state.step, progress)
@@ -72,7 +73,7 @@ class Schedule:
         return settings.learning_rate * (settings.floor_fraction + (1 - settings.floor_fraction) * height)
 
     def _warmup(self, step: int, progress: float) -> float:
-        """The warm-up's share of the run."""
+        """Return the warm-up's share of the run."""
         steps = self.settings.warmup_steps
         if steps is None:
             return DEFAULT_WARMUP if self.settings.warmup_fraction is None else self.settings.warmup_fraction

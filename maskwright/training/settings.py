@@ -1,7 +1,7 @@
 """The flags that pretraining and fine-tuning share."""
 
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, flag
+from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.hardware.settings import DeviceSettings
 from maskwright.tables.settings import Reading
 from maskwright.tokenizer.loading import BareVocabulary
@@ -10,13 +10,19 @@ LENGTHS = ("--train_steps", "--epochs", "--train_minutes")  # raising one extend
 
 
 class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
-    """None means that the default follows the model or the stage; `run.flags` shows what it became."""
+    """Where a default is None, the run chooses the value from its model or its data, and `run.flags` records it."""
 
-    output_dir: str = flag(REQUIRED, "The run's folder. The same command resumes from it.", free=True)
+    output_dir: str = flag(
+        REQUIRED, "The run's folder. The same command resumes from it.", free=True, topic=Topic.OUTPUT
+    )
 
     # A run is tied to what these name and not to their paths, so that it can move.
     model: str | None = flag(
-        None, "Start from random weights: a preset such as modernbert-tiny, or a config.json.", group="start", free=True
+        None,
+        "Start from random weights: a preset such as modernbert-tiny, or a config.json.",
+        group="start",
+        free=True,
+        topic=Topic.MODEL,
     )
     init_from: str | None = flag(
         None,
@@ -34,13 +40,14 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     )
     document_prompt: str | None = flag(None, "The same for a document.", literal=True)
 
-    train_steps: int | None = flag(None, "The run's length in updates.", group="length", at_least=1)
+    train_steps: int | None = flag(None, "The run's length in updates.", group="length", at_least=1, topic=Topic.LENGTH)
     epochs: float | None = flag(None, "The run's length in passes over the data.", group="length", above=0)
     train_minutes: float | None = flag(None, "The run's length by the clock, set-up included.", group="length", above=0)
     patience: int = flag(0, "Stop after this many evaluations without a new best; 0 for never.", at_least=0)
-    seed: int = flag(0, "Decides the first weights, the data order, the masks and dropout.", at_least=0, below=2**32)
 
-    learning_rate: float | None = flag(None, "The peak rate. Default: follows the model.", above=0)
+    learning_rate: float | None = flag(
+        None, "The peak rate. Default: follows the model.", above=0, topic=Topic.OPTIMIZER
+    )
     warmup_steps: int | None = flag(None, "Updates over which the rate rises from 0.", group="warmup", at_least=0)
     warmup_fraction: float | None = flag(
         None, "The same as a share of the run. Default: 0.1.", group="warmup", at_least=0, at_most=1
@@ -70,35 +77,37 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     adam_beta2: float = flag(0.999, "Decay of the squared gradients' running mean.", at_least=0, below=1)
     adam_epsilon: float = flag(1e-6, "Added to Adam's denominator.", above=0)
     clip_norm: float = flag(1.0, "The largest global gradient norm; 0 turns clipping off.", at_least=0)
+    seed: int = flag(0, "Decides the first weights, the data order, the masks and dropout.", at_least=0, below=2**32)
 
-    profile_steps: int = flag(
-        0, "Trace this many steps for TensorBoard's profiler.", at_least=0, at_most=100, free=True
-    )
-
-    log_every: int = flag(50, "Steps between lines of metrics.jsonl and TensorBoard.", at_least=1, free=True)
     eval_every: int | None = flag(
         None,
         "Steps between evaluations; 0 for the end only. Default: 1,000, or each epoch in fine-tuning.",
         at_least=0,
         free=True,
+        topic=Topic.SCORING,
     )
+    log_every: int = flag(50, "Steps between lines of metrics.jsonl.", at_least=1, free=True, topic=Topic.OUTPUT)
     save_every: int = flag(
         1000, "Steps between checkpoints; 0 saves only the best and the last.", at_least=0, free=True
     )
     save_minutes: float = flag(30.0, "Also save when this long has passed; 0 for never.", at_least=0, free=True)
     keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)
     keep_every: int = flag(0, "Steps between snapshots: checkpoints that are never removed.", at_least=0, free=True)
+    profile_steps: int = flag(0, "Steps to trace for TensorBoard's profiler.", at_least=0, at_most=100, free=True)
 
     @property
     def trains(self) -> bool:
+        """Whether the command trains a model, and does not only score one."""
         return True
 
     @property
     def has_start(self) -> bool:
+        """Whether the flags name enough to build a starting model."""
         return bool(self.init_from or self.tokenizer)
 
     @property
     def embeds(self) -> bool:
+        """Whether the model learns to give a vector for each text."""
         return False
 
     def idle(self) -> dict[str, str | None]:

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import pathlib
+import re
 import subprocess
 import sys
 import typing
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from finetune.settings import FinetuneSettings
 from maskwright import flags
 from maskwright.errors import UserError
+from maskwright.flags import Topic, flag
 from pretrain.settings import PretrainSettings
 
 PATHS = ["--corpus=my text/*.txt", "--tokenizer=vocab", "--output_dir=out"]
@@ -45,6 +47,7 @@ def test_settings_come_back_from_their_own_flagfile(tmp_path):
         (["--learning_rate=nan"], "finite"),
         (["--precision=int4"], "one of auto"),
         (["--epochs=1", "--train_steps=5"], "alternatives"),
+        (["--edition=2"], "--edition is gone"),
         (["second.txt"], "glob in quotes"),
         (["--flagfile=missing.flags"], "no such file"),
     ],
@@ -84,6 +87,28 @@ def test_help_answers_without_the_slow_imports(module):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "(required)" in result.stdout
     assert not imported & {"tensorflow", "transformers", "sklearn", "torch"}
+
+
+def test_help_lists_the_essentials_then_the_untagged_flags_then_each_topic():
+    class Base(flags.Settings):
+        plain: int = flag(0, "Has no topic.")
+        rate: int = flag(0, "Names one.", topic=Topic.OPTIMIZER)
+        decay: int = flag(0, "Follows it.")
+        needed: int = flag(0, "Follows it too.")
+
+    class Own(Base):
+        essentials = ("needed",)
+        decay: int = flag(1, "Keeps the topic that it had.")
+        own: int = flag(0, "Does not follow its base's last topic.")
+        file: str = flag(flags.REQUIRED, "Is essential, since it is required.", topic=Topic.DATA)
+        sheet: str = flag("", "Follows the file.")
+
+    assert re.findall(r"^(?:  --)?(\w+)", flags.describe(Own), re.MULTILINE) == [
+        *("Essentials", "needed", "file", "flagfile"),
+        *("Options", "plain", "own"),
+        *("Data", "sheet"),
+        *("Learning", "rate", "decay"),
+    ]
 
 
 def test_a_leading_tilde_is_the_home_folder(monkeypatch):

@@ -69,14 +69,10 @@ def test_code_in_a_pickle_is_never_run(public, tmp_path):
 
 def test_the_pooler_is_handed_on_to_the_classifier(files, public, tmp_path, capsys):
     pretrain(files, tmp_path / "continued", init_from=public, train_steps=3)
-    said = capsys.readouterr().err
-    assert (
-        "every weight" in said
-        and "the pooler" in said
-        and "only its earlier task needs them: cls.seq_relationship" in said
-    )
+    log = (tmp_path / "continued/run.log").read_text()
+    assert "New: nothing" in log and "Left out: cls.seq_relationship" in log and "untrained: bert.pooler" in log
+    assert "seq_relationship" not in capsys.readouterr().err
     finetune(files, tmp_path / "classifier", init_from=tmp_path / "continued", train_steps=1)
-    assert "new, as expected for a new task: classifier\n" in capsys.readouterr().err
     for folder in ("continued/model", "continued/checkpoints/step-000000003", "classifier/model"):
         assert all(np.array_equal(weights(tmp_path / folder)[name], weights(public)[name]) for name in POOLER)
     assert "--learning_rate=0.0003\n" in (tmp_path / "continued/run.flags").read_text()  # half that of a new BERT

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import json
 import shutil
 from unittest import mock
@@ -7,9 +8,12 @@ import numpy as np
 import pytest
 
 import pretrain.run as command
-from maskwright import flags, locks, outputs, storage
+from finetune.settings import FinetuneSettings
+from maskwright import api, console, flags, locks, outputs, storage
 from maskwright.errors import Interrupted, UserError
+from maskwright.training import migrate
 from maskwright.training.checkpoints import State
+from maskwright.training.run_folder import RunPaths, stored_flags, working_in
 from maskwright.training.step import Step
 from pretrain.settings import PretrainSettings
 from tests import samples
@@ -89,6 +93,75 @@ def test_a_different_run_is_named_and_nothing_is_touched(run, unbroken, files):
         with pytest.raises(UserError, match=f"holds a different run: {message}"):
             run(unbroken, **changes)
     assert contents(unbroken) == before
+
+
+def test_a_flag_that_is_dropped_is_kept_and_named_and_a_plain_resume_names_none(run, unbroken, capsys):
+    run(unbroken)
+    assert "keeps" not in capsys.readouterr().err
+    run(unbroken, learning_rate=None, model=None)
+    said = capsys.readouterr().err
+    assert "began with: --learning_rate=0.01, --model=" in said and "already finished" in said
+
+
+def test_a_recipe_yields_to_its_own_runs_but_never_to_those_of_another():
+    def parsed(*given):
+        return flags.parse(PretrainSettings, [*given, "--corpus=x", "--tokenizer=x", "--output_dir=x"])
+
+    names = [name for name, path in flags.recipes().items() if "pretrain.run" in storage.read(path).decode()]
+    asked = {name: parsed(f"--flagfile={name}") for name in names}
+    for name, settings in asked.items():
+        older = settings.changed(weight_decay=0.123, eval_rows=7).identity()
+        assert migrate.for_identity(settings, older).identity() == older, name
+    for settings, other in [*itertools.permutations(asked.values(), 2), *itertools.product(asked.values(), [parsed()])]:
+        assert migrate.for_identity(settings, other.identity()) == settings
+
+
+def test_a_resume_reads_the_weights_of_its_checkpoint_once_to_check_them(run, unbroken):
+    with mock.patch.object(storage, "read", wraps=storage.read) as read:
+        run(unbroken)
+    whole = [call.args[0] for call in read.call_args_list if call.args[0].endswith("20/optimizer.safetensors")]
+    assert 1 <= len(whole) <= 2  # and once to restore them
+
+
+def test_a_mistake_in_stored_flags_is_reported_and_the_other_stage_has_none(unbroken, tmp_path):
+    paths = RunPaths.under(str(shutil.copytree(unbroken, tmp_path / "run")))
+    assert stored_flags(FinetuneSettings, paths) == {}
+    written = storage.read(paths.flags)
+    storage.write(paths.flags, written + b"--edition=3\n--delimiter=\t\n--sheet=a\nb\n")
+    assert stored_flags(PretrainSettings, paths)["train_steps"] == 20
+    storage.write(paths.flags, written + b"--seed=one\n")
+    with pytest.raises(UserError, match=r"run\.flags cannot be read: --seed=one"):
+        stored_flags(PretrainSettings, paths)
+
+
+def test_details_go_to_the_log_and_a_resume_adds_to_it(run, tmp_path, capsys):
+    console.log("an early detail")
+    with during_step(3, terminate), pytest.raises(Interrupted):
+        run(tmp_path)
+    first = (tmp_path / "run.log").read_text()
+    assert "an early detail" in first and "Model: " in first and "checkpoint of step 3" in first
+    assert "detail" not in capsys.readouterr().err
+    run(tmp_path)
+    later = (tmp_path / "run.log").read_text()
+    assert later.startswith(first) and "Resuming after step 3" in later and later.count("an early detail") == 1
+
+
+def test_a_log_in_a_bucket_grows_and_only_the_chief_writes_it():
+    for message, is_chief in [("first", True), ("worker", False), ("second", True)]:
+        console.log_file.end()
+        with working_in(RunPaths.under("memory://logs/run"), is_chief):
+            console.log_file.begin()
+            console.log(message)
+    assert [line.split()[-1] for line in storage.read("memory://logs/run/run.log").splitlines()] == [
+        b"first",
+        b"second",
+    ]
+
+
+def test_one_call_leaves_nothing_for_the_log_of_the_next(files, tmp_path):
+    console.log("of an earlier call")
+    api.build_vocab(corpus=files / "corpus.txt", output_dir=tmp_path, vocab_size=40)
+    assert not any("earlier call" in line for line in console.log_file.waiting)
 
 
 def test_a_model_without_its_checkpoints_is_not_overwritten(run, unbroken, tmp_path):
