@@ -1,4 +1,4 @@
-"""Exporting a model as a SavedModel or as ONNX."""
+"""Exports a model as a SavedModel or as ONNX."""
 
 from finetune.export.command import COMMAND, ExportSettings, export
 

@@ -1,4 +1,4 @@
-"""The signatures of an exported model, and writing it."""
+"""Writes a model as a SavedModel, which takes raw text if its tokenizer can be rebuilt inside the graph."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 
 from finetune.export.graph.bpe import BytePairs
-from finetune.export.graph.characters import Unmatched
-from finetune.export.graph.rows import clipped, framed
+from finetune.export.graph.rows import ends_of_long_texts, truncated_rows
+from finetune.export.graph.tokenizer import GraphTokenizer, UnsupportedTokenizer
 from finetune.export.graph.windows import GraphWindows
 from finetune.export.graph.wordpiece import WordPiece
 from finetune.export.served import INPUTS, Served
@@ -25,36 +25,25 @@ GRAPH = "saved_model.pb"
 
 
 def write(served: Served, folder: str) -> list[str]:
-    """Returns the names of the default signature's inputs."""
+    """Writes the SavedModel into `folder`, and returns the names of its default signature's inputs."""
     model, spec, encoder, root = served.model, served.model.spec, served.encoder, tf.Module()
     root.weights = list(model.variables.values())
-    of_ids = functools.partial(
-        tf.function, input_signature=[tf.TensorSpec([None, None], tf.int32, name) for name in INPUTS], autograph=False
-    )
+    ids = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUTS]
 
-    @of_ids
-    def run(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> tf.Tensor:
-        ids = (input_ids, attention_mask, token_type_ids)
-        short, long = (functools.partial(served.outputs, *ids, long=is_long) for is_long in (False, True))
-        return (
-            short() if encoder.length <= LONGEST_WHOLE else tf.cond(tf.shape(input_ids)[1] > LONGEST_WHOLE, long, short)
-        )
+    def outputs_of(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> tf.Tensor:
+        given = functools.partial(served.outputs, input_ids, attention_mask, token_type_ids)
+        if encoder.length <= LONGEST_WHOLE:
+            return given()
+        return tf.cond(tf.shape(input_ids)[1] > LONGEST_WHOLE, lambda: given(long=True), given)
 
-    @of_ids
-    def from_ids(input_ids: tf.Tensor, attention_mask: tf.Tensor, token_type_ids: tf.Tensor) -> dict[str, tf.Tensor]:
-        return served.answers(run(input_ids, attention_mask, token_type_ids))
-
+    run = tf.function(outputs_of, ids, autograph=False)
+    from_ids = tf.function(lambda *given: served.answers(run(*given)), ids, autograph=False)
     signatures = {"serving_default": from_ids, "ids": from_ids}
     try:
         root.tokenizer = in_graph(spec.tokenizer)
         signatures |= _text_signatures(root.tokenizer, served, run)
-        if spec.tokenizer.is_wordpiece:
-            signatures["serving_default"] = signatures["text"]
-        else:  # there are clients that give it ids
-            say(
-                "notice: with byte-level BPE, the signature named `text` takes raw text, and the default one takes ids."
-            )
-    except Unmatched as reason:
+        signatures["serving_default"] = signatures["text"]
+    except UnsupportedTokenizer as reason:
         say(
             f"notice: this tokenizer cannot be matched exactly inside the graph: {reason}. So the model takes ids, "
             "not text. Make them with the tokenizer in its assets.extra/ folder."
@@ -66,24 +55,25 @@ def write(served: Served, folder: str) -> list[str]:
         tf.saved_model.save(root, staged, signatures, options)
         tokenizer_files = spec.tokenizer.files(encoder.length, True, model.family.padding_side)
         storage.write_all(storage.join(staged, "assets.extra"), tokenizer_files)
-        # A server that watches the folder loads it as soon as the graph is there.
+        # A server that watches the folder loads it as soon as the graph is there, so the graph goes last.
         paths = sorted(map(pathlib.Path, storage.files_under(staged)), key=lambda path: path.name == GRAPH)
         outputs.write_folder(folder, ((path.relative_to(staged).as_posix(), path.read_bytes()) for path in paths))
     return [one.name for one in signatures["serving_default"].input_signature]
 
 
-def in_graph(tokenizer: Tokenizer) -> WordPiece | BytePairs:
+def in_graph(tokenizer: Tokenizer) -> GraphTokenizer:
     return (BytePairs if tokenizer.is_byte_level else WordPiece)(tokenizer)
 
 
-def _text_signatures(twin: WordPiece | BytePairs, served: Served, run: Callable) -> dict[str, Callable]:
+def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -> dict[str, Callable]:
+    """Returns the signatures that take raw text. `run` is the model, as a function of ids."""
     encoder, task, pairs = served.encoder, served.task, served.takes_pairs
     in_windows = task and encoder.truncation == "windows"
     both = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
     tokens = tf.function(
-        lambda texts: twin(texts if in_windows else clipped(encoder, texts)), both[:1], autograph=False
+        lambda texts: tokenizer(texts if in_windows else ends_of_long_texts(encoder, texts)), both[:1], autograph=False
     )
-    spans = tf.function(lambda texts: twin.spans(texts), both[:1], autograph=False)
+    spans = tf.function(lambda texts: tokenizer.spans(texts), both[:1], autograph=False)
 
     def windows(texts: Sequence[tf.Tensor]) -> GraphWindows:
         assert task
@@ -93,14 +83,14 @@ def _text_signatures(twin: WordPiece | BytePairs, served: Served, run: Callable)
         if in_windows:
             return dict(windows(texts).batch)
         texts = (served.prompt + texts[0], *texts[1:]) if served.prompt else texts
-        return framed(encoder, list(map(tokens, texts)), list(map(tf.strings.length, texts)))
+        return truncated_rows(encoder, list(map(tokens, texts)), list(map(tf.strings.length, texts)))
 
     def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
         if task and in_windows:
             answers = task.served_windows(cut := windows(texts), cut.run(run))
         else:
             answers = served.answers(run(**rows(*texts)))
-        return _none_for_the_empty(answers, texts) if task else answers
+        return _blank_empty_texts(answers, texts) if task else answers
 
     found = {"tokenize": tf.function(rows, both[: 1 + pairs], autograph=False)}
     if pairs or not (task and task.by_offsets):
@@ -108,8 +98,8 @@ def _text_signatures(twin: WordPiece | BytePairs, served: Served, run: Callable)
     return found | {"text": found["pairs"] if pairs else tf.function(answer, both[:1], autograph=False)}
 
 
-def _none_for_the_empty(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-    """As in `finetune.predict`. A tensor cannot hold a null, so a label is "" and a number NaN."""
+def _blank_empty_texts(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+    """Returns the answers with "" and NaN for each empty text, where `finetune.predict` gives null."""
     empty = tf.reduce_any([tf.strings.regex_full_match(text, r"[\pZ\pC]*") for text in texts], axis=0)
 
     def blanked(values: tf.Tensor) -> tf.Tensor:

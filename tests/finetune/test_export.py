@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from finetune.data.rows import RowEncoder
 from finetune.data.windows import windows
-from finetune.export.graph.characters import Unmatched
-from finetune.export.graph.rows import clipped, framed
-from finetune.export.saved_model import in_graph as twin_of
+from finetune.export.graph.rows import ends_of_long_texts, truncated_rows
+from finetune.export.graph.tokenizer import UnsupportedTokenizer
+from finetune.export.saved_model import in_graph as graph_tokenizer
 from finetune.tasks import TASKS
 from maskwright import api, storage
 from maskwright.errors import UserError
@@ -41,6 +41,10 @@ print(json.dumps({name: value.numpy().tolist() for name, value in answer.items()
 """
 
 
+def ragged(rows):
+    return tf.ragged.constant(rows, row_splits_dtype=tf.int32)
+
+
 @pytest.fixture(scope="module", params=["ours", "ours cased", "BERT's", "RoBERTa's", "ModernBERT's"])
 def both(request, tmp_path_factory):
     """A tokenizer in which each of those characters has an id of its own, and its twin in the graph."""
@@ -54,7 +58,7 @@ def both(request, tmp_path_factory):
         tokenizer = tokenizers.byte_level() if request.param == "RoBERTa's" else tokenizers.modern([forms, *WORDS])
     else:
         tokenizer = keeping(wordpiece.learned(entries, "cased" in request.param, False), ["__", "___"])
-    twin, texts = twin_of(tokenizer), [tf.TensorSpec([None], tf.string)]
+    twin, texts = graph_tokenizer(tokenizer), [tf.TensorSpec([None], tf.string)]
     in_graph = tf.function(twin.__call__, texts, autograph=False)
     in_graph.spans = tf.function(twin.spans, texts, autograph=False)
     return tokenizer, in_graph
@@ -93,7 +97,7 @@ def test_texts_and_pairs_are_cut_and_framed_as_in_training(truncation, count):
     encoding = RowEncoder(tokenizer := samples.tokenizer(), 12, truncation)
     columns = [["", *samples.sentences(60, seed)] for seed in range(count)]
     tokens = [[one.ids for one in tokenizer.backend.encode_batch(each, add_special_tokens=False)] for each in columns]
-    actual = framed(encoding, [*map(tf.ragged.constant, tokens)], [*map(tf.strings.length, columns)])
+    actual = truncated_rows(encoding, [*map(ragged, tokens)], [*map(tf.strings.length, columns)])
     encoded = encoding(columns[0] if count == 1 else list(zip(*columns, strict=True)))
     expected = encoded.batch(np.arange(61), 61, 12, tokenizer.pad_id)
     assert encoded.truncated.any() and not encoded.truncated.all()
@@ -105,9 +109,11 @@ def test_only_the_ends_of_a_long_text_are_tokenized_with_the_same_result(truncat
     encoding, long = RowEncoder(tokenizer := samples.tokenizer(), 12, truncation), " ".join(samples.sentences(3000))
     pairs = [(long, "a cat"), (" " * 90_000 + long, long), (long[:3000], long[:2500]), (long[:100], "猫" * 30_000)]
     columns = [tf.constant(column) for column in zip(*pairs, strict=True)]
-    short = [[text.decode(errors="replace") for text in clipped(encoding, column).numpy()] for column in columns]
+    short = [
+        [text.decode(errors="replace") for text in ends_of_long_texts(encoding, column).numpy()] for column in columns
+    ]
     tokens = [[one.ids for one in tokenizer.backend.encode_batch(each, add_special_tokens=False)] for each in short]
-    actual = framed(encoding, [*map(tf.ragged.constant, tokens)], [*map(tf.strings.length, columns)])["input_ids"]
+    actual = truncated_rows(encoding, [*map(ragged, tokens)], [*map(tf.strings.length, columns)])["input_ids"]
     assert actual.numpy().ravel().tolist() == encoding(pairs).ids.tolist()
     assert max(map(len, short[0])) < 3100
 
@@ -155,26 +161,26 @@ def test_a_model_of_pairs_takes_two_texts(family, task, files, tmp_path):
         assert chosen == [one["labels"] for one in expected]
 
 
-def test_with_byte_level_bpe_a_tagger_takes_text_and_its_default_signature_takes_ids(files, tmp_path):
+def test_with_byte_level_bpe_the_default_signature_takes_text_and_a_named_one_takes_ids(files, tmp_path):
     spec = ModelSpec.new(str(files / "modernbert.json"), tokenizers.modern(samples.sentences(9)))
     spec = spec.changed(**TASKS["tagging"](["O", "B-x", "I-x"]).config()).remembering(seq_length=16)
     storage.write_all(str(tmp_path / "model"), Model(spec, TAGGER).files())
     signatures = tf.saved_model.load(api.export(model=tmp_path / "model", output_dir=tmp_path / "served")).signatures
     texts = ["  The cafe\u0301's  cat\n\n猫 ", " ".join(samples.sentences(6))]
-    served = signatures["text"](text=tf.constant(texts))
+    served = signatures["serving_default"](text=tf.constant(texts))
     for starts, ends, one in zip(served["start"], served["end"], api.predict(tmp_path / "model", texts), strict=True):
         spans = [[start, end] for start, end in np.column_stack([starts, ends]).tolist() if end]
         assert spans == [[entity["start"], entity["end"]] for entity in one["entities"]] != []
-    assert "input_ids" in signatures["serving_default"].structured_input_signature[1]
+    assert "input_ids" in signatures["ids"].structured_input_signature[1]
 
 
 @pytest.mark.parametrize("truncation", ["head", "head_tail"])
 def test_the_ends_of_a_long_text_keep_their_spaces_in_byte_level_bpe(truncation):
     encoding, long = RowEncoder(tokenizer := tokenizers.byte_level(), 12, truncation), "a  cat\n" * 20_000
     texts = tf.constant([long, long[:3000], long[:70_000]])
-    short = [text.decode() for text in clipped(encoding, texts).numpy()]
-    tokens = tf.ragged.constant([one.ids for one in tokenizer.backend.encode_batch(short, add_special_tokens=False)])
-    actual = framed(encoding, [tokens], [tf.strings.length(texts)])["input_ids"]
+    short = [text.decode() for text in ends_of_long_texts(encoding, texts).numpy()]
+    tokens = ragged([one.ids for one in tokenizer.backend.encode_batch(short, add_special_tokens=False)])
+    actual = truncated_rows(encoding, [tokens], [tf.strings.length(texts)])["input_ids"]
     assert actual.numpy().ravel().tolist() == encoding([long, long[:3000], long[:70_000]]).ids.tolist()
     assert len(short[0]) < len(long)
 
@@ -199,5 +205,5 @@ def test_an_encoder_whose_tokenizer_cannot_be_matched_embeds_ids_and_says_so(fil
 def test_a_wordpiece_with_a_rule_that_is_not_rebuilt_is_never_approximated():
     tokenizer = samples.tokenizer()
     tokenizer.backend.add_tokens(["Kitten"])  # matched after normalizing
-    with pytest.raises(Unmatched, match="added tokens"):
-        twin_of(type(tokenizer)(tokenizer.backend, tokenizer.specials))
+    with pytest.raises(UnsupportedTokenizer, match="added tokens"):
+        graph_tokenizer(type(tokenizer)(tokenizer.backend, tokenizer.specials))

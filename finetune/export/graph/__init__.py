@@ -1,1 +1,1 @@
-"""From raw text to rows of ids inside an exported graph."""
+"""Turns raw text into rows of token ids with TensorFlow operations, so that a SavedModel needs no Python."""

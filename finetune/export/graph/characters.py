@@ -1,4 +1,4 @@
-"""What the tokenizers inside a graph share: normalizing, cutting, and the kinds of character.
+"""Normalizes and splits strings inside a graph, exactly as the `tokenizers` library does.
 
 Libraries disagree on which characters are controls, marks or punctuation, if only by their Unicode versions. So no
 rule is restated here: the `tokenizers` library is asked about every character, and its answers become tables.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import json
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import tensorflow_text as text
@@ -17,39 +17,20 @@ import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from maskwright.runtime import tf
-from maskwright.tokenizer.tokenizer import Tokenizer
-from maskwright.tokenizer.words import UNSPACED_RANGES
 
-# Tried on every export, so that a library that has changed cannot slip a near miss through.
-_TRIALS = (
-    "Héllo, WORLD! İß ΟΔΟΣ x\u0301\u0323 ﬁ ①\u00a0a\u200db\u00adc\x00d\ufffd\t\n$5.0 ##s don't",
-    "中文 がｶﾞ 한국어 \u1112\u1161 में می\u200cخواهم 😀 " + "a" * 250,
-    "",
-)
-Changes = dict[str, str]  # what characters become; the others stay
-# As maskwright.tokenizer.words has them.
-MARK = r"[^\pL\pN\pP\pS\pZ\t\n\r]"
-JOINS = (
-    r"[^\pZ\pP[:punct:]\t\n\r"
-    + "".join(rf"\x{{{low:x}}}-\x{{{high:x}}}" for low, high in UNSPACED_RANGES)
-    + f"]|{MARK}"
-)
-_APART = "0"  # between probes; nothing changes it, or combines with it
+Changes = dict[str, str]  # what each character becomes; those that are not listed stay
+_SEPARATOR = "0"  # goes between the probes in one string, since nothing changes it or combines with it
 _UNCHANGED = "unchanged"
 _LAST_WITH_MARKS = 0x2FFFF  # later planes have neither combining classes nor decompositions
-_AT_ONCE = 1 << 16  # probes; the library takes hundreds of bytes for each
-_CUT = b"\xff"  # never in UTF-8
+_PROBES_AT_ONCE = 1 << 16  # the library takes hundreds of bytes for each
+_CUT = b"\xff"  # never occurs in UTF-8
 
 
-class Unmatched(Exception):
-    """The graph could not give exactly the saved tokenizer's ids. The message says which part is to blame."""
-
-
-class Rewrite(tf.Module):
-    """Replaces characters, each by itself."""
+class ReplaceCharacters(tf.Module):
+    """Replaces each character of a text by what a table has for it, whatever its neighbours are."""
 
     def __init__(self, changes: Changes) -> None:
-        self.table = table(changes, _UNCHANGED)
+        self.table = lookup_table(changes, _UNCHANGED)
 
     def __call__(self, texts: tf.Tensor) -> tf.Tensor:
         characters = text.regex_split(texts, "(?s).", "(?s).")
@@ -57,40 +38,36 @@ class Rewrite(tf.Module):
         return _joined(characters.with_values(tf.where(new == _UNCHANGED, characters.values, new)))
 
 
-class Canonical:
-    """NFC or NFD. Characters that only tensorflow-text's newer Unicode would change are kept from it, as is NUL."""
+class UnicodeNormalize:
+    """Applies NFC or NFD. It skips NUL, and the characters that only tensorflow-text's newer Unicode would change."""
 
     def __init__(self, form: str) -> None:
         self.form = form
-        self.newer = f"[\\x00{literal(_newer_characters())}]"
+        self.newer = f"[\\x00{escaped(_newer_characters())}]"
 
     def __call__(self, texts: tf.Tensor) -> tf.Tensor:
-        parts = isolated(texts, self.newer)
+        parts = split_around(texts, self.newer)
         kept = tf.strings.regex_full_match(parts.values, self.newer)
         return _joined(parts.with_values(tf.where(kept, parts.values, text.normalize_utf8(parts.values, self.form))))
 
 
-def check(twin: Callable[[tf.Tensor], tf.RaggedTensor], tokenizer: Tokenizer, *more: str) -> None:
-    trials = [*_TRIALS, *more]
-    expected = [one.ids for one in tokenizer.backend.encode_batch(trials, add_special_tokens=False)]
-    if twin(tf.constant(trials)).to_list() != expected:
-        raise Unmatched("the two give different ids on a trial text")
+def valid_utf8(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
 
 
-def isolated(texts: tf.Tensor, pattern: str, whole: tf.Tensor | bool = False) -> tf.RaggedTensor:
-    """Each match, and each stretch between two, except in texts that stay `whole`. tensorflow-text's stops at NUL."""
-    parts = tf.strings.split(
-        tf.where(whole, texts, tf.strings.regex_replace(texts, pattern, _CUT + rb"\0" + _CUT)), _CUT
-    )
+def split_around(texts: tf.Tensor, pattern: str, keep_whole: tf.Tensor | bool = False) -> tf.RaggedTensor:
+    """Returns each text cut before and after every match. tensorflow-text's `regex_split` would stop at a NUL."""
+    marked = tf.strings.regex_replace(texts, pattern, _CUT + rb"\0" + _CUT)
+    parts = tf.strings.split(tf.where(keep_whole, texts, marked), _CUT)
     return tf.ragged.boolean_mask(parts, parts != "")
 
 
-def literal(characters: Iterable[str]) -> str:
-    """In a regular expression."""
+def escaped(characters: Iterable[str]) -> str:
+    """Returns a regular expression that matches these characters literally."""
     return "".join(f"\\x{{{ord(character):x}}}" for character in characters)
 
 
-def table(entries: dict[Any, Any], otherwise: Any, key: Any = "string") -> tf.lookup.StaticHashTable:
+def lookup_table(entries: dict[Any, Any], otherwise: Any, key: Any = "string") -> tf.lookup.StaticHashTable:
     kind = tf.string if isinstance(otherwise, str) else tf.int64
     entries = entries or {"" if key == "string" else -1: otherwise}  # TensorFlow refuses an empty table
     keys, values = tf.constant(list(entries), key), tf.constant(list(entries.values()), kind)
@@ -102,43 +79,49 @@ def _joined(parts: tf.RaggedTensor) -> tf.Tensor:
 
 
 def _characters(last: int = sys.maxunicode) -> list[str]:
-    return [chr(code) for code in range(last + 1) if not 0xD800 <= code < 0xE000 and chr(code) != _APART]
+    return [chr(code) for code in range(last + 1) if not 0xD800 <= code < 0xE000 and chr(code) != _SEPARATOR]
 
 
-def _each(normalizer: normalizers.Normalizer, probes: list[str]) -> list[str]:
-    groups = (_APART.join(probes[at : at + _AT_ONCE]) for at in range(0, len(probes), _AT_ONCE))
-    return [answer for group in groups for answer in normalizer.normalize_str(group).split(_APART)]
+def _normalize_each(normalizer: normalizers.Normalizer, probes: list[str]) -> list[str]:
+    groups = (_SEPARATOR.join(probes[at : at + _PROBES_AT_ONCE]) for at in range(0, len(probes), _PROBES_AT_ONCE))
+    return [answer for group in groups for answer in normalizer.normalize_str(group).split(_SEPARATOR)]
 
 
 @functools.cache
 def changes_of(stage: str) -> Changes:
+    """Returns what a normalizer, given as its JSON, does to each character of Unicode."""
     empty = json.loads(tokenizers.Tokenizer(tokenizers.models.WordPiece()).to_str())
     normalizer = tokenizers.Tokenizer.from_str(json.dumps(empty | {"normalizer": json.loads(stage)})).normalizer
     characters = _characters()
-    return {old: new for old, new in zip(characters, _each(normalizer, characters), strict=True) if new != old}
+    return {
+        old: new for old, new in zip(characters, _normalize_each(normalizer, characters), strict=True) if new != old
+    }
 
 
 @functools.cache
 def word_breaks() -> Changes:
-    """Each kind of space becomes a plain one, and punctuation gets one on both sides."""
+    """Returns the changes that put a plain space wherever BERT ends a word: at any space, and around punctuation."""
     changes: Changes = {}
     characters = _characters()
-    for at in range(0, len(characters), _AT_ONCE):
-        probes = characters[at : at + _AT_ONCE]
-        words = [word for word, _ in pre_tokenizers.BertPreTokenizer().pre_tokenize_str(_APART.join(["", *probes, ""]))]
+    for at in range(0, len(characters), _PROBES_AT_ONCE):
+        probes = characters[at : at + _PROBES_AT_ONCE]
+        joined = _SEPARATOR.join(["", *probes, ""])
+        words = [word for word, _ in pre_tokenizers.BertPreTokenizer().pre_tokenize_str(joined)]
         changes |= dict.fromkeys(sorted(set(probes) - set("".join(words))), " ")
-        changes |= {word: f" {word} " for word in words if _APART not in word}
+        changes |= {word: f" {word} " for word in words if _SEPARATOR not in word}
     return changes
 
 
 @functools.cache
 def _newer_characters() -> list[str]:
+    """Returns the characters that tensorflow-text and `tokenizers` normalize differently."""
+
     def both(form: str, probes: list[str]) -> tuple[list[str], list[str]]:
         ours = [answer.decode() for answer in text.normalize_utf8(probes, form).numpy()]
-        return ours, _each(getattr(normalizers, form)(), probes)
+        return ours, _normalize_each(getattr(normalizers, form)(), probes)
 
     characters = _characters(_LAST_WITH_MARKS)
-    # Between the last and the first combining class, any mark changes the order.
+    # Any mark that stands between marks of the highest and the lowest combining class changes their order.
     ours, theirs = both("NFD", [f"\u0345{character}\u0334" for character in characters])
     newer = {character for character, *answers in zip(characters, ours, theirs, strict=True) if len(set(answers)) > 1}
     # A new letter may also be made of a new base and an old mark.

@@ -1,11 +1,9 @@
-"""Cutting, framing and padding inside the graph, as `RowEncoder` does."""
+"""Truncates texts, adds their special tokens and pads them inside a graph, exactly as training does."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-
 from finetune.data.rows import MARGIN, RowEncoder
+from finetune.export.graph.characters import valid_utf8
 from maskwright.runtime import tf
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
@@ -13,82 +11,71 @@ from maskwright.training.objective import Batch
 _BYTES_A_TOKEN = 400  # WordPiece's longest word, in its widest characters
 
 
-def clipped(encoder: RowEncoder, texts: tf.Tensor) -> tf.Tensor:
-    """A long text without the words that cannot be kept. WordPiece makes at least a token of each visible word."""
-    words, size = encoder.length + MARGIN, (encoder.length + MARGIN) * _BYTES_A_TOKEN
+def ends_of_long_texts(encoder: RowEncoder, texts: tf.Tensor) -> tf.Tensor:
+    """Returns the texts without the parts of long ones that truncation is sure to drop, so as not to tokenize those."""
+    tokens, keeps_tail = encoder.length + MARGIN, encoder.truncation != "head"
+    by_words = encoder.tokenizer.is_wordpiece  # there spaces make no tokens, and each visible word at least one
 
-    def by_words(text: tf.Tensor) -> tf.Tensor:
-        text = tf.strings.regex_replace(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8"), r"[ \t\n\r]+", " ")
-        head = tf.strings.split(tf.strings.substr(text, 0, size), " ")[:words]
-        if encoder.truncation == "head":
-            return tf.strings.reduce_join(head, separator=" ")
-        start = tf.maximum(tf.strings.length(text) - size, 0)
-        tail = tf.strings.split(tf.strings.substr(text, start, size), " ")[-words:]
-        ends = tf.strings.reduce_join(tf.concat([head, tail], 0), separator=" ")
-        return tf.where(tf.strings.length(ends) < tf.strings.length(text), ends, text)
+    def ends(text: tf.Tensor) -> tf.Tensor:
+        text = tf.strings.regex_replace(valid_utf8(text), r"[ \t\n\r]+", " ") if by_words else text
+        size, length = tokens * _BYTES_A_TOKEN, tf.strings.length(text)
+        tail = tf.strings.substr(text, tf.minimum(tf.maximum(length - size, size), length), size * keeps_tail)
+        text = tf.strings.substr(text, 0, size) + tail
+        if not by_words:
+            return text
+        words = tf.strings.split(text, " ")
+        kept = [words[:tokens], words[tokens:][-tokens:]] if keeps_tail else [words[:tokens]]
+        return tf.strings.reduce_join(tf.concat(kept, 0), separator=" ")
 
-    def by_bytes(text: tf.Tensor) -> tf.Tensor:
-        length = tf.strings.length(text)
-        start = tf.minimum(tf.maximum(length - size, size), length)
-        return tf.strings.substr(text, 0, size) + tf.strings.substr(text, start, size * (encoder.truncation != "head"))
-
-    clip = by_words if encoder.tokenizer.is_wordpiece else by_bytes  # in BPE, spaces are tokens too
     long = tf.where(tf.strings.length(texts) > encoder.long_text)
-    return tf.tensor_scatter_nd_update(texts, long, tf.map_fn(clip, tf.gather_nd(texts, long), parallel_iterations=1))
+    return tf.tensor_scatter_nd_update(texts, long, tf.map_fn(ends, tf.gather_nd(texts, long), parallel_iterations=1))
 
 
-def framed(encoder: RowEncoder, texts: list[tf.RaggedTensor], sizes: list[tf.Tensor]) -> Batch:
-    """One text or a pair, each `[batch, (tokens)]`, as padded rows. `sizes` are the raw texts' bytes."""
-    lengths = [tf.cast(one.row_lengths(), tf.int32)[:, None] for one in texts]
-    room = encoder.length - len(encoder.tokenizer.frame(len(texts))) + len(texts)
-    kept = _kept(lengths, sizes, room, encoder.long_text)
-    ids = [
-        functools.partial(_cut, tokens, size, truncation=encoder.truncation)
-        for tokens, size in zip(texts, kept, strict=True)
-    ]
-    return assembled(encoder.tokenizer, kept, ids)[0]
+def truncated_rows(encoder: RowEncoder, texts: list[tf.RaggedTensor], sizes: list[tf.Tensor]) -> Batch:
+    """Returns the model's inputs for one text or a pair, each `[batch, (tokens)]`. `sizes` are the raw texts' bytes."""
+    shown = []
+    for tokens, kept in zip(texts, _kept(encoder, [one.row_lengths() for one in texts], sizes), strict=True):
+        head = kept if encoder.truncation == "head" else tf.minimum(tf.maximum(1, kept // 4), kept)
+        tail = slices(tokens.values, tokens.row_limits() - (kept - head), kept - head)
+        shown.append(tf.concat([slices(tokens.values, tokens.row_starts(), head), tail], axis=1))
+    return padded_rows(encoder.tokenizer, shown)[0]
 
 
-def assembled(
-    tokenizer: Tokenizer, sizes: list[tf.Tensor], texts: Sequence[Callable[[tf.Tensor], tf.Tensor]]
-) -> tuple[Batch, list[tf.Tensor]]:
-    """Padded rows, and the column at which each part of the tokenizer's frame begins.
-
-    Each text has `[batch, 1]` sizes, and a function from places in it to ids.
-    """
-    frame = tokenizer.frame(len(texts))
-    total = tf.add_n(sizes) + len(frame) - len(texts)
-    columns = tf.range(tf.maximum(tf.reduce_max(total), 1))[None]
-    real = tf.cast(columns < total, tf.int32)
-    ids, types, starts = 0 * real, 0 * real, [0 * total]
-    # Each part overwrites all columns from its start on.
-    for id_, type_id, part in frame:
-        values = id_ if part is None else texts[part](columns - starts[-1])
-        ids, types = tf.where(columns >= starts[-1], values, ids), tf.where(columns >= starts[-1], type_id, types)
-        starts.append(starts[-1] + (1 if part is None else sizes[part]))
+def padded_rows(tokenizer: Tokenizer, texts: list[tf.RaggedTensor]) -> tuple[Batch, list[tf.Tensor], tf.Tensor]:
+    """Returns the model's inputs for texts that fit, the column at which each text begins, and the column of [CLS]."""
+    frame, ones = tokenizer.frame(len(texts)), tf.ones([texts[0].nrows()], tf.int32)
+    ids = tf.concat([id_ * ones[:, None] if text is None else texts[text] for id_, _, text in frame], axis=1)
+    sizes = tf.stack([ones if text is None else texts[text].row_lengths() for *_, text in frame], axis=1)
+    types = tf.repeat(tf.reshape(ones[:, None] * [type_id for _, type_id, _ in frame], [-1]), tf.reshape(sizes, [-1]))
+    shape = tf.maximum(ids.bounding_shape(), [0, 1])
     batch = {
-        "input_ids": tf.where(real > 0, ids, tokenizer.pad_id),
-        "attention_mask": real,
-        "token_type_ids": types * real,
+        "input_ids": ids.to_tensor(tokenizer.pad_id, shape=shape),
+        "attention_mask": tf.ones_like(ids).to_tensor(shape=shape),
+        "token_type_ids": ids.with_values(types).to_tensor(shape=shape),
     }
-    return batch, [start[:, 0] for start in starts]
+    columns = tf.unstack(tf.cumsum(sizes, axis=1, exclusive=True), axis=1)
+    cls = next((at for at, (id_, *_) in enumerate(frame) if id_ == tokenizer.cls_id), 0)
+    return batch, [columns[at] for at, (*_, text) in enumerate(frame) if text is not None], columns[cls]
 
 
-def _kept(lengths: list[tf.Tensor], sizes: list[tf.Tensor], room: int, long_text: int) -> list[tf.Tensor]:
-    """How many tokens of each text stay. Of a pair, the longer is cut first."""
+def room_for_text(encoder: RowEncoder, texts: int) -> int:
+    """Returns how many tokens fit in a row beside the special tokens of one text or of two."""
+    return encoder.length - len(encoder.tokenizer.frame(texts)) + texts
+
+
+def slices(values: tf.Tensor, starts: tf.Tensor, sizes: tf.Tensor) -> tf.RaggedTensor:
+    """Returns `values[start : start + size]` for each start and size."""
+    return tf.gather(values, tf.ragged.range(starts, starts + sizes, row_splits_dtype=tf.int32))
+
+
+def _kept(encoder: RowEncoder, lengths: list[tf.Tensor], sizes: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Returns how many tokens of each text stay. Of a pair the longer is cut first; very long ones go by bytes."""
+    room = room_for_text(encoder, len(lengths))
     if len(lengths) == 1:
         return [tf.minimum(lengths[0], room)]
     first, second = lengths
     shorter = tf.minimum(tf.minimum(first, second), room // 2)
     longer = tf.minimum(tf.maximum(first, second), room - shorter)
-    by_size = (tf.maximum(*sizes)[:, None] > long_text) & (tf.minimum(first, second) > room // 2)
-    in_order = tf.where(by_size, (sizes[0] <= sizes[1])[:, None], first <= second)
+    by_size = (tf.maximum(*sizes) > encoder.long_text) & (tf.minimum(first, second) > room // 2)
+    in_order = tf.where(by_size, sizes[0] <= sizes[1], first <= second)
     return [tf.where(in_order, shorter, longer), tf.where(in_order, longer, shorter)]
-
-
-def _cut(tokens: tf.RaggedTensor, kept: tf.Tensor, places: tf.Tensor, truncation: str) -> tf.Tensor:
-    """The ids at these `[batch, length]` places of the cut texts. Places outside them get any id."""
-    starts, ends = (tf.cast(bounds, tf.int32)[:, None] for bounds in (tokens.row_starts(), tokens.row_limits()))
-    head = kept if truncation == "head" else tf.maximum(1, kept // 4)
-    at = tf.where(places < head, starts, ends - kept) + places
-    return tf.gather(tf.pad(tokens.values, [(0, 1)]), tf.clip_by_value(at, 0, tf.size(tokens.values)))
