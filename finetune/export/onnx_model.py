@@ -1,4 +1,4 @@
-"""Writing a model as ONNX, with its tokenizer and labels, once it has been checked on texts."""
+"""Writes a model as ONNX, with its tokenizer and labels, after checking it against the original on some texts."""
 
 import pathlib
 import tempfile
@@ -20,19 +20,20 @@ from maskwright.models.embedder import unit
 
 GRAPH = "model.onnx"
 _MOST_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
-_TOLERANCE = 1e-3  # of the largest output, in float32
-_LEAST_AGREEMENT = 0.97
+_TOLERANCE = 1e-3  # in float32, as a share of the largest output
+_LEAST_AGREEMENT = 0.97  # below which int8 gets a warning
 
 
 def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[str]:
-    """Returns the names of its inputs."""
+    """Writes the ONNX model into `folder` if it passes the check on `examples`, and returns its inputs' names."""
     model = served.model
     if model.size > _MOST_WEIGHTS:
         raise UserError(
             f"An ONNX file holds at most {_MOST_WEIGHTS:,} weights, and this has {model.size:,}. Drop --format."
         )
     inputs = INPUTS[: 2 + model.spec.has_token_types]
-    graph = translate(served.outputs, inputs, "logits" if served.task else "embeddings", model.variables)
+    with runtime.silenced():
+        graph = translate(served.outputs, inputs, "logits" if served.task else "embeddings")
     data = _quantized(graph) if int8 else graph.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
 
@@ -47,11 +48,14 @@ def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[s
 
 
 def _quantized(graph: onnx.ModelProto) -> bytes:
-    """Weights get a scale for each output, and activations one for each batch. The output layer stays as it is."""
+    """Returns the model's file with every weight matrix but the last in int8.
+
+    Weights get a scale for each output channel, and activations get one for each batch as the model runs.
+    """
     from onnxruntime import quantization
 
     constants = {one.name: one for one in graph.graph.initializer}
-    large = [
+    matrices = [
         node.name
         for node in graph.graph.node
         if node.op_type in ("MatMul", "Gather")
@@ -60,23 +64,21 @@ def _quantized(graph: onnx.ModelProto) -> bytes:
         and len(weight.dims) == 2
     ]
     with tempfile.TemporaryDirectory() as folder, runtime.silenced():
-        quantization.quantize_dynamic(
-            graph, path := f"{folder}/{GRAPH}", per_channel=True, nodes_to_quantize=large[:-1]
-        )
-        return pathlib.Path(path).read_bytes()
+        path = pathlib.Path(folder, GRAPH)
+        quantization.quantize_dynamic(graph, path, per_channel=True, nodes_to_quantize=matrices[:-1])
+        return path.read_bytes()
+
+
+def _without_padding(row: np.ndarray, length: int) -> np.ndarray:
+    return np.ravel(row[:length] if row.ndim > 1 else row)
 
 
 def _check(served: Served, exported: Predictor, examples: Examples, size: int, int8: bool) -> None:
-    """Shows the two side by side. Float32 that differs is a fault, and int8 that differs a matter for the user."""
+    """Prints how the export compares with the model. A difference is an error in float32, and a warning in int8."""
     own, task, texts = served.predictor, served.task, examples.texts
     rows = own.task.rows(own.encoder, texts)
     both = [one.row_outputs(rows, Cluster()) for one in (own, exported)]
-    ours, theirs = (
-        np.concatenate(
-            [np.ravel(row[:length] if row.ndim > 1 else row) for row, length in zip(one, rows.lengths, strict=True)]
-        )
-        for one in both
-    )
+    ours, theirs = (np.concatenate(list(map(_without_padding, one, rows.lengths))) for one in both)
     difference = np.abs(ours - theirs).max()
     if not difference <= (np.inf if int8 else _TOLERANCE * max(1, np.abs(ours).max())):
         raise UserError(

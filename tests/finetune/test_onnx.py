@@ -2,6 +2,7 @@ import importlib.util
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import tensorflow as tf
@@ -23,7 +24,7 @@ from tests.models import TWINS, embedder, padded, saved, tiny
 
 def assert_translates(model):
     served = Served(Predictor(model, Classification(["a"]), 4, Devices.one()), unpooled=2)
-    graph = translate(served.outputs, INPUTS, "logits", model.variables)
+    graph = translate(served.outputs, INPUTS, "logits")
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     for lengths, side in (((12, 7, 3, 10), 1), ((40, 5), -1)):
         ids, real = (one[:, ::side] for one in padded(model.spec.tokenizer.pad_id, lengths))
@@ -41,6 +42,16 @@ def test_every_family_gives_its_own_outputs_at_any_size_and_padded_on_either_sid
     assert_translates(tiny(files, family, head))
 
 
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_the_runtime_finds_every_norm_and_gelu_as_one_operator(family, files, tmp_path):
+    served = Served(Predictor(tiny(files, family, CLASSIFIER), Classification(["a"]), 4, Devices.one()))
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
+    onnxruntime.InferenceSession(translate(served.outputs, INPUTS, "logits").SerializeToString(), options)
+    kinds = {node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node}
+    assert "LayerNormalization" in kinds and kinds & {"Gelu", "BiasGelu"} and not kinds & {"Erf", "Sqrt"}
+
+
 def test_every_way_of_pooling_is_translated(files):
     modes = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
     assert_translates(embedder(files, pooling=modes, modules=(Projection(96, 8, True, "tanh"), None), kept_width=6))
@@ -55,6 +66,8 @@ def test_an_export_needs_only_its_own_folder_and_is_checked_on_the_runs_dev_exam
     text = "the old cat is near a dog."
     ids = np.array([tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids])
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert [one.shape for one in session.get_inputs()] == [["batch", "length"]] * 2
+    assert [(one.name, one.shape[0]) for one in session.get_outputs()] == [("logits", "batch")]
     logits = session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0]
     labels = json.loads((tmp_path / "config.json").read_text())["id2label"].values()
     scores = dict(zip(labels, tf.nn.softmax(logits)[0].numpy(), strict=True))
@@ -66,7 +79,9 @@ def test_an_export_needs_only_its_own_folder_and_is_checked_on_the_runs_dev_exam
 
 def test_a_wrong_translation_is_not_written_and_a_missing_extra_is_named(files, tmp_path, monkeypatch):
     given = {"model": saved(embedder(files), tmp_path / "model"), "format": "onnx", "output_dir": tmp_path / "out"}
-    monkeypatch.setattr("finetune.export.onnx_graph._Graph._gelu", lambda _, x: x)
+    monkeypatch.setattr(
+        "finetune.export.onnx_model.translate", lambda right, *names: translate(lambda *x: 1.1 * right(*x), *names)
+    )
     with pytest.raises(UserError, match="differs from the model"):
         api.export(**given, input=samples.sentences(5))
     assert not (tmp_path / "out").exists()
