@@ -26,19 +26,19 @@ from pretrain.data.stream import LANES
 
 FORMAT = 1
 MANIFEST, SAMPLE, HELD_OUT = "records.json", "sample.txt", "held_out.txt"
-BLOCK = 16  # rows, the unit of shuffling; a file's last is filled up with empty rows
-FIELDS = {"ids": "<i4", "segment_ids": "<u2", "word_starts": "u1"}  # as bytes, so that all records have one size
+BLOCK = 16  # Rows are shuffled in blocks of this many. A file's last block is filled up with empty rows.
+FIELDS = {"ids": "<i4", "segment_ids": "<u2", "word_starts": "u1"}  # Raw bytes give all records one size.
 
 
 class Records(Source):
-    """As a source, its `corpus` is the sample of the text that was kept for checks."""
+    """A folder of records as a source of rows. Its `corpus` is the sample of the text that was kept for checks."""
 
     def __init__(self, folder: str) -> None:
         self.flag = f"--corpus={folder}"
         self.manifest = manifest = storage.read_json(storage.join(folder, MANIFEST))
         if manifest.get("format") != FORMAT:
             raise UserError(f"{self.flag} holds records that are not of format {FORMAT}. Upgrade Maskwright.")
-        there = storage.entries(folder)  # one request tells every size
+        there = storage.entries(folder)  # One request tells every size.
         self.files = {there.get(name, storage.join(folder, name)): rows for name, rows in manifest["shards"].items()}
         for path, rows in self.files.items():
             if not storage.exists(path) or storage.size(path) != rows * manifest["record_bytes"]:
@@ -56,7 +56,7 @@ class Records(Source):
         return map(self._scored, self._held_out.scattered()) if self._held_out else iter(())
 
     def keep_apart(self, others: Sequence[Source]) -> None:
-        """Rows that are packed cannot lose a document, so here it is evaluation that gives way."""
+        """Stops scoring on documents that other sources train on, since packed rows cannot lose a document."""
         theirs = {document for other in others for block in other.corpus.scattered() for document in block}
         if any(not theirs.isdisjoint(block) for block in self.blocks()):
             say(f"{self.flag} shares text with another source, so it is scored only on what every source holds out.")
@@ -70,7 +70,7 @@ class Records(Source):
 
 
 def folder_of(pattern: str) -> str | None:
-    """If this names a folder of records, or all its files."""
+    """Returns the folder of records that the pattern names, or whose files it matches, or else None."""
     if storage.is_folder(pattern) and storage.exists(storage.join(pattern, MANIFEST)):
         return pattern
     if not (files := [path for path in storage.matches(pattern) if path.endswith(".tfrecord")]):
@@ -106,7 +106,7 @@ def read_records(
     lanes: int = LANES,
     native: bool = False,
 ) -> tf.data.Dataset:
-    """A worker's rows of each batch from row `first` on, without end.
+    """Returns a worker's rows of each batch from row `first` on, without end.
 
     Local files are read with TensorFlow's operations alone. With `native` so is a bucket, for a host without Python.
 
@@ -125,6 +125,7 @@ def read_records(
     own = lanes // workers
 
     def places(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the file and the byte offset of the block that each lane reads in this turn."""
         dealt = rank + turn * stride
         block = start + _permuted(dealt % blocks, blocks, randomness.bits(seed, dealt // blocks))
         file = tf.searchsorted(tf.constant(file_starts), block, side="right") - 1
@@ -140,7 +141,7 @@ def read_records(
         return block.batch(BLOCK, drop_remainder=True).apply(tf.data.experimental.assert_cardinality(1))
 
     def parse(turn: tf.Tensor, by_lane: tf.Tensor) -> dict[str, tf.Tensor]:
-        """A block of each lane, as rows in their order. Working on so many at once halves the cost of a row."""
+        """Turns a block of each lane into rows in their order. Parsing so many at once halves a row's cost."""
         numbers = turn * lanes * BLOCK + tf.range(worker, lanes * BLOCK, workers, tf.int64)
         passed = tf.reduce_sum(tf.cast(numbers < first, tf.int32))
         records = tf.reshape(tf.transpose(by_lane), [-1])[passed:]
@@ -165,7 +166,7 @@ def read_records(
 
 
 def _fetched(turns: tf.data.Dataset, paths: list[str], record_bytes: int, lanes: int) -> tf.data.Dataset:
-    """The `[lanes, BLOCK]` records of each turn, at a request a block. TensorFlow would fetch 64 MiB for one."""
+    """Returns each turn's `[lanes, BLOCK]` records, at a request a block. TensorFlow would fetch 64 MiB for one."""
     page = storage.SMALL if sum(map(storage.size, paths)) <= storage.SMALL else 0
     paths = [storage.listed(path, page) for path in paths]
 
@@ -183,7 +184,7 @@ def _fetched(turns: tf.data.Dataset, paths: list[str], record_bytes: int, lanes:
 
 
 def _payload(record: bytes, path: str) -> bytes:
-    """A TFRecord is 12 bytes for its length, the payload, and the payload's masked CRC-32C."""
+    """Returns a TFRecord's checked payload, which lies between 12 bytes for its length and its masked CRC-32C."""
     crc = google_crc32c.value(payload := record[12:-4])
     if (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little") != record[-4:]:
         raise UserError(f"{path} is damaged. Copy it again, or prepare the records anew.")
@@ -191,7 +192,7 @@ def _payload(record: bytes, path: str) -> bytes:
 
 
 def with_plain_errors(batches: Iterable[Any]) -> Iterator[Any]:
-    """tf.data would bury a UserError in a traceback of its own."""
+    """Yields the batches, and turns a failure to read them into a UserError, which tf.data would bury."""
     try:
         yield from batches
     except runtime.errors("DataLoss", "FailedPrecondition", "NotFound") as error:
@@ -206,7 +207,7 @@ def with_plain_errors(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def lane_owners(shares: Sequence[float], lanes: int) -> np.ndarray:
-    """`[lanes]`: each source has the nearest whole number of lanes, at least one, spread among the others'."""
+    """Returns each lane's source, `[lanes]`. A source gets its share of them, at least one, evenly spread."""
     counts = np.ones(len(shares), int)
     while counts.sum() < lanes:
         counts[np.argmax(np.multiply(shares, lanes) - counts)] += 1
@@ -215,17 +216,15 @@ def lane_owners(shares: Sequence[float], lanes: int) -> np.ndarray:
 
 
 def _permuted(index: tf.Tensor, count: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-    """As `randomness.permuted`, with a hash that TensorFlow has."""
+    """Works as `randomness.permuted` does, on `[lanes]` tensors and with a hash that TensorFlow has."""
     half = tf.reduce_sum(tf.cast(count[:, None] > 4 ** np.arange(1, 17), tf.int64), axis=1) + 1
     base = tf.bitwise.left_shift(tf.ones_like(half), half)
 
-    def shuffled(index: tf.Tensor) -> tf.Tensor:
-        left, right = index // base, index % base
-        for round_ in range(4):
-            left, right = right, (left + tf.cast(randomness.bits(key, round_, right), tf.int64)) % base
-        return left * base + right
+    def mix(left: tf.Tensor, round_: int, right: tf.Tensor) -> tf.Tensor:
+        return left + tf.cast(randomness.bits(key, round_, right), tf.int64)
 
     def once_more(index: tf.Tensor) -> list[tf.Tensor]:
-        return [tf.where(index < count, index, shuffled(index))]
+        return [tf.where(index < count, index, randomness.feistel(index, base, mix))]
 
-    return tf.while_loop(lambda index: tf.reduce_any(index >= count), once_more, [shuffled(index)])[0]
+    first = randomness.feistel(index, base, mix)
+    return tf.while_loop(lambda index: tf.reduce_any(index >= count), once_more, [first])[0]

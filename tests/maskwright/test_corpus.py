@@ -63,6 +63,10 @@ def test_permuted_is_a_permutation(count, seed):
     assert sorted(permuted(index, count, seed) for index in range(count)) == list(range(count))
 
 
+def test_the_order_of_blocks_is_the_one_that_stored_runs_have():
+    assert [permuted(index, 10, 7, "epoch") for index in range(10)] == [3, 1, 9, 5, 6, 2, 8, 0, 4, 7]
+
+
 def test_markup_and_ids_are_pointed_out_and_can_be_left_out(tmp_path, capsys):
     def documents(content, **flags):
         (path := tmp_path / "text.txt").write_text(content)
