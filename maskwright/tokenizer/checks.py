@@ -1,15 +1,15 @@
-"""Whether a tokenizer's rules suit its entries, and its entries the model. If not, it gives wrong ids."""
+"""Checks that a tokenizer's rules suit its entries, and its entries the model. If not, it gives wrong ids."""
 
 from collections.abc import Iterator
 
 from maskwright.tokenizer.tokenizer import Tokenizer
 
 _SAMPLE, _FEWEST = 2000, 10  # entries
-_MOST_LOST = 0.1
+_MOST_LOST = 0.1  # This share of the entries may be out of the normalizer's reach.
 
 
 def tokenizer_problems(tokenizer: Tokenizer, trained_entries: int) -> Iterator[str]:
-    """`trained_entries` is the size of the model's embedding table, or 0 for a new model."""
+    """Yields a message for each problem. `trained_entries` is the size of the model's embedding table, or 0."""
     if tokenizer.size < trained_entries / 2:
         yield (
             f"the tokenizer has {tokenizer.size:,} entries and the model {trained_entries:,}, so it is probably not "

@@ -10,7 +10,7 @@ import tokenizers
 from maskwright import storage
 from maskwright.conversion import ConversionError, converted
 from maskwright.errors import UserError
-from maskwright.flags import Settings, flag
+from maskwright.flags import Settings, Topic, flag
 from maskwright.hub import Repo
 from maskwright.storage.mirror import Mirror
 from maskwright.tokenizer import wordpiece
@@ -18,7 +18,7 @@ from maskwright.tokenizer.tokenizer import GENERIC_CLASS, Tokenizer
 
 _TOKENIZER_FILE = re.compile(r"(.*(token|vocab|merges).*|config|dict)\.(json|txt)|.*\.(model|spm|codes|tokenizer)")
 _BEYOND_BERT = ("word_tokenizer_type", "subword_tokenizer_type", "additional_special_tokens", "added_tokens_decoder")
-# Where nothing names a tokenizer's class: the family that has a file of this name.
+# If nothing names a tokenizer's class, a file of one of these names tells its family.
 _BY_FILE = {
     "vocab.json": "roberta",
     "sentencepiece.bpe.model": "xlm-roberta",
@@ -30,7 +30,7 @@ _ROBERTA_SPECIALS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>"
 
 class BareVocabulary(Settings):
     cased: bool | None = flag(
-        None, "Whether a bare vocab.txt keeps capitals. Default: judged from its entries.", free=True
+        None, "Whether a bare vocab.txt keeps capitals. Default: judged from its entries.", free=True, topic=Topic.MODEL
     )
     strip_accents: bool | None = flag(
         None, "Whether a bare vocab.txt drops accents. Default: judged from its entries.", free=True
@@ -38,7 +38,7 @@ class BareVocabulary(Settings):
 
 
 def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
-    """Load the value of `--tokenizer`."""
+    """Returns the tokenizer that a value of `--tokenizer` names."""
     if not storage.exists(name) or storage.is_folder(name):
         return tokenizer_of(Repo.named("tokenizer", name), cased, strip_accents)
     folder, file_name = posixpath.split(name)
@@ -56,13 +56,15 @@ def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | N
 def tokenizer_of(
     repo: Repo, cased: bool | None = None, strip_accents: bool | None = None, by_its_files: bool = False
 ) -> Tokenizer:
-    """As the folder declares it. `by_its_files` passes over a class that only the model's config.json names."""
+    """Returns a folder's tokenizer. `by_its_files` is for when only the ids matter: config.json is passed over."""
     declared = repo.json("special_tokens_map.json") | repo.json("tokenizer_config.json")
     kind, in_config = declared.get("tokenizer_class"), repo.json("config.json").get("tokenizer_class")
     if not kind and not by_its_files and not _is_berts_class(in_config):
         kind = in_config
     definition = repo.find("tokenizer.json")
-    bare = not (definition or kind or repo.find("added_tokens.json")) and (by_its_files or _is_berts(declared))
+    bare = not (definition or kind or repo.find("added_tokens.json")) and (
+        by_its_files or _declares_only_bert(declared)
+    )
     if bare and (entries := repo.find("vocab.txt")):
         if cased is None and "do_lower_case" in declared:
             cased = not declared["do_lower_case"]
@@ -75,17 +77,14 @@ def tokenizer_of(
             "Drop them, or give its vocab.txt as --tokenizer."
         )
     if definition and kind in (None, GENERIC_CLASS, "TokenizersBackend"):
-        return _defined(repo, definition, declared)
+        return _from_definition(repo, definition, declared)
     if not has_tokenizer(repo):
         raise UserError(f"{repo.flag} holds no tokenizer. Give --tokenizer a folder from `make vocab`, or a vocab.txt.")
     options: dict[str, Any] = {}
     if not (kind or definition or repo.json("config.json").get("model_type")):
         options = next(({"tokenizer_type": family} for name, family in _BY_FILE.items() if repo.find(name)), {})
-    if (
-        not (definition or by_its_files or "do_lower_case" in declared)
-        and _is_berts_class(kind)
-        and (entries := repo.find("vocab.txt"))
-    ):
+    case_is_known = definition or by_its_files or "do_lower_case" in declared
+    if not case_is_known and _is_berts_class(kind) and (entries := repo.find("vocab.txt")):
         # Transformers would lower-case the text, even for a vocabulary that is full of capitals.
         options = {"do_lower_case": False} if wordpiece.is_cased(wordpiece.read_lines(entries)) else {}
     return _built_by_transformers(repo, kind, options)
@@ -95,22 +94,29 @@ def _is_berts_class(kind: str | None) -> bool:
     return not kind or bool(re.fullmatch("(Bert|Electra|DistilBert|SqueezeBert)Tokenizer(Fast)?", kind))
 
 
-def _is_berts(declared: dict[str, Any]) -> bool:
-    """Whether nothing is declared that BERT's pipeline around its vocab.txt would pass over."""
+def _declares_only_bert(declared: dict[str, Any]) -> bool:
+    """Returns whether BERT's own pipeline around a vocab.txt does all that the settings declare."""
     renamed = any(_token(declared, role) not in (None, usual) for role, usual in wordpiece.SPECIALS.items())
     return not (renamed or declared.get("do_basic_tokenize") is False or any(map(declared.get, _BEYOND_BERT)))
 
 
-def _defined(repo: Repo, path: str, declared: dict[str, Any]) -> Tokenizer:
+def _from_definition(repo: Repo, path: str, declared: dict[str, Any]) -> Tokenizer:
     try:
         backend = tokenizers.Tokenizer.from_buffer(storage.read(path))
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). Copy it again.") from None
-    return Tokenizer(backend, _specials(repo, backend, declared))
+    specials = {}
+    for role, usual in wordpiece.SPECIALS.items():
+        candidates = [_token(declared, role), usual, _ROBERTA_SPECIALS[role]]
+        found = [token for token in candidates if token and backend.token_to_id(token) is not None]
+        if not found:
+            raise UserError(f"{repo.flag}: the tokenizer has no {role} token. Use one made for a BERT-like encoder.")
+        specials[role] = found[0]
+    return Tokenizer(backend, specials)
 
 
 def _built_by_transformers(repo: Repo, kind: str | None, options: dict[str, Any]) -> Tokenizer:
-    """A model's own class builds its pipeline from several files, so let it, and keep the result."""
+    """Returns the tokenizer that a model's own class in Transformers builds from several files."""
     files = filter(_TOKENIZER_FILE.fullmatch, storage.children(repo.location))
     try:
         with (
@@ -118,7 +124,7 @@ def _built_by_transformers(repo: Repo, kind: str | None, options: dict[str, Any]
             converted("tokenizer", local, repo.revision or "", json.dumps(options)) as folder,
         ):
             made = Repo(repo.flag, folder)
-            return _defined(made, storage.join(folder, "tokenizer.json"), made.json("tokenizer_config.json"))
+            return _from_definition(made, f"{folder}/tokenizer.json", made.json("tokenizer_config.json"))
     except ConversionError as error:
         raise UserError(
             f"{repo.flag}: its tokenizer{f', {kind},' * bool(kind)} is not supported, since it cannot be expressed "
@@ -133,14 +139,3 @@ def _token(declared: dict[str, Any], role: str) -> str | None:
 
 def has_tokenizer(repo: Repo) -> bool:
     return any(map(repo.find, ("tokenizer.json", "vocab.txt", *_BY_FILE)))
-
-
-def _specials(repo: Repo, backend: tokenizers.Tokenizer, config: dict[str, Any]) -> dict[str, str]:
-    specials = {}
-    for role, usual in wordpiece.SPECIALS.items():
-        candidates = [_token(config, role), usual, _ROBERTA_SPECIALS[role]]
-        found = [token for token in candidates if token and backend.token_to_id(token) is not None]
-        if not found:
-            raise UserError(f"{repo.flag}: the tokenizer has no {role} token. Use one made for a BERT-like encoder.")
-        specials[role] = found[0]
-    return specials

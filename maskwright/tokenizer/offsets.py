@@ -9,13 +9,15 @@ import numpy as np
 import tokenizers
 
 Spans = tuple[np.ndarray, np.ndarray]  # each document's number of tokens; and [tokens, 3] with id, start and end
-_MOST_WORDS, _LONGEST_WORD = 100_000, 40  # bound the memory at about 25 MB
+_MOST_WORDS, _LONGEST_WORD = 100_000, 40  # These bound the cache at about 25 MB.
 _TOKEN_BYTES = 12
 _BY_CHARACTER = {"BertNormalizer", "Lowercase", "StripAccents", "NFC", "NFD", "NFKC", "NFKD"}
-INVISIBLE = r"[\p{Cc}\p{Cf}\x{fffd}&&[^\t\n\r\x{200c}\x{200d}]]"  # what our own vocabularies drop
+INVISIBLE = r"[\p{Cc}\p{Cf}\x{fffd}&&[^\t\n\r\x{200c}\x{200d}]]"  # Our own vocabularies drop these.
 
 
 class Splitter:
+    """Cuts documents into tokens, without special ones around them."""
+
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self.backend = backend
 
@@ -28,7 +30,7 @@ class Splitter:
 
 
 class WordSplitter(Splitter):
-    """Remembers what stands between two spaces, since most of it comes again. That is several times as fast."""
+    """A splitter that caches the tokens of each word between spaces, which makes it several times as fast."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         super().__init__(backend)
@@ -57,7 +59,7 @@ class WordSplitter(Splitter):
         return found
 
     def _split(self, words: list[str]) -> list[bytes]:
-        """As one text, since each call to the library costs more than a word does."""
+        """Returns each word's tokens as bytes. All go as one text, since a call costs more than a word does."""
         _, tokens = super().__call__([" ".join(words)])
         starts = np.cumsum([0, *(len(word) + 1 for word in words)])
         bounds = np.searchsorted(tokens[:, 1], starts)
@@ -67,7 +69,7 @@ class WordSplitter(Splitter):
 
 
 def splitter(backend: tokenizers.Tokenizer) -> Splitter:
-    """By words if nothing in the pipeline looks across a space."""
+    """Returns a `WordSplitter` if nothing in the pipeline looks across a space, and else a plain one."""
     definition = json.loads(backend.to_str())
     splitters = stages(definition["pre_tokenizer"])
     by_words = (
@@ -85,9 +87,7 @@ def splitter(backend: tokenizers.Tokenizer) -> Splitter:
 
 
 def stages(part: dict | None) -> list[dict]:
-    """A normalizer's or pre-tokenizer's definition as a flat list."""
+    """Returns a normalizer's or pre-tokenizer's definition as a flat list."""
     if part and part["type"] == "Sequence":
-        return [
-            stage for inner in part.get("normalizers") or part.get("pretokenizers") or [] for stage in stages(inner)
-        ]
+        return [stage for inner in part.get("normalizers", part.get("pretokenizers", ())) for stage in stages(inner)]
     return [part] if part else []

@@ -11,13 +11,13 @@ import numpy as np
 import tokenizers
 
 from maskwright import outputs, storage
-from maskwright.console import say
+from maskwright.console import log
 from maskwright.errors import UserError
 from maskwright.tokenizer.offsets import Splitter, splitter, stages
 from maskwright.tokenizer.words import word_starts
 
-GENERIC_CLASS = "PreTrainedTokenizerFast"  # the model-specific classes rebuild the normalizer their own way
-_MOST_AT_ONCE = 1 << 18  # characters; the library takes hundreds of bytes for each
+GENERIC_CLASS = "PreTrainedTokenizerFast"  # The model-specific classes rebuild the normalizer their own way.
+_MOST_AT_ONCE = 1 << 18  # characters, for each of which the library takes hundreds of bytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Tokenizer:
         )
 
     def __reduce__(self) -> tuple[type, tuple[tokenizers.Tokenizer, dict[str, str]]]:
-        """For another process. A pickled `plain` would forget how it treats special tokens."""
+        """Pickles without the cached properties, since `plain` would forget how it treats special tokens."""
         return Tokenizer, (self.backend, self.specials)
 
     @property
@@ -53,7 +53,7 @@ class Tokenizer:
 
     @functools.cached_property
     def is_byte_level(self) -> bool:
-        """BPE over bytes, in which the space before a word is part of it."""
+        """Whether this is BPE over bytes, in which the space before a word is part of it."""
         definition = json.loads(self.definition)
         by_bytes = any(stage["type"] == "ByteLevel" for stage in stages(definition["pre_tokenizer"]))
         affixed = definition["model"].get("continuing_subword_prefix") or definition["model"].get("end_of_word_suffix")
@@ -71,7 +71,7 @@ class Tokenizer:
 
     @functools.cached_property
     def ordinary(self) -> np.ndarray:
-        """`[size]`: whether an id may be masked, or put in as a random word."""
+        """Whether each id, `[size]`, may be masked or put in as a random word."""
         table = np.zeros(self.size, bool)
         table[list(self.vocabulary.values())] = True
         table[[id_ for id_, token in self.backend.get_added_tokens_decoder().items() if token.special]] = False
@@ -94,7 +94,7 @@ class Tokenizer:
         return plain
 
     def split(self, documents: list[str]) -> Tokenized:
-        """Tokenize documents for pretraining."""
+        """Tokenizes documents for pretraining."""
         if not documents:
             return Tokenized(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0, int))
         if len(documents) > 1 and sum(map(len, documents)) > _MOST_AT_ONCE:
@@ -110,15 +110,15 @@ class Tokenizer:
 
     @functools.cached_property
     def spans(self) -> Splitter:
-        """For texts as `encode` reads them, without special tokens around them."""
+        """A function that gives texts' tokens and offsets as `encode` does, but adds no special tokens."""
         return splitter(self.backend)
 
     def encode(self, texts: Sequence[str | tuple[str, str]]) -> list[tokenizers.Encoding]:
-        """Tokenize texts or pairs as Transformers does with the saved tokenizer, special tokens included."""
+        """Tokenizes texts or pairs as Transformers does with the saved tokenizer, special tokens included."""
         return self.backend.encode_batch(list(texts))
 
     def frame(self, texts: int) -> list[tuple[int, int, int | None]]:
-        """What `encode` makes of one text or two: each special token's id and type, and each text's type and number."""
+        """Returns a row's layout for one text or two: (id, type, None) for a special token, (_, type, n) for text n."""
         mask = self.specials["mask"]
         (found,) = self.encode([mask if texts == 1 else (mask, mask)])
         numbers = itertools.count()
@@ -126,15 +126,15 @@ class Tokenizer:
         return [(id_, type_id, None if special else next(numbers)) for id_, type_id, special in places]
 
     def framed(self, strictly: bool = False) -> "Tokenizer":
-        """With [CLS] and [SEP] around a text, if it adds no special tokens or, `strictly`, any others.
+        """Returns a tokenizer that puts [CLS] and [SEP] around a text, as they are in pretraining's rows.
 
-        Pretraining's rows always have those two, and every later stage must see what it saw.
+        One that adds other special tokens is left as it is, unless `strictly`.
         """
         frame = self.backend.encode(self.specials["mask"]).ids
         own = self.backend.encode(self.specials["mask"], add_special_tokens=False).ids
         if frame == [self.cls_id, *own, self.sep_id] or (frame != own and not strictly):
             return self
-        say("The tokenizer does not put {cls} and {sep} around a text, so they are added.".format(**self.specials))
+        log("The tokenizer does not put {cls} and {sep} around a text, so they are added.".format(**self.specials))
         backend = tokenizers.Tokenizer.from_str(self.definition)
         backend.post_processor = framing(backend, self.specials["cls"], self.specials["sep"])
         return Tokenizer(backend, self.specials)
@@ -143,7 +143,7 @@ class Tokenizer:
         return self.backend.id_to_token(id_) or self.specials["unk"]
 
     def fingerprint(self) -> str:
-        """The entries and the normalizer. The rest of the definition is spelled differently by library versions."""
+        """Returns a hash of the entries and the normalizer. Library versions spell the rest differently."""
         normalizer = json.loads(self.definition)["normalizer"]
         content = json.dumps([sorted(self.vocabulary.items()), normalizer, *self.kept], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
@@ -151,7 +151,7 @@ class Tokenizer:
     def files(
         self, max_length: int | None = None, token_types: bool = True, padding_side: str = "right"
     ) -> dict[str, bytes]:
-        """A Transformers tokenizer folder, for a model with this longest input and with or without token types."""
+        """Returns the files of a Transformers tokenizer folder, for a model whose longest input is `max_length`."""
         config = {
             "tokenizer_class": GENERIC_CLASS,
             "model_input_names": ["input_ids", *["token_type_ids"] * token_types, "attention_mask"],
@@ -178,6 +178,7 @@ class Tokenizer:
 
 
 def framing(backend: tokenizers.Tokenizer, cls: str, sep: str) -> tokenizers.processors.PostProcessor:
+    """Returns the step that puts `cls` before a text or a pair, and `sep` after each text."""
     return tokenizers.processors.TemplateProcessing(
         single=f"{cls} $A {sep}",
         pair=f"{cls} $A {sep} $B:1 {sep}:1",

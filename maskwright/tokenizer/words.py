@@ -19,7 +19,7 @@ UNSPACED_RANGES = (
     (0xFF66, 0xFF9F),
     (0x20000, 0x3FFFF),
 )
-_KINDS = np.zeros(sys.maxunicode + 1, np.uint8)  # filled in as characters are met
+_KINDS = np.zeros(sys.maxunicode + 1, np.uint8)  # Each character's kind is filled in when it is first met.
 _UNSPACED_SET = "".join(f"{chr(low)}-{chr(high)}" for low, high in UNSPACED_RANGES)
 _PUNCTUATION_SET = "".join(one for one in map(chr, range(0x0E00, 0x3100)) if unicodedata.category(one)[0] == "P")
 _MARK_SET = "\u0300-\u036f\u0900-\u0963\u0981-\u0df3"  # Accents and Indic vowel signs, which \w leaves out.
@@ -38,7 +38,7 @@ def plain_words(text: str) -> list[str]:
 
 
 def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """For all the documents' tokens in a row, `[tokens]`, whether each begins a word.
+    """Returns whether each token begins a word, `[tokens]`, for all the documents' tokens in a row.
 
     `lengths` is each document's number of tokens, and `offsets` `[tokens, 2]` their spans in their own document.
     A word is a run of letters, digits and marks, or one punctuation sign.
@@ -63,9 +63,9 @@ def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) 
 
 
 def visible_spans(text: str, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Tokens' `offsets` without leading spaces and with trailing marks, and whether each token begins a word.
+    """Returns tokens' `offsets` without leading spaces and with trailing marks, and whether each begins a word.
 
-    As in `word_starts`, except that a token of spaces belongs to no word, and spans nothing.
+    Words are as in `word_starts`, except that a token of spaces belongs to no word, and spans nothing.
     """
     kinds = _kinds(text + "\n")
     visible, bases = np.append(np.flatnonzero(kinds != _SPACE), len(kinds)), np.flatnonzero(kinds != _MARK)
@@ -79,13 +79,13 @@ def visible_spans(text: str, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def word_bounds(spans: np.ndarray, opens: np.ndarray) -> np.ndarray:
-    """`[words, 2]`, from what `visible_spans` gives."""
+    """Returns each word's start and end, `[words, 2]`, from the two results of `visible_spans`."""
     ends = np.where(spans[:, 0] < spans[:, 1], spans[:, 1], 0)
     return np.column_stack([spans[opens, 0], np.maximum.reduceat(ends, np.flatnonzero(opens))])
 
 
 def words_of(text: str) -> np.ndarray:
-    """`[words, 2]`, where each character is a token."""
+    """Returns each word's start and end, `[words, 2]`, without a tokenizer."""
     return word_bounds(*visible_spans(text, np.arange(len(text))[:, None] + [0, 1]))
 
 
@@ -94,21 +94,21 @@ def is_unspaced(character: str) -> bool:
 
 
 def goes_on(text: str) -> bool:
-    """Whether this text, put right after a letter, would be more of the same word."""
+    """Returns whether this text, put right after a letter, would be more of the same word."""
     return bool(text) and not np.isin(_kinds(text), (_SPACE, _PUNCTUATION)).any()
 
 
 def is_unsegmented(document: str) -> bool:
-    """Whether this is mostly in a script without spaces, and no segmenter has put any in."""
+    """Returns whether this is mostly in a script without spaces, and no segmenter has put any in."""
     kinds = _kinds(document)
     return bool((kinds == _UNSPACED).mean() > 0.5 and not _segmented(kinds, np.array([0]))[0])
 
 
 def _segmented(kinds: np.ndarray, beginnings: np.ndarray) -> np.ndarray:
-    """For each document, whether spaces mark its words: segmented Chinese or Japanese has one every 2 characters."""
+    """Returns whether spaces mark each document's words. Segmented Chinese or Japanese has one every few characters."""
     unspaced = kinds == _UNSPACED
     spaces = np.add.reduceat((kinds == _SPACE) & np.roll(unspaced, 1), beginnings, dtype=int)
-    spaces -= unspaced[np.append(beginnings[1:], len(kinds)) - 2]  # the line end is no such space
+    spaces -= unspaced[np.append(beginnings[1:], len(kinds)) - 2]  # The line end does not count.
     return spaces * 5 >= np.add.reduceat(unspaced, beginnings, dtype=int)
 
 
