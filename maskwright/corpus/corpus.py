@@ -22,12 +22,14 @@ from maskwright.tables.files import ArchiveFiles, find_files, split_patterns
 
 # Blocks are the unit of shuffling, so a small corpus gets small ones.
 SMALLEST_BLOCK, LARGEST_BLOCK, WANTED_BLOCKS = 256, 16384, 4096
-MOST_DAMAGE = 0.01  # of the lines; more means that the files are being misread
-_SAMPLE = 1 << 21  # bytes that are looked at for their encoding, and again for damage
-_RUN = 1 << 23  # bytes in a request, when a bucket is read in order
+MOST_DAMAGE = 0.01  # If a larger share of the lines is damaged, the files are being misread.
+_SAMPLE = 1 << 21  # This many bytes are checked for damage at the start.
+_LONG_REQUEST = 1 << 23  # A bucket that is read in order is asked for this many bytes at a time.
 
 
 class Corpus:
+    """The documents of a flag's files, in `blocks` numbered blocks that can be read in any order."""
+
     def __init__(
         self, patterns: str, flag: str = "corpus", settings: CorpusSettings | None = None, block_size: int | None = None
     ) -> None:
@@ -36,15 +38,14 @@ class Corpus:
         self.damage, self._strips_markup = SkippedErrors(), settings.strip_markup
         found = find_files(patterns, flag)
         paths = [path for path in found if isinstance(path, str) and storage.size(path)]
-        sample = max(_SAMPLE // (len(paths) or 1), 1 << 16)
-        look = functools.partial(in_place, settings=settings, errors=self.damage, sample=sample)
+        look = functools.partial(in_place, settings=settings, errors=self.damage)
         openers = overlapped(look, paths, any(map(storage.is_remote, paths)))
         direct = {path: opener for path, opener in zip(paths, openers, strict=True) if opener}
         if others := [
             one for one in found if isinstance(one, ArchiveFiles) or (one not in direct and storage.size(one))
         ]:
             text, lines = converted(others, settings, self.damage)
-            self._refuse_many(self.damage.count, lines + self.damage.count, few=10 * bool(direct))
+            self._refuse_many(self.damage.count, lines + self.damage.count, allowed=10 * bool(direct))
             direct[text] = functools.partial(LineFile, text)
         self.size = sum(map(storage.size, direct))
         block_size = block_size or min(max(self.size // WANTED_BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK)
@@ -56,21 +57,21 @@ class Corpus:
         self.left_out = np.zeros(0, np.int64)  # the `places` of documents that are never read, in order
         self._damaged_blocks: set[int] = set()
         self._lines: float | None = None  # an estimate, once a sample has been read
-        self._told = 0
-        self._look_over(min(self.blocks, max(64, _SAMPLE // block_size)))
+        self._places_reported = 0
+        self._check_sample(min(self.blocks, max(64, _SAMPLE // block_size)))
 
     def read(self, block: int) -> list[str]:
-        """The documents of a block, stripped and never blank."""
+        """Returns the documents of a block, stripped and never blank."""
         return self._documents(*self._fetch(block, self._page))
 
     def expect(self, block: int) -> None:
-        """Start to fetch a block that will soon be read. If that fails, the reading tries again."""
+        """Starts to fetch a block that will soon be read. If that fails, the reading tries again."""
         if self._remote:
             pool.submit(self._fetch, block, self._page)
 
     def each(self, blocks: Iterable[int]) -> Iterator[list[str]]:
-        """As `read`, fetched ahead of need. Consecutive blocks come many to a request."""
-        page = self._page or (_RUN if isinstance(blocks, range) and blocks.step == 1 else 0)
+        """Yields each block's documents, fetched ahead of need. Consecutive blocks come many to a request."""
+        page = self._page or (_LONG_REQUEST if isinstance(blocks, range) and blocks.step == 1 else 0)
         fetch = functools.partial(self._fetch, page=page)
         return itertools.starmap(self._documents, overlapped(fetch, blocks, self._remote))
 
@@ -90,41 +91,39 @@ class Corpus:
                 self._tell_of_damage()
         documents = markup.stripped(found.documents) if self._strips_markup else found.documents
         low, high = np.searchsorted(self.left_out, [block << 32, block + 1 << 32])
-        if low == high:
-            return documents
-        return list(
-            itertools.compress(documents, ~np.isin(self.places(block, len(documents)), self.left_out[low:high]))
-        )
+        dropped = set((self.left_out[low:high] - (block << 32)).tolist())
+        return [one for at, one in enumerate(documents) if at not in dropped] if dropped else documents
 
     @staticmethod
     def places(block: int, documents: int) -> np.ndarray:
+        """Returns a number for each document of a block that no other document of the corpus has."""
         return np.arange(documents, dtype=np.int64) + (block << 32)
 
     def scattered(self, first: int = 0) -> Iterator[list[str]]:
-        """Every block once, in a fixed random order, so that the first few are a fair sample."""
+        """Yields every block once, in a fixed random order, so that the first few are a fair sample."""
         return self.each(permuted(index, self.blocks, "scattered") for index in range(first, self.blocks))
 
     def fingerprint(self) -> str:
-        """Sizes and sampled text: cheap at any size, and the same after a copy or a move."""
+        """Returns a hash of the sizes and a sample of the text. It is cheap at any size, and survives a move."""
         digest = hashlib.sha256(repr([file.size for file in self.files]).encode() + self.left_out.tobytes())
         for documents in itertools.islice(self.scattered(), 64):
             digest.update("\n".join(documents).encode())
         return digest.hexdigest()[:16]
 
     def checksum(self) -> str:
-        """Of all the text."""
+        """Returns a hash of all the text."""
         digest = hashlib.sha256()
         for documents in self.each(range(self.blocks)):
             digest.update("".join(document + "\n" for document in documents).encode())
         return digest.hexdigest()
 
     def sum_up(self) -> None:
-        """For the end of a command."""
+        """Says how many damaged lines were skipped. A command calls this at its end."""
         if self.damage.count:
             say(f"warning: {self.damage.count:,} damaged line(s) of {self.flag} were skipped.")
 
-    def _look_over(self, blocks: int) -> None:
-        """Widespread damage stops a command now, and not in the middle of its work."""
+    def _check_sample(self, blocks: int) -> None:
+        """Reads some blocks, so that damage and markup are reported now, and not in the middle of the work."""
         known = self.damage.count
         sample = [document for block in itertools.islice(self.scattered(), blocks) for document in block]
         documents = len(sample)
@@ -137,25 +136,25 @@ class Corpus:
         self._lines = known + max(met + documents, 1) * self.blocks / blocks
         for note in self.damage.notes:
             say(note)
-        for finding in markup.findings(sample):
-            say(f"warning: {finding.format(corpus=self.flag)}")
+        markup.warn_of_markup(sample, self.flag)
         self._tell_of_damage()
 
-    def _refuse_many(self, damaged: int, lines: float, few: int = 0) -> None:
-        if damaged > max(MOST_DAMAGE * lines, few):
+    def _refuse_many(self, damaged: int, lines: float, allowed: int = 0) -> None:
+        """Stops the command if too large a share of the lines is damaged, and more than are always `allowed`."""
+        if damaged > max(MOST_DAMAGE * lines, allowed):
             raise UserError(
                 f"{self.flag}: {damaged / lines:.1%} of the lines are damaged, and at most {MOST_DAMAGE:.0%} may be. "
                 f"One is {self.damage.places[0]}."
             )
 
     def _tell_of_damage(self) -> None:
-        for place in self.damage.places[self._told :]:
+        for place in self.damage.places[self._places_reported :]:
             say(f"warning: skipping {place}.")
-        self._told = len(self.damage.places)
+        self._places_reported = len(self.damage.places)
 
 
 def shares_of(settings: MixtureSettings) -> list[tuple[str, float]]:
-    """Without weights, all of `--corpus` is one part."""
+    """Returns each part of `--corpus` with its share of the text. Without weights, all of it is one part."""
     if not settings.corpus_weights:
         return [(settings.corpus, 1.0)]
     patterns = split_patterns(settings.corpus)

@@ -1,4 +1,4 @@
-"""A file's documents, in blocks: read in place if it can be read by byte range, and else converted once."""
+"""A file's documents, in blocks. UTF-8 with a document a line is read in place, and the rest is converted to that."""
 
 import codecs
 import dataclasses
@@ -22,24 +22,25 @@ from maskwright.tables.files import ArchiveFiles
 from maskwright.tables.formats import json_lines
 from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Nested
-from maskwright.tables.formats.json_lines import JsonLines
 from maskwright.tables.headers import starts_with_names
 from maskwright.tables.table import Table
 from maskwright.tables.text_column import select_text
-from maskwright.tables.text_file import LONGEST_RECORD, UNDECODED, TextFile, suffix
+from maskwright.tables.text_file import HEAD, LONGEST_RECORD, TextFile, compression, suffix
 
-LONGEST_LINE = 1 << 16  # bytes; a longer line is read as several documents, so memory stays bounded
-_REACH = 2048  # bytes past a block's end, within which most lines end
-_COUNTED_UP_TO, _COUNTED_IN_A_BUCKET = 1 << 28, 1 << 21  # bytes; further in, finding a line's number would take long
+LONGEST_LINE = 1 << 16  # A line of more bytes is read as several documents, so memory stays bounded.
+_REACH = 2048  # Most lines end within this many bytes past a block's end.
+_COUNTED_UP_TO, _COUNTED_IN_A_BUCKET = 1 << 28, 1 << 21  # Past this many bytes, a line's number takes long to find.
 _LINE_END = re.compile(rb"[\r\n]")
 _PART = re.compile(rf".{{1,{LONGEST_LINE}}}\S{{0,1000}}")
 _CHARACTER_START = re.compile(rb"[^\x80-\xbf]|\Z")
 _DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
-_VERSION = 2  # of what conversion makes of a file
+_VERSION = 2  # Raise this to have every cached conversion made again.
 
 
 @dataclasses.dataclass
 class Block:
+    """The documents in a block, and the lines in it that could not be read."""
+
     documents: list[str] = dataclasses.field(default_factory=list)  # stripped, and never blank
     damaged: list[tuple[int, str]] = dataclasses.field(default_factory=list)  # each line's offset and problem
 
@@ -68,27 +69,19 @@ class LineFile:
         self._ending = self._read_ending()
 
     def fetch(self, block: int, page: int) -> tuple[int, bytes]:
-        """Where a block really starts, and its bytes. `page` is as for `storage.listed`."""
-        if self._read_ending() != self._ending:
-            raise self._changed()
+        """Returns where a block really starts, and its bytes. `page` is as for `storage.listed`."""
         start = max(block * self.block_size - 1, 0)
         window = _Window(storage.listed(self.path, page), self.size, start, self.block_size + 1 + _REACH)
-        if len(window.data) < min(self.block_size, self.size - start):
-            raise self._changed()
+        if self._read_ending() != self._ending or len(window.data) < min(self.block_size, self.size - start):
+            raise UserError(
+                f"{self.path} has been cut short or changed while in use. Restore it, and run the command again."
+            )
         return self._bytes(block, window)
 
     def _read_ending(self) -> bytes:
-        """It shows that a local file has been cut or rewritten. Text that is added to it harms nothing."""
-        return (
-            b""
-            if storage.is_remote(self.path)
-            else storage.read(self.path, max(0, self.size - 256), min(self.size, 256))
-        )
-
-    def _changed(self) -> UserError:
-        return UserError(
-            f"{self.path} has been cut short or changed while in use. Restore it, and run the command again."
-        )
+        """Returns what were a local file's last bytes. They change if it is cut or rewritten, but not if it grows."""
+        length = 0 if storage.is_remote(self.path) else min(self.size, 256)
+        return storage.read(self.path, self.size - length, length)
 
     def parse(self, offset: int, data: bytes) -> Block:
         found = Block()
@@ -105,6 +98,7 @@ class LineFile:
         return found
 
     def where(self, offset: int) -> str:
+        """Returns the file and the line at this byte, for a message."""
         if offset > (_COUNTED_IN_A_BUCKET if storage.is_remote(self.path) else _COUNTED_UP_TO):
             return f"{self.path}, the line at byte {offset:,}"
         ends = {b"\n": 0, b"\r": 0}
@@ -121,7 +115,7 @@ class LineFile:
         return start, window.read(start, end - start)
 
     def _cut(self, offset: int, window: _Window) -> int:
-        """Where the block that nominally starts at `offset` really does: at a line end, a space or a character."""
+        """Returns the next place where a block can start: a line's end, or else a space, or else a character."""
         if offset <= 0 or offset >= self.size:
             return min(offset, self.size)
         for reach in (_REACH, 4 * _REACH, 12 * _REACH, LONGEST_LINE):
@@ -171,41 +165,25 @@ def on_one_line(text: str) -> str:
     return re.sub(r"[\r\n]+", " ", text)
 
 
-def in_place(
-    path: str, settings: CorpusSettings, errors: SkippedErrors, sample: int
-) -> Callable[[int], LineFile] | None:
-    """What opens the file for a block size, if it can be read by byte range."""
-    if storage.is_on_hub(path):  # the Hub allows too few requests
+def in_place(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Callable[[int], LineFile] | None:
+    """Returns a function that opens the file with a block size, or None if the file has to be converted."""
+    if storage.is_on_hub(path):  # The Hub allows too few requests.
         return None
-    table = Table(path, "corpus", settings, SkippedErrors(), sample=sample, columns=[settings.text_column or "text"])
-    if not isinstance(table.format, Delimited | JsonLines) or table.file.compression or table.file.encoding != "utf-8":
+    table, is_plain = _opened(path, settings, errors)
+    if not table.format.file or table.file.encoding != "utf-8" or compression(table.path):
         return None
-    if isinstance(table.format, Delimited):
-        if settings.documents != "line" or not _is_plain(table, settings):
-            return None
-        _note_idle(path, settings, errors, plain=True)
-        return functools.partial(LineFile, path)
-    for note in table.errors.notes:
-        errors.note(note)
-    table.errors = errors
-    _note_idle(path, settings, errors, plain=False)
-    if json_lines.is_array(table.file) or not (selection := select_text(table, settings.text_column)):
+    if is_plain:
+        return functools.partial(LineFile, path) if settings.documents == "line" else None
+    is_json_lines = isinstance(table.format, json_lines.JsonLines) and not json_lines.is_array(table.file)
+    if not (is_json_lines and (selection := select_text(table, settings.text_column))):
         return None
     return functools.partial(JsonFile, path, keys=[selection.names[index] for index in selection.at["text_column"]])
 
 
 def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
-    """Parts of a text with one document a line, each with the number of the file's lines or rows that it took."""
-    table = Table(
-        path,
-        "corpus",
-        settings,
-        errors,
-        sample=None if storage.size(path) < 1 << 24 else 1 << 22,
-        columns=[settings.text_column or "text"],
-    )
-    _note_idle(path, settings, errors, plain := isinstance(table.format, Delimited) and _is_plain(table, settings))
-    if plain:
+    """Yields the file as text with a document a line, in parts, each with how many lines or rows it came from."""
+    table, is_plain = _opened(path, settings, errors)
+    if is_plain:
         yield from _joined(table.file, settings.documents, errors)
     elif selection := select_text(table, settings.text_column):
         empty = Tally()
@@ -215,19 +193,22 @@ def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) ->
             yield on_one_line(text) + "\n", 1
         if empty:
             errors.note(f"{path}, {empty}: {empty.count:,} row(s) without text are skipped.")
-    elif isinstance(table.format, JsonLines):
-        for _ in json_lines.objects(table.file, errors):  # if it has lines, they are damaged
-            pass
+    elif isinstance(table.format, json_lines.JsonLines):
+        list(json_lines.objects(table.file, errors))  # Any lines that it has are damaged, and this reports them.
 
 
-def _note_idle(path: str, settings: CorpusSettings, errors: SkippedErrors, plain: bool) -> None:
-    for name in ("text_column", "delimiter", "quote", "sheet") if plain else ("documents",):
-        if settings.is_changed(name):
-            errors.note(f"warning: --{name} has no effect on {path}, which is {'plain text' if plain else 'a table'}.")
+def _opened(path: str, settings: CorpusSettings, errors: SkippedErrors) -> tuple[Table, bool]:
+    """Returns the file as a table, and whether it is just plain text. Flags that it has no use for get a warning."""
+    table = Table(path, "corpus", settings, errors, sample=HEAD, columns=[settings.text_column or "text"])
+    is_plain = isinstance(table.format, Delimited) and _is_plain(table, settings)
+    kind, unused = ("plain text", ["text_column", "delimiter", "quote"]) if is_plain else ("a table", ["documents"])
+    for name in filter(settings.is_changed, unused):
+        errors.note(f"warning: --{name} has no effect on {path}, which is {kind}.")
+    return table, is_plain
 
 
 def _is_plain(table: Table, settings: CorpusSettings) -> bool:
-    """Whatever its name, a file is just lines if it has one column with no header and no quoting."""
+    """Returns whether a file is just lines, whatever its name: it has one column, no header and no quoting."""
     lines = [line for line in re.split("[\r\n]+", table.file.head) if line.strip()][:200]
     if not lines:
         return True
@@ -250,11 +231,11 @@ def _is_plain(table: Table, settings: CorpusSettings) -> bool:
 
 
 def _joined(file: TextFile, documents: str, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
+    """Works as `as_plain_text` does, for plain text whose `documents` are lines, paragraphs or the whole file."""
     number, at_start = 1, True
     for part in file.lines(LONGEST_LINE):
         ends = part.endswith(("\n", "\r"))
-        if UNDECODED.search(part):
-            errors.damaged(f"{file.path}, line {number}", file.undecoded)
+        if not file.is_decoded(part, number, errors):
             yield "\n" * (documents == "line"), 0
         elif at_start and ends and not part.strip():
             yield "\n" * (documents == "paragraph"), 0
@@ -267,13 +248,13 @@ def _joined(file: TextFile, documents: str, errors: SkippedErrors) -> Iterator[t
 
 
 def converted(paths: Sequence[str | ArchiveFiles], settings: CorpusSettings, errors: SkippedErrors) -> tuple[str, int]:
-    """A UTF-8 file with one document a line, and how many lines or rows it came from."""
+    """Returns the cached UTF-8 file with a line for each document, and how many lines or rows it came from."""
     folder = settings.cache_dir or os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "maskwright"
     )
     if not storage.is_remote(folder):
-        os.makedirs(folder, mode=0o700, exist_ok=True)  # it holds the user's text
-    stem = storage.join(folder, _name(paths, settings))
+        os.makedirs(folder, mode=0o700, exist_ok=True)  # It holds the user's text.
+    stem = storage.join(folder, _cache_name(paths, settings))
     text, record = f"{stem}.txt", f"{stem}.json"
     # Workers on one host, or with one home folder, all come here at once.
     with file_lock(folder, wait=True):
@@ -291,6 +272,7 @@ def converted(paths: Sequence[str | ArchiveFiles], settings: CorpusSettings, err
 
 
 def _convert(paths: Sequence[str | ArchiveFiles], settings: CorpusSettings, target: str) -> dict:
+    """Writes the documents to `target`, and returns the counts and notices that are kept beside it."""
     errors, lines = SkippedErrors(), 0
     with storage.creating(target) as file, progress_bar(desc="Converting", unit="B", unit_scale=True) as bar:
         for path in itertools.chain.from_iterable([one] if isinstance(one, str) else one.files() for one in paths):
@@ -302,7 +284,8 @@ def _convert(paths: Sequence[str | ArchiveFiles], settings: CorpusSettings, targ
     return found | {"lines": lines, "size": storage.size(target)}
 
 
-def _name(found: Sequence[str | ArchiveFiles], settings: CorpusSettings) -> str:
+def _cache_name(found: Sequence[str | ArchiveFiles], settings: CorpusSettings) -> str:
+    """Returns a name that changes when the files do, or the flags for reading them."""
     options = (settings.text_column, settings.documents, settings.encoding, settings.header, settings.sheet)
     dialect = [(settings.delimiter, settings.quote)] * bool(settings.delimiter or settings.quote)
     paths = [one if isinstance(one, str) else one.path for one in found]

@@ -19,7 +19,7 @@ from maskwright.tables.sources import open_tables
 from maskwright.tables.text_file import suffix
 from maskwright.tokenizer.words import plain_words
 
-RUN = 13  # words, as in Brown et al. 2020
+RUN = 13  # Texts overlap if they share this many words in a row, as in Brown et al. 2020.
 _WEIGHTS = np.array([hashed("run", at) | 1 for at in range(RUN)], np.uint64)
 
 
@@ -30,17 +30,17 @@ class HeldOutTexts:
         self._keys = np.unique(np.concatenate([np.zeros(1, np.uint64), *map(_keys, texts)]))
 
     def are_in(self, document: str) -> bool:
-        """Whether it is one of them, or shares a run of words with one."""
+        """Returns whether the document is one of the texts, or shares a run of words with one."""
         keys = _keys(document)
         return bool((self._keys[np.searchsorted(self._keys, keys, "right") - 1] == keys).any())
 
 
 def screen(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
-    """Reads them once. What is left out is settled before the first row, so that the stream needs no memory."""
+    """Sets what each corpus leaves out, in one pass before training, so that the stream has nothing to remember."""
     if not (settings.exclude or settings.drop_duplicates):
         return
     answers = HeldOutTexts(_labelled_texts(settings.exclude, settings.show_text)) if settings.exclude else None
-    found = [_looked_over(corpus, answers) for corpus in corpora]
+    found = [_scanned(corpus, answers) for corpus in corpora]
     digests = np.concatenate([digests for _, digests, _ in found])
     repeats = np.full(len(digests), settings.drop_duplicates)
     repeats[np.unique(digests, return_index=True)[1]] = False
@@ -54,8 +54,8 @@ def screen(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
         corpus.left_out = places[own | leaks]
 
 
-def _looked_over(corpus: Corpus, answers: HeldOutTexts | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each document: its place, its hash, and whether it gives an answer away."""
+def _scanned(corpus: Corpus, answers: HeldOutTexts | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each document's place, its hash, and whether it shares text with a held-out example."""
     places, digests, leaks = [], bytearray(), bytearray()
     blocks = counted(corpus.each(range(corpus.blocks)), total=corpus.blocks, desc="Screening", unit="block")
     for block, documents in enumerate(blocks):
@@ -66,14 +66,14 @@ def _looked_over(corpus: Corpus, answers: HeldOutTexts | None) -> tuple[np.ndarr
 
 
 def _keys(text: str) -> np.ndarray:
-    """A hash of each run of words, or of all of a shorter text."""
+    """Returns a hash of each run of words, or of all of a shorter text."""
     words = plain_words(text)
     hashes = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64, len(words))
     return np.correlate(hashes, _WEIGHTS[: len(words)]) if words else hashes
 
 
 def _labelled_texts(files: str, show_text: bool) -> Iterator[str]:
-    """Every cell, so that no column has to be named, and the sentences that run down a CoNLL file."""
+    """Yields every cell, so that no column has to be named, and the sentences that run down a CoNLL file."""
     with contextlib.ExitStack() as keep:
         for table in open_tables(files, "exclude", Reading(show_text=show_text), keep):
             is_lines = isinstance(table.format, Delimited) and suffix(table.path) != ".csv"

@@ -1,12 +1,15 @@
 """The flags that say what a corpus is. They may change when a run resumes, if the same text comes out."""
 
-from maskwright.flags import REQUIRED, flag
+from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.tables.settings import Reading
 
 
 class CorpusSettings(Reading):
     corpus: str = flag(
-        REQUIRED, "Files, folders or globs, split by commas: text or tables, compressed or not.", free=True
+        REQUIRED,
+        "Files, folders or globs, split by commas: text or tables, compressed or not.",
+        free=True,
+        topic=Topic.DATA,
     )
     text_column: str | None = flag(
         None,
@@ -19,6 +22,7 @@ class CorpusSettings(Reading):
         "What a document is in plain text. A paragraph ends at a blank line or with its file.",
         choices=("line", "paragraph", "file"),
         free=True,
+        topic=Topic.FORMATS,
     )
     strip_markup: bool = flag(False, "Leave out HTML and XML tags, and turn &amp; into &.", free=True)
     cache_dir: str | None = flag(
@@ -28,12 +32,15 @@ class CorpusSettings(Reading):
 
 class ScreeningSettings(CorpusSettings):
     exclude: str | None = flag(
-        None, "Labelled dev and test files, split by commas. Documents that share their text are left out.", free=True
+        None,
+        "Labelled dev and test files, split by commas. Documents that share their text are left out.",
+        free=True,
+        topic=Topic.DATA,
     )
     drop_duplicates: bool = flag(False, "Keep only the first of documents that are exactly the same.", free=True)
 
 
 class MixtureSettings(CorpusSettings):
     corpus_weights: str | None = flag(
-        None, "A weight for each part of --corpus, such as 80,20. Default: all text counts alike."
+        None, "A weight for each part of --corpus, such as 80,20. Default: all text counts alike.", topic=Topic.DATA
     )

@@ -1,56 +1,56 @@
-"""All file access, through fsspec. Callers count on neither rename nor append, which buckets lack."""
+"""All file access, local or through fsspec. Callers count on neither rename nor append, which buckets lack."""
 
 import contextlib
 import fnmatch
 import glob
-import io
 import json
 import os
 import posixpath
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-import fsspec
+import fsspec.spec
 
 from maskwright.errors import UserError
 from maskwright.storage import systems
 from maskwright.storage.overlap import Recent, overlapped
 
 join = posixpath.join
-Content = bytes | Iterator[bytes]  # a large file comes in parts
-SMALL = 1 << 25  # bytes; remote data of this size is fetched whole, and not by the block
-_PAGE, _LONGEST_READ = 1 << 17, 1 << 24  # bytes; a page holds all that is read to tell a file's format
+Content = bytes | Iterator[bytes]  # A large file comes in parts.
+SMALL = 1 << 25  # Remote data of up to this many bytes is fetched whole, and not by the block.
+LONGEST_REQUEST = 1 << 24  # bytes
+_PAGE = 1 << 17  # This many bytes hold all that is read to tell a file's format.
 _recent = Recent(1 << 28)
 _stand_ins: dict[str, str] = {}
 
 
 class InvalidJson(UserError):
-    """A file was read, and is damaged. One that could not be read may be whole."""
+    """A JSON file was read and is damaged, as opposed to one that could not be read."""
 
 
-class Listed(str):
-    """A remote path with what a listing said of it. Asking again costs nothing, and ranges read from it are kept."""
+class _Listed(str):
+    """A remote path that carries its size, kind and date, so that asking for them takes no request."""
 
     size: int
     is_folder: bool
     modified: object
-    listing: str  # so that nothing kept is taken for a later version of the file
-    page = _PAGE  # a shorter read fetches the whole pages that it touches
+    version: str  # Ranges are cached under it, so a later listing of the file never gets stale bytes.
+    page = _PAGE
 
     @classmethod
-    def of(cls, path: str, found: Mapping[str, Any]) -> "Listed":
+    def of(cls, path: str, info: Mapping[str, Any]) -> "_Listed":
         made = cls(path)
-        made.size, made.is_folder, made.listing = found["size"], found["type"] == "directory", uuid.uuid4().hex
-        made.modified = found.get("LastModified") or found.get("mtime") or found.get("blob_id")
+        made.size, made.is_folder, made.version = info["size"], info["type"] == "directory", uuid.uuid4().hex
+        made.modified = info.get("LastModified") or info.get("mtime") or info.get("blob_id")
         return made
 
 
 @contextlib.contextmanager
 def standing_in(name: str, local: str) -> Iterator[str]:
-    """For data that is no file of its own. Reading `name`, which is what messages show, reads the `local` file."""
+    """Lets a local file be read under the name that messages should show, such as that of an archive's member."""
     outer, _stand_ins[name] = _stand_ins.get(name), local
     try:
         yield name
@@ -68,7 +68,7 @@ def _local(path: str) -> str:
 
 
 def is_pipe(path: str) -> bool:
-    """Or a broken link, or anything else that cannot be read twice."""
+    """Returns whether this is a pipe, a broken link, or anything else that cannot be read twice."""
     return not (is_remote(path) or os.path.isfile(_local(path)) or os.path.isdir(path))
 
 
@@ -80,43 +80,36 @@ def is_on_hub(path: str) -> bool:
     return is_remote(path) and path.startswith("hf://")
 
 
-def _scheme(path: str) -> str:
-    scheme = path.partition("://")[0] if is_remote(path) else "file"
-    return {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
-
-
-def _system(path: str) -> contextlib.AbstractContextManager[fsspec.AbstractFileSystem]:
-    return systems.reaching(_scheme(path), path)
-
-
 def listed(path: str, page: int | None = None) -> str:
-    """For a file that is read in parts. With a `page` of 0, just the bytes that are asked for are fetched."""
+    """Returns the path with its size remembered, for a file that will be read in parts.
+
+    A short read of it fetches and caches whole pages of `page` bytes. With 0, it fetches only what is asked for.
+    """
     if not is_remote(path):
         return path
-    vars(copy := Listed(path)).update(vars(found := _info(path)), page=found.page if page is None else page)
+    vars(copy := _Listed(path)).update(vars(found := _info(path)), page=found.page if page is None else page)
     return copy
 
 
-def _info(path: str) -> Listed:
-    if isinstance(path, Listed):
+def _info(path: str) -> _Listed:
+    if isinstance(path, _Listed):
         return path
-    with _system(path) as system:
-        return Listed.of(path, system.info(path))
+    with systems.reaching(path) as system:
+        return _Listed.of(path, system.info(path))
 
 
-def _found(path: str) -> Listed | None:
-    try:
+def _info_if_there(path: str) -> _Listed | None:
+    with contextlib.suppress(FileNotFoundError):
         return _info(path)
-    except FileNotFoundError:
-        return None
+    return None
 
 
 def exists(path: str) -> bool:
-    return bool(_found(path)) if is_remote(path) else os.path.exists(_local(path))
+    return bool(_info_if_there(path)) if is_remote(path) else os.path.exists(_local(path))
 
 
 def is_folder(path: str) -> bool:
-    return bool((found := _found(path)) and found.is_folder) if is_remote(path) else os.path.isdir(path)
+    return bool((found := _info_if_there(path)) and found.is_folder) if is_remote(path) else os.path.isdir(path)
 
 
 def size(path: str) -> int:
@@ -124,46 +117,40 @@ def size(path: str) -> int:
 
 
 def modified(path: str) -> object:
+    """Returns a value that changes when the file does, or None if there is none."""
     if is_stand_in(path):
         return None
     return _info(path).modified if is_remote(path) else os.stat(path).st_mtime_ns
 
 
 def entries(folder: str) -> dict[str, str]:
-    """The paths in a folder, by sorted name; none if there is no such folder."""
-    if not is_remote(folder):
-        return {name: join(folder, name) for name in sorted(os.listdir(folder))} if is_folder(folder) else {}
-    try:
-        with _system(folder) as system:
-            return _named(folder, system.ls(folder, detail=True))
-    except FileNotFoundError:
-        return {}
+    """Returns the paths in a folder, by sorted name. A folder that does not exist has none."""
+    if is_remote(folder):
+        return _listing(folder, deep=False)
+    return {name: join(folder, name) for name in sorted(os.listdir(folder))} if is_folder(folder) else {}
 
 
 def children(folder: str) -> list[str]:
     return list(entries(folder))
 
 
-def _below(folder: str) -> dict[str, str]:
-    """The files at any depth of a remote folder, from one listing, by their paths within it."""
+def _listing(folder: str, deep: bool) -> dict[str, str]:
+    """Returns a remote folder's entries, or if `deep` its files at any depth, by their sorted paths within it."""
     try:
-        with _system(folder) as system:
-            return _named(folder, system.find(folder, detail=True).values())
+        with systems.reaching(folder) as system:
+            infos = system.find(folder, detail=True).values() if deep else system.ls(folder, detail=True)
     except FileNotFoundError:
         return {}
-
-
-def _named(folder: str, listing: Iterable[Mapping[str, Any]]) -> dict[str, str]:
-    start = systems.connected(_scheme(folder))._strip_protocol(folder).rstrip("/") + "/"
+    start = system._strip_protocol(folder).rstrip("/") + "/"
     # Consoles make an empty object with a / at the end to stand for a folder.
-    real = (one for one in listing if one["type"] == "directory" or not one["name"].endswith("/"))
+    real = (one for one in infos if one["type"] == "directory" or not one["name"].endswith("/"))
     found = {one["name"][len(start) :].rstrip("/"): one for one in real if one["name"].startswith(start)}
-    return {name: Listed.of(join(folder, name), found[name]) for name in sorted(found) if name}
+    return {name: _Listed.of(join(folder, name), found[name]) for name in sorted(found) if name}
 
 
 def matches(pattern: str) -> list[str]:
-    """As `glob`, in a bucket too. There, a folder that a deep pattern matches is given as its files."""
-    if exists(pattern):  # a real name may hold brackets
+    """Returns the sorted paths that a glob matches. In a bucket, a folder below the first level gives its files."""
+    if exists(pattern):  # A real name may hold brackets.
         return [pattern]
     if not is_remote(pattern):
         return sorted(glob.glob(pattern, recursive=True))
@@ -172,61 +159,43 @@ def matches(pattern: str) -> list[str]:
     if not (fixed := next((at for at, part in enumerate(parts) if glob.has_magic(part)), 0)):
         return []
     root, parts = "/".join(parts[:fixed]), [part or "*" for part in parts[fixed:]]
-    found = _below(root) if len(parts) > 1 or parts == ["**"] else entries(root)
-    return [path for name, path in found.items() if fits(name.split("/"), parts)]
+    found = _listing(root, deep=len(parts) > 1 or parts == ["**"])
+    return [path for name, path in found.items() if glob_matches(name.split("/"), parts)]
 
 
-def fits(names: list[str], parts: list[str]) -> bool:
-    """Whether a pattern matches the file or a folder above it. Only a dot in the pattern matches a hidden name."""
+def glob_matches(names: list[str], parts: list[str]) -> bool:
+    """Returns whether a glob matches a path or a folder above it, both cut at slashes. Hidden names need a dot."""
     if not names or not parts:
         return parts in ([], ["**"]) and not any(name.startswith(".") for name in names)
     visible = not names[0].startswith(".")
     if parts[0] == "**":
-        return fits(names, parts[1:]) or (visible and fits(names[1:], parts))
-    return (visible or parts[0][0] == ".") and fnmatch.fnmatchcase(names[0], parts[0]) and fits(names[1:], parts[1:])
+        return glob_matches(names, parts[1:]) or (visible and glob_matches(names[1:], parts))
+    first_matches = (visible or parts[0][0] == ".") and fnmatch.fnmatchcase(names[0], parts[0])
+    return first_matches and glob_matches(names[1:], parts[1:])
 
 
 def files_under(path: str) -> Iterator[str]:
-    """The path if it is a file, or else the files below it that are not hidden."""
+    """Yields the path if it is a file, or else the files below it that are not hidden."""
     if not is_folder(path):
         yield path
-    elif is_remote(path):
-        yield from (file for name, file in _below(path).items() if fits(name.split("/"), []))
-    else:
-        for name, child in entries(path).items():
-            if not name.startswith("."):
-                yield from files_under(child)
+        return
+    for name, child in (_listing(path, deep=True) if is_remote(path) else entries(path)).items():
+        if "/." not in f"/{name}":
+            yield from files_under(child)
 
 
 def open_bytes(path: str) -> IO[bytes]:
-    return io.BufferedReader(_Stream(_info(path))) if is_remote(path) else open(_local(path), "rb")
+    if not is_remote(path):
+        return open(_local(path), "rb")
+    return _RemoteFile(None, found := _info(path), block_size=_PAGE // 2, size=found.size)
 
 
-class _Stream(io.RawIOBase):
-    """Its requests grow while it is read in order, so a look at the start is cheap and a whole pass takes few."""
+class _RemoteFile(fsspec.spec.AbstractBufferedFile):
+    """A file whose requests grow while it is read in order: a look at its start is cheap, and a pass takes few."""
 
-    def __init__(self, path: Listed) -> None:
-        self._path, self._at = path, 0
-        self._start, self._data = 0, b""
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = offset + (0, self._at, self._path.size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        if not 0 <= (within := self._at - self._start) < len(self._data):
-            longer = min(4 * within, _LONGEST_READ) if within == len(self._data) else 0
-            self._start, self._data, within = self._at, read(self._path, self._at, max(longer, len(buffer), _PAGE)), 0
-        part = self._data[within : within + len(buffer)]
-        buffer[: len(part)] = part
-        self._at += len(part)
-        return len(part)
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        self.cache.blocksize = min(4 * self.cache.blocksize, LONGEST_REQUEST) if start == self.cache.end else _PAGE
+        return read(self.path, start, end - start)
 
 
 def read(path: str, start: int = 0, length: int | None = None) -> bytes:
@@ -236,24 +205,23 @@ def read(path: str, start: int = 0, length: int | None = None) -> bytes:
                 file.seek(start)
             return file.read(length)
     found = _info(path)
-    if start >= found.size or length == 0:  # a bucket refuses such a range, or sends everything
-        return b""
-    if length is None:
-        with _system(path) as system:  # without a start, s3fs reads a large file in parts that it does not retry
-            return system.cat_file(str(path), start=start)
-    end, page = min(start + length, found.size), found.page
-    if end - start > page:
-        return _range(found, start, end)
-    pages = range(start - start % page, end, page)
-    return b"".join(_range(found, at, min(at + page, found.size))[max(start - at, 0) : end - at] for at in pages)
 
-
-def _range(path: Listed, start: int, end: int) -> bytes:
-    def fetch() -> bytes:
-        with _system(path) as system:
+    def fetch(start: int, end: int | None) -> bytes:
+        with systems.reaching(path) as system:
             return system.cat_file(str(path), start=start, end=end)
 
-    return _recent.get((path.listing, start, end), end - start, fetch)
+    def cached(start: int, end: int) -> bytes:
+        return _recent.get((found.version, start, end), end - start, lambda: fetch(start, end))
+
+    if start >= found.size or length == 0:  # A bucket refuses such a range, or sends everything.
+        return b""
+    if length is None:
+        return fetch(start, None)  # Without a start, s3fs reads a large file in parts that it does not retry.
+    end, page = min(start + length, found.size), found.page
+    if end - start > page:
+        return cached(start, end)
+    pages = range(start - start % page, end, page)
+    return b"".join(cached(at, min(at + page, found.size))[max(start - at, 0) : end - at] for at in pages)
 
 
 def read_json(path: str) -> dict[str, Any]:
@@ -271,26 +239,21 @@ def json_bytes(value: Any) -> bytes:
 
 
 def make_folder(folder: str) -> None:
-    if _scheme(folder) not in systems.BUCKETS:  # a bucket has no folders, and s3fs would create a mistyped bucket
-        with _system(folder) as system:
+    if not systems.is_bucket(folder):  # A bucket has no folders, and s3fs would create a mistyped bucket.
+        with systems.reaching(folder) as system:
             system.makedirs(folder or ".", exist_ok=True)
 
 
-def download(path: str, local: str) -> None:
-    found = listed(path)
-    write(local, (read(found, at, _LONGEST_READ) for at in range(0, size(found), _LONGEST_READ)))
-
-
 def upload(local: str, path: str) -> None:
-    """An older object stays until this one is complete."""
+    """Copies a local file to a remote path. An older object stays there until this one is complete."""
     make_folder(posixpath.dirname(path))
-    with _system(path) as system:
+    with systems.reaching(path) as system:
         system.put_file(local, path)
 
 
 @contextlib.contextmanager
 def creating(path: str) -> Iterator[IO[bytes]]:
-    """Open a file that appears whole or not at all."""
+    """Opens a file for writing, which then appears whole or not at all."""
     if is_remote(path):
         with tempfile.NamedTemporaryFile() as staged:
             yield staged
@@ -326,7 +289,7 @@ def write_all(folder: str, files: Mapping[str, Content]) -> None:
 
 
 def append(path: str, data: bytes) -> None:
-    """To a local file. A `Mirror` gives one for a bucket."""
+    """Adds to a local file. For a file in a bucket, append to its copy in a `Mirror`."""
     with open(path, "ab") as file:
         file.write(data)
 
@@ -341,14 +304,14 @@ def truncate(path: str, length: int) -> None:
 
 
 def remove(path: str) -> None:
-    """Remove a file or a whole folder, if it is there."""
-    if not (found := _found(path) if is_remote(path) else exists(path) and path):
+    """Removes a file or a whole folder, if it is there."""
+    if not (found := _info_if_there(path) if is_remote(path) else exists(path) and path):
         return
-    if is_folder(found) and _scheme(path) in systems.BUCKETS:
-        list(overlapped(remove, _below(path).values()))  # `rm` would take the names for patterns
+    if is_folder(found) and systems.is_bucket(path):
+        list(overlapped(remove, _listing(path, deep=True).values()))  # `rm` would take the names for patterns.
     elif is_folder(found) and not is_remote(path):
         shutil.rmtree(path)
     else:
         # A request that is made again may find that its first attempt went through.
-        with contextlib.suppress(FileNotFoundError), _system(path) as system:
+        with contextlib.suppress(FileNotFoundError), systems.reaching(path) as system:
             system.rm(path, recursive=True) if is_folder(found) else system.rm_file(str(path))

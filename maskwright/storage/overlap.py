@@ -1,42 +1,40 @@
 """Hiding a bucket's latency: requests are made ahead of need and side by side, and their answers are kept."""
 
 import collections
-import functools
 import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-REQUESTS = 64  # at once
+REQUESTS = 64  # This many may be under way at once.
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-pool = ThreadPoolExecutor(REQUESTS)  # its threads start when they are first needed
+pool = ThreadPoolExecutor(REQUESTS)  # Its threads start when they are first needed.
 
 
 def overlapped(
     function: Callable[[_Item], _Result], items: Iterable[_Item], remote: bool = True, ahead: int = REQUESTS
 ) -> Iterator[_Result]:
-    """As `map`, with up to `ahead` calls under way if they are `remote`. Threads would only slow a local disk."""
+    """Works as `map` does, with `ahead` calls under way if they are `remote`. Threads only slow a local disk."""
     if not remote:
         yield from map(function, items)
         return
-    calls = (functools.partial(function, item) for item in items)
-    begun = ((pool.submit(call), call) for call in calls)
+    begun = ((pool.submit(function, item), item) for item in items)
     waiting = collections.deque(itertools.islice(begun, ahead))
     try:
         while waiting:
-            future, call = waiting.popleft()
+            future, item = waiting.popleft()
             waiting.extend(itertools.islice(begun, 1))
             # A call that has no thread yet is made here, so calls within calls cannot wait for each other.
-            yield call() if future.cancel() else future.result()
+            yield function(item) if future.cancel() else future.result()
     finally:
         for future, _ in waiting:
             future.cancel()
 
 
 class Recent:
-    """The answers that were used last, up to `limit` bytes. Threads that want the same one share a request."""
+    """A cache of the answers used last, up to `limit` bytes. Threads that want the same one share a request."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -47,7 +45,7 @@ class Recent:
     def get(self, key: Hashable, size: int, fetch: Callable[[], bytes]) -> bytes:
         with self._lock:
             if is_new := key not in self._answers:
-                self._answers[key] = Future(), (size := size + 2048)  # and what the entry itself takes
+                self._answers[key] = Future(), (size := size + 2048)  # The entry itself takes memory too.
                 self._size += size
             self._answers.move_to_end(key)
             answer, _ = self._answers[key]
@@ -58,6 +56,6 @@ class Recent:
                 answer.set_result(fetch())
             except BaseException as error:
                 answer.set_exception(error)
-                with self._lock:  # the next to ask tries again
+                with self._lock:  # A failure is not cached.
                     self._size -= self._answers.pop(key, (None, 0))[1]
         return answer.result()

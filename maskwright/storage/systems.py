@@ -15,7 +15,15 @@ _SIGNING_IN = {
     "s3": "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE",
     "gs": "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS",
 }
-BUCKETS = tuple(_SIGNING_IN)
+
+
+def _scheme(path: str) -> str:
+    scheme = path.partition("://")[0] if "://" in path else "file"
+    return {"s3a": "s3", "gcs": "gs"}.get(scheme, scheme)
+
+
+def is_bucket(path: str) -> bool:
+    return _scheme(path) in _SIGNING_IN
 
 
 @functools.cache
@@ -31,27 +39,28 @@ def connected(scheme: str) -> fsspec.AbstractFileSystem:
 
 
 @contextlib.contextmanager
-def reaching(scheme: str, path: str) -> Iterator[fsspec.AbstractFileSystem]:
-    """The path's file system. Whatever fails in a bucket, except a missing file, becomes a UserError."""
-    system = None
+def reaching(path: str) -> Iterator[fsspec.AbstractFileSystem]:
+    """Yields the path's file system. Whatever fails in a bucket, except a missing file, becomes a UserError."""
+    scheme, system = _scheme(path), None
     try:
         yield (system := connected(scheme))
     except FileNotFoundError:
-        if scheme not in BUCKETS:
+        if not is_bucket(path):
             raise
         _require_bucket(scheme, "/".join(path.split("/")[:3]))
         raise FileNotFoundError(f"{path} does not exist") from None
-    except Exception as error:  # each library has errors of its own
-        if system and scheme not in (*BUCKETS, "hf"):
+    except Exception as error:  # Each library has errors of its own.
+        if system and not is_bucket(path) and scheme != "hf":
             raise
         raise UserError(f"{path} cannot be opened: {_explained(scheme, error)}.") from None
 
 
 def _explained(scheme: str, error: Exception) -> str:
+    """Returns the cause of a failure, followed by its remedy."""
     said = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     if scheme == "hf":
         return f"{said}. Check the name and the network. For a private or gated data set, run `hf auth login` first"
-    if scheme not in BUCKETS:
+    if scheme not in _SIGNING_IN:
         return f"{said}. Check what stands before its ://"
     if isinstance(error, ImportError) and scheme == "s3":
         return "S3 needs s3fs. Install the `s3` extra: pip install 'maskwright[s3]'"
@@ -66,6 +75,6 @@ def _explained(scheme: str, error: Exception) -> str:
 def _require_bucket(scheme: str, bucket: str) -> None:
     try:
         connected(scheme).info(bucket)
-    except Exception as error:  # credentials for one folder may not look at the bucket
+    except Exception as error:  # Credentials for one folder may be denied a look at the bucket.
         if isinstance(error, FileNotFoundError):
             raise UserError(f"There is no bucket {bucket}. Check its name, or create it first.") from None

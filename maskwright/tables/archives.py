@@ -1,123 +1,114 @@
-"""The files in tar and zip archives. Each is read from a temporary file that has nothing of the member's name."""
+"""The files in tar and zip archives. Each is read from a temporary file that has nothing of the member's name.
+
+fsspec's archive file systems are not used: they take a tar file that is cut short for whole, and limit no sizes.
+"""
 
 import contextlib
 import functools
 import os
 import re
+import shutil
 import stat
 import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections import Counter
-from collections.abc import Callable, Container, Iterator
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.tables.text_file import compression, decompressed, suffix
 
-ANY_SIZE, MOST_TIMES = 1 << 28, 100  # an archive may expand to this many bytes, or this many times its own size
-DEEPEST = 3  # archives within one another
-_PER_MEMBER = 4096  # bytes that each counts for at least, since an empty one takes time too
+ANY_SIZE, MOST_TIMES = 1 << 28, 100  # An archive may expand to this many bytes, or this many times its own size.
+_PER_MEMBER = 4096  # A member counts for at least this many bytes, since an empty one takes time too.
 _LONGEST_HEADER = 1 << 20  # bytes
-_OFFICE = {"[Content_Types].xml", "mimetype"}
-Member = tuple[str, Callable[[], Any] | None]  # a name, and what opens it unless it is a link or a device
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+_OFFICE = {"[Content_Types].xml", "mimetype"}  # A zip file with one of these is a document, and no archive.
 
 
 def is_archive(path: str) -> bool:
     if suffix(path) in (".xlsx", ".xlsm"):
         return False
-    if _is_zip(path):
-        with _opened(path), storage.open_bytes(path) as file:
+    if storage.read(path, 0, 4) in _ZIP_STARTS:
+        with _explaining_damage(path), storage.open_bytes(path) as file:
             return not _OFFICE.intersection(zipfile.ZipFile(file).namelist())
     with decompressed(path) as file:
         return file.read(263)[257:] in (b"ustar\0", b"ustar ")
 
 
-class Allowance:
-    """What an archive, with all that is packed within it, may still expand to."""
+def unpacked(path: str, choose: Callable[[list[str]], list[str]], keep: contextlib.ExitStack | None) -> Iterator[str]:
+    """Yields the files that `choose` picks from all, as paths below the archive's own, such as `a.zip/train.csv`.
 
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.limit = self.left = max(ANY_SIZE, MOST_TIMES * storage.size(path))
+    Each can be read until the next is asked for, or with `keep` until that closes. Sizes are checked beforehand.
+    """
+    limit, total = max(ANY_SIZE, MOST_TIMES * storage.size(path)), 0
 
-    def spend(self, size: int) -> None:
-        self.left -= size
-        if self.left < 0:
+    def count(size: int) -> None:
+        nonlocal total
+        if (total := total + size) > limit:
             raise UserError(
-                f"{self.path} expands to over {self.limit >> 20:,} MB, and an archive may grow only to "
+                f"{path} expands to over {limit >> 20:,} MB, and an archive may grow only to "
                 f"{ANY_SIZE >> 20} MB or {MOST_TIMES} times its size. If you trust it, unpack it and give the folder."
             )
 
-
-def names(path: str, allowance: Allowance) -> list[str]:
-    """The paths of its files, below its own. Nothing is unpacked, so one that is too large is refused at once."""
-    found = dict(listed := list(_members(path, allowance)))
-    if len(found) < len(listed):
-        ((twice, _),) = Counter(name for name, _ in listed).most_common(1)
-        raise UserError(f"{twice} is in its archive twice. Unpack the archive, and give the folder.")
-    if links := [name for name, opener in listed if not opener]:
-        raise UserError(f"{links[0]} is a link, which is never followed. Unpack the archive, and give the folder.")
-    return list(found)
-
-
-def unpacked(
-    path: str, wanted: Container[str], allowance: Allowance, keep: contextlib.ExitStack | None = None, depth: int = 1
-) -> Iterator[str]:
-    """Each name can be read as a file until the next one is asked for, or else for as long as it is to `keep`."""
-    if depth > DEEPEST:
-        raise UserError(f"{path} is an archive within {DEEPEST} others. Unpack it, and give the folder.")
-    for name, opener in _members(path, None):
-        if name not in wanted or not opener:
-            continue
+    names: dict[str, None] = {}
+    for name, size, opener in _members(path):
+        count(max(size, _PER_MEMBER))
+        if name and (name in names or not opener):
+            fault = "is in its archive twice" if opener else "is a link, which is never followed"
+            raise UserError(f"{name} {fault}. Unpack the archive, and give the folder.")
+        names[name] = None
+    wanted = set(choose(list(filter(None, names))))
+    for name, _, opener in (member for member in _members(path) if member[0] in wanted):
         with contextlib.ExitStack() as own:
-            with _opened(path), opener() as packed:
-                _stand_in(name, packed, keep or own)
+            handle, local = tempfile.mkstemp(prefix="maskwright-")  # Only its owner can read it.
+            (keep or own).callback(os.remove, local)
+            with open(handle, "wb") as copy, _explaining_damage(path), opener() as packed:
+                shutil.copyfileobj(packed, copy)
+            (keep or own).enter_context(storage.standing_in(name, local))
             if is_archive(name):
-                yield from unpacked(name, set(names(name, allowance)), allowance, keep, depth + 1)
-                continue
+                raise UserError(f"{name} is an archive within an archive. Unpack {path}, and give the folder.")
             if compression(name):
                 with decompressed(name) as file:
-                    for part in _parts(file):
-                        allowance.spend(len(part))
+                    while part := file.read(1 << 20):
+                        count(len(part))
             yield name
 
 
-def _members(path: str, allowance: Allowance | None) -> Iterator[Member]:
-    """Without folders and hidden files. With an `allowance`, it pays for what each member declares."""
-
-    def member(name: str, size: int, is_folder: bool, opener: Callable[[], Any] | None) -> Iterator[Member]:
-        if allowance:
-            allowance.spend(max(size, _PER_MEMBER))
-        parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
-        if parts and not is_folder and not any(part.startswith(".") or part == "__MACOSX" for part in parts):
-            shown = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in "/".join(parts))
-            yield f"{path}/{shown}", opener
-
-    if _is_zip(path):
-        with _opened(path), storage.open_bytes(path) as file:
+def _members(path: str) -> Iterator[tuple[str, int, Any]]:
+    """Yields each member's path, its declared size, and a function that opens it, which a link lacks."""
+    if storage.read(path, 0, 4) in _ZIP_STARTS:
+        with _explaining_damage(path), storage.open_bytes(path) as file:
             for one in (archive := zipfile.ZipFile(file)).infolist():
                 opener = None if stat.S_ISLNK(one.external_attr >> 16) else functools.partial(archive.open, one)
-                yield from member(_zip_name(one), one.file_size, one.is_dir(), opener)
+                yield _shown(path, _zip_name(one), one.is_dir()), one.file_size, opener
         return
-    with decompressed(path) as file, _opened(path), tarfile.open(fileobj=file, mode="r:", tarinfo=_Header) as tar:
+    with decompressed(path) as file, _explaining_damage(path), tarfile.TarFile(fileobj=file, tarinfo=_Header) as tar:
         while entry := tar.next():
             extract = functools.partial(tar.extractfile, entry) if entry.isfile() else None
-            yield from member(entry.name, entry.size, entry.isdir(), extract)
+            yield _shown(path, entry.name, entry.isdir()), entry.size, extract
             tar.members.clear()  # type: ignore[attr-defined]
-        file.read(1 << 20)  # a compressed file's checksum comes after the last member
+        file.read(1 << 20)  # A compressed file's checksum comes after the last member.
+
+
+def _shown(archive: str, name: str, is_folder: bool) -> str:
+    """Returns a member's printable path below the archive's, or an empty one for a folder or a hidden file."""
+    parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
+    if not parts or is_folder or any(part.startswith(".") or part == "__MACOSX" for part in parts):
+        return ""
+    return f"{archive}/" + "".join(one if one.isprintable() else ascii(one)[1:-1] for one in "/".join(parts))
 
 
 class _Header(tarfile.TarInfo):
-    """The library would end in silence at a damaged header, and would read a name of any length into memory."""
+    """A stricter tar header. The library ends in silence at a damaged one, and reads a name of any length."""
 
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Any:
         try:
             return super().fromtarfile(tar)
         except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":  # the block of zeros that closes a whole archive
+            if type(error).__name__ == "EOFHeaderError":  # A block of zeros closes a whole archive.
                 raise
             raise tarfile.TarError(error) from None
 
@@ -128,33 +119,17 @@ class _Header(tarfile.TarInfo):
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
-    """macOS and Linux write UTF-8 without setting the bit that says so."""
+    """Returns a member's name. macOS and Linux write it in UTF-8 without setting the bit that says so."""
     with contextlib.suppress(UnicodeError):
         return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
     return member.filename
 
 
-def _is_zip(path: str) -> bool:
-    return storage.read(path, 0, 4) in (b"PK\x03\x04", b"PK\x05\x06")
-
-
-def _stand_in(name: str, packed: IO[bytes], stack: contextlib.ExitStack) -> None:
-    handle, local = tempfile.mkstemp(prefix="maskwright-")  # only its owner can read it
-    stack.callback(os.remove, local)
-    with open(handle, "wb") as file:
-        file.writelines(_parts(packed))
-    stack.enter_context(storage.standing_in(name, local))
-
-
-def _parts(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(functools.partial(file.read, 1 << 20), b"")
-
-
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[None]:
+def _explaining_damage(path: str) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, ValueError, RuntimeError) as error:
         raise UserError(
             f"{path} is a truncated, damaged or encrypted archive ({error}). Copy it again, or unpack it yourself."
         ) from None

@@ -8,28 +8,29 @@ from maskwright.errors import UserError
 
 
 def fold(name: str) -> str:
-    """Names match whatever their case and spacing."""
+    """Returns a name without regard to case, spacing and underscores, for comparing."""
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
 def value_of(record: Mapping[str, str], key: str) -> str | None:
-    """Under this key, or else under another spelling of it."""
+    """Returns the value under this key, or else under a key that folds to the same."""
     if key in record:
         return record[key]
     return next((value for name, value in record.items() if fold(name) == fold(key)), None)
 
 
 def names_in(values: Iterable[str]) -> set[str]:
-    """Everything in these flag values that could be a column's name."""
+    """Returns, folded, everything in these flag values that could be a column's name."""
     return {fold(name) for value in values if _named_parts(value) for name in (value, *_named_parts(value))}
 
 
-def present(value: str, folded_names: set[str]) -> bool:
+def is_among(value: str, folded_names: set[str]) -> bool:
+    """Returns whether every column that a flag's value names is among these."""
     return fold(value) in folded_names or set(map(fold, _named_parts(value))) <= folded_names
 
 
 def find(flag: str, value: str, first: list[str], named: bool, path: str, show_text: bool, hint: str = "") -> list[int]:
-    """The indices that a flag means in a table whose first row is `first`, a header if `named`."""
+    """Returns the indices that a flag means in a table whose first row is `first`, a header if `named`."""
 
     def one(column: str) -> int | None:
         exact = [index for index, name in enumerate(first) if name == column]
@@ -53,7 +54,7 @@ def find(flag: str, value: str, first: list[str], named: bool, path: str, show_t
             "Give a name from its header, or an index from 0." + hint
         )
 
-    parts = [value] if one(value) is not None else value.split(",")  # a name may hold a comma
+    parts = [value] if one(value) is not None else value.split(",")  # A name may hold a comma.
     return [index for part in parts for index in several(part)]
 
 
@@ -67,4 +68,5 @@ def label_key(label: str) -> str:
 
 
 def is_number(cell: str) -> bool:
+    """Returns whether a cell looks like a number, a date or a time."""
     return bool(re.fullmatch(r"[-+.]?\d[-+\d.,:/ eETZ]*", cell[:50]))

@@ -5,29 +5,29 @@ from maskwright.errors import UserError
 
 
 class StrictErrors:
-    """For labelled tables, where no row may be lost: a damaged line stops the command."""
+    """Prints notices, and stops the command at a damaged line. It is for tables in which no row may be lost."""
 
     def __init__(self) -> None:
         self.notes: list[str] = []
 
     def note(self, message: str) -> None:
-        if message not in self.notes:  # a table may be read twice
+        if message not in self.notes:  # A table may be read twice.
             self.notes.append(message)
             say(message)
 
     def damaged(self, where: str, problem: str, lines: int = 1) -> None:
-        """If this returns, the reader skips the lines. `problem` ends with its remedy."""
+        """Reports damaged lines, which the reader skips if this returns. `problem` ends with its remedy."""
         raise UserError(f"{where}: {problem}.")
 
 
 class SkippedErrors(StrictErrors):
-    """Keeps count and goes on, for a corpus or for a first look at a table."""
+    """Collects notices and damaged lines without printing. It is for a corpus, or a first look at a table."""
 
     _SHOWN = 5
 
     def __init__(self) -> None:
         super().__init__()
-        self.places: list[str] = []  # of the first few
+        self.places: list[str] = []  # where the first few damaged lines are, and what is wrong
         self.count = 0
 
     @property
@@ -35,7 +35,7 @@ class SkippedErrors(StrictErrors):
         return len(self.places) < self._SHOWN
 
     def note(self, message: str) -> None:
-        """The first few are kept, and as many warnings."""
+        """Keeps the first few notices, and the first few warnings."""
         alike = sum(note.startswith("warning") == message.startswith("warning") for note in self.notes)
         if alike < self._SHOWN and message not in self.notes:
             self.notes.append(message)
@@ -47,7 +47,7 @@ class SkippedErrors(StrictErrors):
 
 
 class Tally:
-    """Rows with something in common, for one notice about them all."""
+    """A count of rows with something in common, which prints as their first lines: `lines 2, 7`."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -61,6 +61,5 @@ class Tally:
         self._places += [line] * (self.count <= 5)
 
     def __str__(self) -> str:
-        """Such as `lines 2, 7`."""
         more = f" and {self.count - 5:,} more" * (self.count > 5)
         return f"line{'s' * (self.count > 1)} {', '.join(map(str, self._places))}{more}"

@@ -8,7 +8,7 @@ from collections import Counter
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.tables.formats.columnar import names_of
+from maskwright.tables.formats.columnar import declared_names
 from maskwright.tables.text_file import suffix
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".feather", ".xlsx")
@@ -20,8 +20,9 @@ _SPLIT_OF_FLAG = {
     "dev_file": "dev",
     "test_file": "test",
 }
+_SAVED_STATE = re.compile(r"state\.json|dataset_info\.json|cache-.*")
 _SHARD = re.compile(r"(.*-)\d{5}-of-(\d{5})\.arrow")
-_ABOUT = re.compile(
+_NOT_DATA = re.compile(
     r"(readme|licen[cs]e|copying|citation|changelog)(\.(md|txt|rst|cff))?|dataset_infos?\.json|thumbs\.db|desktop\.ini"
     r"|.*\.py",
     re.IGNORECASE,
@@ -29,10 +30,10 @@ _ABOUT = re.compile(
 
 
 def data_files(paths: list[str], root: str, flag: str, labelled: bool) -> list[str]:
-    """Of those below `root`. Only a declared data set, or any folder of `labelled` data, is divided into splits."""
+    """Returns the paths that hold the flag's rows. Only data sets and `labelled` folders are divided into splits."""
     rows = without_saved_state(paths)
     if labelled or storage.is_on_hub(root) or len(rows) < len(paths):
-        paths = [path for path in rows if path == root or not _ABOUT.fullmatch(posixpath.basename(path))]
+        paths = [path for path in rows if path == root or not _NOT_DATA.fullmatch(posixpath.basename(path))]
         paths = _of_split(paths, root.rstrip("/"), flag)
     if storage.is_on_hub(root) and len(parts := sorted({posixpath.dirname(path) for path in paths})) > 1:
         raise UserError(
@@ -43,36 +44,28 @@ def data_files(paths: list[str], root: str, flag: str, labelled: bool) -> list[s
 
 
 def without_saved_state(paths: list[str]) -> list[str]:
+    """Returns the paths without the JSON files that `save_to_disk` writes, and the copies that `map` leaves."""
     known, folders = set(paths), {posixpath.dirname(path) for path in paths if path.endswith(".arrow")}
     if not (saved := {folder for folder in folders if f"{folder}/state.json" in known}):
         return paths
-    _check_shards(paths)
-    return [path for path in paths if _is_saved_rows(path, saved)]
-
-
-def _is_saved_rows(path: str, saved: set[str]) -> bool:
-    """Beside the rows, `save_to_disk` writes three JSON files, and `map` leaves changed copies of them."""
-    folder, name = posixpath.split(path)
-    if folder in saved:
-        return name not in ("state.json", "dataset_info.json") and not name.startswith("cache-")
-    return name != "dataset_dict.json"
-
-
-def _check_shards(paths: list[str]) -> None:
-    found = Counter(shard.groups() for path in paths if (shard := _SHARD.fullmatch(path)))
-    for (stem, total), count in found.items():
+    for (stem, total), count in Counter(shard.groups() for path in paths if (shard := _SHARD.fullmatch(path))).items():
         if count != int(total):
             raise UserError(f"{stem}*.arrow: {count} of its {int(total)} files are there. Copy the data set again.")
+    return [
+        path
+        for path, (folder, name) in zip(paths, map(posixpath.split, paths), strict=True)
+        if not (_SAVED_STATE.fullmatch(name) if folder in saved else name == "dataset_dict.json")
+    ]
 
 
 def _of_split(paths: list[str], root: str, flag: str) -> list[str]:
-    """Splits are never joined, since that would train on the test examples."""
+    """Returns the files of the split that the flag asks for. Joining splits would train on the test examples."""
     loose = Counter(posixpath.dirname(path) for path in paths if suffix(path) not in TABLE_SUFFIXES)
 
     def split_of(path: str) -> str | None:
         parts = path.removeprefix(root).lower().split("/")
         if loose[posixpath.dirname(path)] > 10 or (loose[posixpath.dirname(path)] > 1 and len(loose) > 1):
-            parts = parts if suffix(path) in TABLE_SUFFIXES else parts[:-2]  # a class may be called training
+            parts = parts if suffix(path) in TABLE_SUFFIXES else parts[:-2]  # A class may be called training.
         words = re.findall("[a-z]+", "/".join(parts))
         return next((name for word in reversed(words) for name in _SPLITS if re.fullmatch(_SPLITS[name], word)), None)
 
@@ -93,10 +86,10 @@ def _of_split(paths: list[str], root: str, flag: str) -> list[str]:
 
 
 def class_names_beside(path: str, column: str) -> list[str] | None:
-    """As a saved data set's dataset_info.json declares them, or the card of one on the Hub."""
+    """Returns a column's class names from a saved data set's dataset_info.json, or from its card on the Hub."""
     with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         if path.endswith(".arrow") and storage.exists(info := f"{posixpath.dirname(path)}/dataset_info.json"):
-            return names_of(storage.read_json(info)["features"][column])
+            return declared_names(storage.read_json(info)["features"][column])
         if storage.is_on_hub(path) and storage.exists(card := "/".join([*path.split("/")[:5], "README.md"])):
             return _names_on_card(storage.read(card).decode(errors="replace"), path.split("/")[5:], column)
     return None
@@ -106,7 +99,7 @@ def _names_on_card(card: str, within: list[str], column: str) -> list[str] | Non
     import yaml
 
     try:
-        infos = yaml.load(card.split("---")[1], yaml.BaseLoader)["dataset_info"]  # every value stays text
+        infos = yaml.load(card.split("---")[1], yaml.BaseLoader)["dataset_info"]  # Every value stays text.
     except yaml.YAMLError:
         return None
     infos = infos if isinstance(infos, list) else [infos]

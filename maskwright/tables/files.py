@@ -16,10 +16,11 @@ from maskwright.storage.overlap import overlapped
 from maskwright.tables import archives
 from maskwright.tables.datasets import data_files, without_saved_state
 
-# What our commands write, by the file that shows a folder to be theirs.
-RUN_OUTPUTS = {"model", "checkpoints", "tensorboard", "metrics.jsonl", "metrics.json", "report", "submission"}
+_LOGS = {"tensorboard", "metrics.jsonl", "run.log"}
+RUN_OUTPUTS = _LOGS | {"model", "checkpoints", "metrics.json", "report", "submission"}
 _TOKENIZER = {"vocab.txt", "tokenizer.json", "tokenizer_config.json"}
 _ARCHIVE = re.compile(r"(.*?\.(?:zip|tar|tgz|gz|bz2|xz|zst))/(.*)", re.IGNORECASE)
+# These are the files that our commands write, by the file that shows a folder to be theirs.
 _OUTPUTS = {
     "run.flags": RUN_OUTPUTS | {"run.flags", "tokenized", "seeds", "evaluation"},
     "tokenizer.json": _TOKENIZER | {"config.json", "model.safetensors", "README.md", "generator"},
@@ -34,31 +35,32 @@ def split_patterns(patterns: str) -> list[str]:
 
 @dataclasses.dataclass(frozen=True)
 class ArchiveFiles:
-    """Some of an archive's files."""
+    """The files of an archive that a flag asks for."""
 
     path: str
-    inside: tuple[str, ...]  # patterns; none for all
+    inside: tuple[str, ...]  # Patterns within the archive. Without any, all its files are meant.
     flag: str
     labelled: bool = False
 
     def files(self, keep: contextlib.ExitStack | None = None) -> Iterator[str]:
-        """As `archives.unpacked` gives them."""
-        allowance, root = archives.Allowance(self.path), "/".join([self.path, *self.inside[:1]])
-        names = archives.names(self.path, allowance)
-        if self.inside:
-            patterns = [[part for part in pattern.split("/") if part] for pattern in self.inside]
-            within = {name: name[len(self.path) + 1 :].split("/") for name in names}
-            names = [name for name in names if any(storage.fits(within[name], pattern) for pattern in patterns)]
+        """Yields their paths. Each can be read until the next is asked for, or with `keep` until that closes."""
+        return archives.unpacked(self.path, self._chosen, keep)
+
+    def _chosen(self, names: list[str]) -> list[str]:
+        root = "/".join([self.path, *self.inside[:1]])
+        patterns = [list(filter(None, pattern.split("/"))) for pattern in self.inside or [""]]
+        within = {name: name[len(self.path) + 1 :].split("/") for name in names}
+        names = [name for name in names if any(storage.glob_matches(within[name], pattern) for pattern in patterns)]
         if not glob.has_magic("".join(self.inside)) and len(self.inside) < 2:
             names = data_files(names, root, self.flag, self.labelled)
         if not names:
             raise UserError(f"--{self.flag}: no file matches {root!r}. Check the names in the archive.")
-        return archives.unpacked(self.path, set(names), allowance, keep)
+        return names
 
 
 def find_files(patterns: str, flag: str, labelled: bool = False) -> list[str | ArchiveFiles]:
-    """In order, and each once. A path may go on into an archive, as in `reviews.zip/train`."""
-    inside: dict[str, list[str]] = {}  # by file; "" for all of it
+    """Returns the flag's files, sorted and each once. A path may go on into an archive, as in `a.zip/train`."""
+    inside: dict[str, list[str]] = {}  # For each file, the patterns within it, or "" for all of it.
     for pattern in split_patterns(patterns):
         outer, inner = pattern, ""
         if not (found := _matching(pattern, flag, labelled)) and (cut := _ARCHIVE.fullmatch(pattern)):
@@ -86,25 +88,26 @@ def find_files(patterns: str, flag: str, labelled: bool = False) -> list[str | A
 
 
 def is_there(patterns: str) -> bool:
+    """Returns whether each pattern matches something, without looking into archives."""
     outer = (cut[1] if (cut := _ARCHIVE.fullmatch(one)) else one for one in split_patterns(patterns))
     return all(map(storage.matches, outer))
 
 
 def _matching(pattern: str, flag: str, labelled: bool) -> list[str]:
-    exists = functools.cache(storage.exists)
-    roots = storage.matches(pattern)
-    groups = list(overlapped(list, map(storage.files_under, roots), storage.is_remote(pattern)))
-    found: list[str] = list(itertools.chain.from_iterable(groups))
+    """Returns the files that one pattern matches, without those that our own commands wrote."""
+    exists, roots = functools.cache(storage.exists), storage.matches(pattern)
+    groups: Iterator[list[str]] = overlapped(list, map(storage.files_under, roots), storage.is_remote(pattern))
+    found = [path for group in groups for path in group]
     if ours := {path for path in found if _is_output(path, pattern, exists)}:
         say(f"--{flag}: {len(ours):,} file(s) of a run or a vocabulary are left out, such as {min(ours)}.")
     found = [path for path in found if path not in ours]
     if roots == [pattern]:
         return data_files(found, pattern, flag, labelled)
-    return without_saved_state(found)  # what a glob matches is wanted, whatever its split
+    return without_saved_state(found)  # What a glob matches is wanted, whatever its split.
 
 
 def _is_output(path: str, pattern: str, exists: Callable[[str], bool]) -> bool:
-    """Only what lies below the part of the pattern that the user spelled out is in question."""
+    """Returns whether one of our commands wrote this file. What the pattern spells out is wanted all the same."""
     parts = path.split("/")
     spelled = len(list(itertools.takewhile(lambda part: not glob.has_magic(part), pattern.rstrip("/").split("/"))))
     return any(

@@ -16,18 +16,18 @@ _ROWS_AT_ONCE = 1024
 
 @contextlib.contextmanager
 def as_file(flag: str, data: Any) -> Iterator[str]:
-    """Its name follows from its content, so a corpus is converted only once."""
+    """Yields a name under which `data` can be read. It follows from the content, so a corpus is converted once."""
     import pyarrow.ipc
 
     if isinstance(data, Mapping) and any(map(has_columns, data.values())):
         raise UserError(f"{flag}: this {type(data).__name__} holds several tables. Give one, such as data['train'].")
-    with tempfile.NamedTemporaryFile(prefix="maskwright-") as file:  # only its owner can read it
+    with tempfile.NamedTemporaryFile(prefix="maskwright-") as file:  # Only its owner can read it.
         try:
             schema, batches = _as_arrow(data)
             with pyarrow.ipc.new_stream(file.name, schema) as writer:
                 for batch in batches:
                     writer.write(batch)
-        except (pyarrow.ArrowException, TypeError, ValueError) as error:  # their messages quote the data
+        except (pyarrow.ArrowException, TypeError, ValueError) as error:  # Their messages would quote the data.
             raise UserError(
                 f"{flag}: this {type(data).__name__} cannot be read as a table ({type(error).__name__}). Give a "
                 "DataFrame, an Arrow table, a Dataset or a list, with one kind of value in each column."
@@ -38,22 +38,23 @@ def as_file(flag: str, data: Any) -> Iterator[str]:
 
 
 def has_columns(data: Any) -> bool:
-    """Going through such a table would give its columns, or their names, and not its rows."""
+    """Returns whether this is a table whose iteration gives its columns or their names, and not its rows."""
     return isinstance(data, Mapping) or any(hasattr(type(data), name) for name in ("columns", "column_names", "schema"))
 
 
 def _as_arrow(data: Any) -> tuple[Any, Iterable[Any]]:
+    """Returns the Arrow schema of any kind of table, and its rows in batches."""
     import pyarrow
 
     if hasattr(type(data), "features") and hasattr(data, "with_format"):
         # A Dataset's own table still has the rows that shuffling and filtering moved or left out.
-        if data.features is None:  # a stream that has not declared them
+        if data.features is None:  # A stream need not declare them.
             return _as_arrow(list(data.with_format(None)))
         schema = data.features.arrow_schema
         return schema, (
             part.select(schema.names).cast(schema) for part in data.with_format("arrow").iter(_ROWS_AT_ONCE)
         )
-    if hasattr(type(data), "iloc") and has_columns(data):  # pandas would add its index, and refuse mixed values
+    if hasattr(type(data), "iloc") and has_columns(data):  # pandas' own way adds the index and refuses mixed values.
         table = _of_columns([(name, data.iloc[:, at].tolist()) for at, name in enumerate(data.columns)])
     elif isinstance(data, Mapping):
         if any(isinstance(values, str) for values in data.values()):

@@ -3,15 +3,17 @@
 import io
 
 from maskwright.errors import UserError
-from maskwright.flags import Settings, flag
+from maskwright.flags import Settings, Topic, flag
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 
-# All are free to change when a run resumes, since a run is tied to the text that comes out.
-
 
 class Reading(Settings):
-    encoding: str | None = flag(None, "Of text files, such as cp1250 or shift_jis. Default: detected.", free=True)
+    """These may all change when a run resumes, since a run is tied only to the text that comes out."""
+
+    encoding: str | None = flag(
+        None, "The encoding of text files, such as cp1250. Default: detected.", free=True, topic=Topic.FORMATS
+    )
     header: bool | None = flag(
         None, "Whether a table starts with column names. Default: judged from its first row.", free=True
     )
@@ -24,7 +26,7 @@ class Reading(Settings):
     sheet: str | None = flag(
         None, "The name of a workbook's sheet. Default: the first with the columns.", free=True, literal=True
     )
-    show_text: bool = flag(True, "false keeps your text out of every log and report.", free=True)
+    show_text: bool = flag(True, "false keeps your text out of every log and report.", free=True, topic=Topic.OUTPUT)
 
     @property
     def separator(self) -> str | None:

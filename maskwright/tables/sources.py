@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import itertools
+import os
 from typing import Any
 
 from maskwright.tables.damage import SkippedErrors, StrictErrors
@@ -24,7 +24,10 @@ def open_tables(
     documents: bool = True,
     **options: Any,
 ) -> list[Table]:
-    """One for each file, or one for a folder of `documents`. An archive's can be read while they are to `keep`."""
+    """Returns a table for each file or, if `documents` allows, one table for a folder with a text in each file.
+
+    Files from an archive can be read until `keep` closes. `options` are fields of `Format`.
+    """
     errors, found = errors or StrictErrors(), find_files(value, flag, labelled=True)
     paths = sorted(path for one in found for path in ([one] if isinstance(one, str) else one.files(keep)))
     texts, root = _documents(paths, needs_classes=not options.get("every_row")) if documents else ([], "")
@@ -45,16 +48,15 @@ def open_tables(
 
 
 def _documents(paths: list[str], needs_classes: bool) -> tuple[list[str], str]:
-    """The files that are one text each, if most are, and the folder that holds them or their classes."""
+    """Returns the files that are one text each, if most are, and the folder that holds them or their classes."""
     texts = [path for path in paths if suffix(path) not in TABLE_SUFFIXES]
     while len(texts) > max(len(paths) / 2, 1):
-        pairs = zip(texts[0].split("/")[:-1], texts[-1].split("/")[:-1], strict=False)  # they are sorted
-        root = "".join(part + "/" for part, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+        root = "".join(os.path.commonprefix(texts).rpartition("/")[:2])  # noqa: RUF071, as commonpath would spoil s3://
         within = [path for path in texts if "/" in path.removeprefix(root)]
         classes = {path.removeprefix(root).split("/")[0] for path in within}
         if not needs_classes or 1 < len(classes) < len(within):
             return within if needs_classes else texts, root
         if len(within) == len(texts):
             break
-        texts = within  # a stray file above the classes
+        texts = within  # A stray file lay above the classes.
     return [], ""

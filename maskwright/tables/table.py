@@ -12,20 +12,22 @@ from maskwright.tables.datasets import class_names_beside
 from maskwright.tables.formats import FORMATS
 from maskwright.tables.formats.format import Fields, Format, Nested
 from maskwright.tables.settings import Reading
-from maskwright.tables.text_file import UNDECODED, TextFile
+from maskwright.tables.text_file import LARGE_SAMPLE, TextFile, guess_warning
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
+    """One row of a table, with the columns that flags chose."""
+
     line: int
-    fields: list[str]  # all of them, as they stand
-    at: Mapping[str, list[int]]  # the chosen columns, by flag
+    fields: list[str]  # every column, not stripped
+    at: Mapping[str, list[int]]  # the chosen columns' indices, by flag
 
     def cells(self, flag: str) -> list[str]:
         return [self.fields[index].strip() for index in self.at.get(flag, ())]
 
     def text(self, flag: str, exact: bool = False) -> str:
-        """One column may be `exact`: with the spaces around it."""
+        """Returns a flag's cells joined by spaces. With `exact`, a single cell keeps the spaces around it."""
         if exact and len(self.at[flag]) == 1:
             return self.fields[self.at[flag][0]]
         return " ".join(filter(None, self.cells(flag)))
@@ -36,8 +38,8 @@ class Selection:
     """One pass over a table."""
 
     path: str
-    names: list[str]  # of all columns; without a header, their indices
-    at: dict[str, list[int]]  # the chosen columns, by flag
+    names: list[str]  # every column's name, or without a header its index
+    at: dict[str, list[int]]  # the chosen columns' indices, by flag
     records: Iterator[Fields]
     errors: StrictErrors = dataclasses.field(default_factory=StrictErrors)
 
@@ -53,17 +55,21 @@ class Selection:
 
 
 class Table:
+    """The file of a `flag`, in the first format that recognizes it. `options` are fields of `Format`.
+
+    `sample` is as for `TextFile`. `kinds` replaces the usual formats, for a table that is not one file.
+    """
+
     def __init__(
         self,
         path: str,
         flag: str,
         reading: Reading,
         errors: StrictErrors | None = None,
-        sample: int | None = None,
+        sample: int = LARGE_SAMPLE,
         kinds: Sequence[Callable[..., Format]] = (),
         **options: Any,
     ) -> None:
-        """`sample` is as for `TextFile`, and the `options` as for `Format`. `kinds` is for what is not one file."""
         if not kinds and (not storage.exists(path) or storage.is_folder(path)):
             raise UserError(f"--{flag}={path}: there is no such file. Check the path.")
         if not kinds and storage.is_pipe(path):
@@ -76,14 +82,14 @@ class Table:
             self.format = kind(path, reading, file, **options)
             if self.format.recognized():
                 break
-        if file and file.note:
-            self.errors.note(file.note)
+        if file and file.is_guessed:
+            self.errors.note(guess_warning(path, file.encoding))
         for name in sorted({name for kind in FORMATS for name in kind.flags} - set(self.format.flags)):
             if reading.is_changed(name):
                 self.errors.note(f"warning: --{name} has no effect on {path}, given its format.")
 
     def class_names(self, column: str) -> list[str] | None:
-        """What the file, or the data set that it is part of, declares a column's numbers to stand for."""
+        """Returns the names that the file, or its data set, declares a column's numbers to stand for."""
         return self.format.class_names(column) or class_names_beside(self.path, column)
 
     @property
@@ -92,20 +98,18 @@ class Table:
         return self.format.file
 
     def lines(self) -> Selection:
-        """The file as one text a line, blank ones too."""
-
-        def records() -> Iterator[Fields]:
-            for number, line in enumerate(self.file.records(), 1):
-                if UNDECODED.search(line):
-                    raise UserError(f"{self.path}, line {number}: {self.file.undecoded}.")
-                yield number, [line.rstrip("\r\n") if self.format.exact else line.strip()]
-
-        return Selection(self.path, ["text"], {"text_column": [0]}, records())
+        """Returns a pass over the file as one text a line, including blank lines."""
+        records = (
+            (number, [line.rstrip("\r\n") if self.format.exact else line.strip()])
+            for number, line in enumerate(self.file.records(), 1)
+            if self.file.is_decoded(line, number, StrictErrors())
+        )
+        return Selection(self.path, ["text"], {"text_column": [0]}, records)
 
     def select(self, columns: Mapping[str, str], header: bool | None = None, every_field: bool = False) -> Selection:
-        """`columns` maps flags to their values. Unless told, there is a header if a column is given by name.
+        """Returns a pass over the table. `columns` maps flags to their values, and a name among them implies `header`.
 
-        Other columns are only sure to be there with `every_field`, which costs JSON a pass to find all its keys.
+        Other columns may come out empty, unless `every_field` is set. That costs JSON a pass to find all its keys.
         """
         header = self.format.always_named or (bool(naming.names_in(columns.values())) if header is None else header)
         first, records = self.format.read(columns, header, every_field, self.errors)
@@ -126,7 +130,7 @@ class Table:
         }
 
     def _noting_strays(self, records: Iterator[Fields], names: list[str], used: Iterable[int]) -> Iterator[Fields]:
-        """A spreadsheet spills a text with a broken quote into nameless columns at the right."""
+        """Passes the rows on, and warns of cells in nameless columns, where a spreadsheet spills a misquoted text."""
         beyond = 1 + max([*used, *(index for index, name in enumerate(names) if name.strip())])
         count = first = 0
         for line, fields in records:

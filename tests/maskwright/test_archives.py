@@ -29,10 +29,17 @@ def test_an_archive_reads_as_its_files_do_whatever_it_is_called(name, tmp_path):
     assert documents(tmp_path / "download") == TEXTS
 
 
-def test_members_may_be_tables_compressed_or_archives_themselves(tmp_path):
-    inner = write_files(tmp_path / "inner.tar.xz", FILES).read_bytes()
-    members = {"a.xz": inner, "b.txt.gz": gzip.compress(b"one\ntwo\n"), "c.csv": "id,text\n1,three\n"}
-    assert documents(write_files(tmp_path / "outer.tar", members)) == [*TEXTS, "one", "two", "three"]
+def test_members_may_be_tables_or_compressed(tmp_path):
+    members = {"b.txt.gz": gzip.compress(b"one\ntwo\n"), "c.csv": "id,text\n1,three\n"}
+    assert documents(write_files(tmp_path / "outer.tar", members)) == ["one", "two", "three"]
+
+
+@pytest.mark.parametrize("name", ["inner.tar.xz", "inner.zip"])
+def test_an_archive_within_an_archive_has_to_be_unpacked(name, tmp_path):
+    outer = write_files(tmp_path / "outer.tar", {"a": write_files(tmp_path / name, FILES).read_bytes(), "b": "one"})
+    with pytest.raises(UserError, match=r"outer\.tar/a is an archive within an archive\. Unpack .*outer\.tar"):
+        documents(outer)
+    assert documents(outer / "b") == ["one"]
 
 
 def test_a_path_or_a_glob_may_go_on_into_an_archive(tmp_path):
@@ -53,8 +60,7 @@ def test_no_members_name_becomes_a_path(tmp_path_factory, parts, kind):
     path = str(write_files(folder / kind, {"".join(parts) + "/marked.txt": "text"}))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tempfile, "tempdir", str(temporary))
-        allowance = archives.Allowance(path)
-        for _ in archives.unpacked(path, archives.names(path, allowance), allowance):
+        for _ in archives.unpacked(path, list, None):
             assert len(os.listdir(temporary)) == 1 and not list(folder.rglob("*marked*"))
     assert not os.listdir(temporary)
 

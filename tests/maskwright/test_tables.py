@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from maskwright.errors import UserError
 from maskwright.tables.settings import Reading
 from maskwright.tables.table import Table
+from maskwright.tables.text_file import HEAD, TextFile
 from tests import samples
 
 COLUMNS = {"text_column": "text", "label_column": "label"}
@@ -63,7 +64,7 @@ def test_any_text_survives_csv_and_json_lines(tmp_path_factory, texts):
         ("t.csv", "text,label\nx,a\nx, y,a\n", "line 3: 3 fields"),
         ("t.csv", 'text,label\nx,a\n"open,a\ny,b\n', "line 3"),
         ("t.jsonl", '{"text": "x", "label": "a"}\n{"text": \n', "line 2: this is not a JSON object"),
-        ("t.csv", "text,label\né é,a\n".encode() + b"\xff,b\n", "line 3: this is not UTF-8"),
+        ("t.csv", "\ufefftext,label\né é,a\n".encode() + b"\xff,b\n", "line 3: this is not UTF-8"),
     ],
 )
 def test_a_fault_is_located(name, content, message, tmp_path):
@@ -102,6 +103,7 @@ def test_a_files_own_delimiter_and_quote_can_be_given_and_the_message_names_them
 
 def test_an_endless_line_is_refused_without_reading_it_all(tmp_path, monkeypatch):
     monkeypatch.setattr("maskwright.tables.text_file.LONGEST_RECORD", 1 << 17)
+    monkeypatch.setattr("maskwright.tables.table.TextFile", lambda path, *_: TextFile(path, sample=HEAD))
     endless = b"text,label\n" + b"x" * 3_000_000
     with pytest.raises(UserError, match="line 2: this is over 131,072 characters"):
         read(tmp_path / "t.csv.gz", gzip.compress(endless)[:-100])  # whoever gets to its end finds it truncated

@@ -1,6 +1,6 @@
 """The formats of tables, for corpora and labelled data alike. Each is one file, and one entry here."""
 
-from maskwright.tables.formats.columnar import Arrow, Parquet
+from maskwright.tables.formats.columnar import Columnar
 from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Format
 from maskwright.tables.formats.json_lines import JsonLines
@@ -9,4 +9,4 @@ from maskwright.tables.formats.squad import Squad
 from maskwright.tables.formats.workbook import Workbook
 
 # The first to recognize a file reads it.
-FORMATS: tuple[type[Format], ...] = (Parquet, Arrow, Workbook, Squad, JsonLines, FastText, LabelFirst, Delimited)
+FORMATS: tuple[type[Format], ...] = (Columnar, Workbook, Squad, JsonLines, FastText, LabelFirst, Delimited)

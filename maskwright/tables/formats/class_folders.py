@@ -2,23 +2,20 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from maskwright.errors import UserError
 from maskwright.tables.damage import StrictErrors
-from maskwright.tables.formats.format import Fields, OwnColumns, as_text
-from maskwright.tables.text_file import LONGEST_RECORD, UNDECODED, TextFile
-
-NAMES = ["text", "label", "file"]
+from maskwright.tables.formats.format import Contents, Fields, Format, as_text
+from maskwright.tables.text_file import UNDECODED, TextFile, guess_warning
 
 
 @dataclasses.dataclass
-class ClassFolders(OwnColumns):
+class ClassFolders(Format):
     """Rows are numbered in the order of the files' paths."""
 
     files: Sequence[str] = ()
-    root: str = ""  # of the folder that holds the classes, with its slash
-    names, flags = NAMES, ("encoding",)
+    root: str = ""  # the folder that holds the classes, with its slash
+    text_column, flags = "text", ("encoding",)
 
     def recognized(self) -> bool:
         return True
@@ -26,20 +23,18 @@ class ClassFolders(OwnColumns):
     def file_of(self, line: int) -> str:
         return self.files[line - 1]
 
+    def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
+        return ["text", "label", "file"], self._rows(errors)
+
     def _rows(self, errors: StrictErrors) -> Iterator[Fields]:
         guessed: Counter[str] = Counter()
         for number, path in enumerate(self.files, 1):
             file = TextFile(path, self.reading.encoding)
-            if (text := file.whole(LONGEST_RECORD)) is None:
-                raise UserError(f"{path} is over {LONGEST_RECORD:,} characters. Split it.")
-            guessed.update([file.encoding] * bool(file.note))
-            if UNDECODED.search(text):
+            guessed.update([file.encoding] * file.is_guessed)
+            if UNDECODED.search(text := file.whole()):
                 errors.damaged(path, file.undecoded)
                 continue
             name = as_text(path.removeprefix(self.root))
             yield number, [text, name.split("/")[0] * ("/" in name), name]
         if guessed:
-            errors.note(
-                f"{guessed.total():,} file(s) of {self.path} are not UTF-8, and are read as {', '.join(guessed)}. "
-                "If that is wrong, give --encoding."
-            )
+            errors.note(guess_warning(f"{guessed.total():,} file(s) of {self.path}", ", ".join(guessed)))

@@ -12,7 +12,7 @@ from maskwright.errors import UserError
 from maskwright.tables.columns import is_number
 from maskwright.tables.damage import SkippedErrors, StrictErrors, Tally
 from maskwright.tables.formats.format import Fields, Grid, is_filled
-from maskwright.tables.text_file import UNDECODED, TextFile, suffix
+from maskwright.tables.text_file import TextFile, suffix
 
 LONGEST_FIELD = 1 << 24  # characters
 _DELIMITERS = "\t,;|"
@@ -20,22 +20,15 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 
 
 class Dialect(NamedTuple):
-    skip: int  # lines
+    skip: int  # lines before the table
     delimiter: str
     quote: str | None
-    exact: bool = False
+    keeps_spaces: bool = False  # at the start of a field
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
         quoting: Any = csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE
-        spaces = self.delimiter != " " and not self.exact
-        return csv.reader(
-            lines,
-            delimiter=self.delimiter,
-            quotechar=self.quote,
-            quoting=quoting,
-            skipinitialspace=spaces,
-            strict=strict,
-        )
+        options: Any = {"skipinitialspace": self.delimiter != " " and not self.keeps_spaces, "strict": strict}
+        return csv.reader(lines, delimiter=self.delimiter, quotechar=self.quote, quoting=quoting, **options)
 
 
 class Delimited(Grid):
@@ -61,14 +54,11 @@ class Delimited(Grid):
         return dialect._replace(quote=None) if unsure and not self._tabs_are_quoted(dialect) else dialect
 
     def rows(self, names: set[str], errors: StrictErrors) -> Iterator[Fields]:
-        for line, row in self._rows(self._dialect, errors):
-            if any(map(UNDECODED.search, row)):
-                errors.damaged(f"{self.path}, line {line}", self.file.undecoded)
-            else:
-                yield line, row
+        rows = self._rows(self._dialect, errors)
+        return ((line, row) for line, row in rows if self.file.is_decoded("".join(row), line, errors))
 
     def _rows(self, dialect: Dialect, errors: StrictErrors) -> Iterator[Fields]:
-        lines: list[str] = []  # of the row that is being read
+        lines: list[str] = []  # the lines of the row that is being read
         source = itertools.islice(self.file.records(), dialect.skip, None)
         reader, joined = dialect.reader(lines.append(line) or line for line in source), Tally()  # type: ignore[func-returns-value]
         while True:
@@ -93,7 +83,7 @@ class Delimited(Grid):
             )
 
     def _tabs_are_quoted(self, dialect: Dialect) -> bool:
-        """Spreadsheets quote fields in TSV, while most data sets hold bare quotes that must not join rows."""
+        """Returns whether a TSV file quotes its fields, as spreadsheets do. Most data sets hold bare quotes."""
         faults = SkippedErrors()
 
         def widths(dialect: Dialect) -> Counter[int]:
@@ -108,7 +98,7 @@ class Delimited(Grid):
 
 
 def _each_is_a_row(lines: list[str], row: list[str], delimiter: str) -> bool:
-    """The sign of a stray quote: beside the field that it opens, all the lines have fields of the same kinds."""
+    """Returns whether a row of several lines looks joined by a stray quote: all have fields of the same kinds."""
     opened = next((index for index, field in enumerate(row) if re.search("[\r\n]", field)), 0)
     cut = [line.rstrip("\r\n").split(delimiter) for line in lines if line.strip()]
     kinds = {
@@ -119,7 +109,7 @@ def _each_is_a_row(lines: list[str], row: list[str], delimiter: str) -> bool:
 
 
 def _likeliest_delimiter(path: str, head: list[str], quote: str | None) -> str:
-    """The one that cuts most of the first rows into the same number of fields."""
+    """Returns the delimiter that cuts most of the first rows into the same number of fields."""
     usual = "\t" if suffix(path) in (".tsv", ".tab") else ","
 
     def evenness(delimiter: str) -> float:

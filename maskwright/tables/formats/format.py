@@ -13,73 +13,76 @@ from maskwright.tables.damage import StrictErrors, Tally
 from maskwright.tables.settings import Reading
 from maskwright.tables.text_file import TextFile
 
-ROWS_ABOVE_HEADER = 10  # room for a title
+ROWS_ABOVE_HEADER = 10  # A header is sought among this many rows, which leaves room for a title.
 Fields = tuple[int, list[str]]  # the line that a row starts on, and its fields
+Contents = tuple[list[str], Iterator[Fields]]  # the column names, or without a header the first row; and the data
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Nested(str):
-    """A list or an object, as JSON text."""
+    """A cell that holds a list or an object, as JSON text."""
 
 
 def as_text(value: Any) -> str:
+    """Returns any value as a table's cell."""
     if isinstance(value, list | dict):
         return Nested(as_text(json.dumps(value, ensure_ascii=False, default=str)))
     text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    return _SURROGATE.sub("\ufffd", text)  # JSON allows half an emoji
+    return _SURROGATE.sub("\ufffd", text)  # JSON allows half an emoji.
 
 
 @dataclasses.dataclass
 class Format(abc.ABC):
+    """A file in one format. Its columns have names, unless it is a `Grid`."""
+
     path: str
     reading: Reading
-    file: TextFile | None  # for the formats that are text
-    bare_tabs: bool = False  # it is known to be TSV in which a quote is just a character
-    every_row: bool = False  # each row needs an answer, so an empty one or a repeated header is kept too
-    exact: bool = False  # offsets count a text's characters, so spaces before it are part of it
-    columns: Sequence[str] = ()  # those that will be asked for
+    file: TextFile | None  # Only the formats that are text have one.
+    bare_tabs: bool = False  # The file is known to be TSV in which a quote is just a character.
+    every_row: bool = False  # Each row needs an answer, so an empty one or a repeated header is kept too.
+    exact: bool = False  # Offsets count a text's characters, so spaces before it are part of it.
+    columns: Sequence[str] = ()  # The columns that will be asked for help to tell some formats apart.
 
-    flags: ClassVar[tuple[str, ...]] = ()  # those of `Reading` that it acts on
+    flags: ClassVar[tuple[str, ...]] = ()  # the flags of `Reading` that it acts on
     is_text: ClassVar[bool] = False
-    always_named: ClassVar[bool] = False  # its columns have names, and no header to find
-    text_column: ClassVar[str | None] = None  # if the format itself says which it is
+    always_named: ClassVar[bool] = True
+    text_column: ClassVar[str | None] = None  # Some formats say themselves which column is the text.
 
     @abc.abstractmethod
     def recognized(self) -> bool:
-        """Whether the file is of this format."""
+        """Returns whether the file is of this format."""
 
     @abc.abstractmethod
+    def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
+        """Returns the names and the rows. The arguments are those of `Table.select`."""
+
     def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
-        """The first rows, from any title, header or names on."""
-
-    @abc.abstractmethod
-    def read(
-        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
-    ) -> tuple[list[str], Iterator[Fields]]:
-        """The names or else the first row, and the rows of data. See `Table.select`."""
+        """Returns about `count` rows from the file's start, including its names and any title."""
+        names, rows = self.read({}, True, True, errors)
+        return [names, *(row for _, row in itertools.islice(rows, count))]
 
     def class_names(self, column: str) -> list[str] | None:
-        """What the file declares a column's numbers to stand for."""
+        """Returns the names that the file declares a column's numbers to stand for."""
         return None
 
     def file_of(self, line: int) -> str | None:
-        """Where each row is a whole file of its own."""
+        """Returns what messages call a row, in a format whose rows are not lines."""
         return None
 
 
 class Grid(Format):
     """A format whose rows are all alike, so that a header and any title above it have to be found among them."""
 
+    always_named = False
+
     @abc.abstractmethod
     def rows(self, names: set[str], errors: StrictErrors) -> Iterator[Fields]:
-        """An empty line has no fields. `names` are the folded names of the columns that are sought."""
+        """Yields every row, an empty line as one without fields. `names` are those of the wanted columns, folded."""
 
     def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
         return [row for _, row in itertools.islice(filter(is_filled, self.rows(set(), errors)), count)]
 
-    def read(
-        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
-    ) -> tuple[list[str], Iterator[Fields]]:
+    def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
         rows, ahead = itertools.tee(self.rows(names := columns.names_in(wanted.values()), errors))
         if not (top := list(itertools.islice(filter(is_filled, ahead), ROWS_ABOVE_HEADER))):
             return [], iter(())
@@ -91,12 +94,12 @@ class Grid(Format):
         if at:
             errors.note(f"{self.path}: line {first_line} is taken for the header, and what is above it for a title.")
         rows = itertools.dropwhile(lambda row: header and row[0] <= first_line, rows)
-        return first, self._records(_without_empty_lines(rows, len(first)), first_line, first, header, errors)
+        return first, self._checked(_without_empty_lines(rows, len(first)), top[at], header, errors)
 
-    def _records(
-        self, rows: Iterator[Fields], first_line: int, first: list[str], header: bool, errors: StrictErrors
-    ) -> Iterator[Fields]:
-        empty, repeats = Tally(), Tally()  # files joined with `cat` repeat their header
+    def _checked(self, rows: Iterator[Fields], top: Fields, header: bool, errors: StrictErrors) -> Iterator[Fields]:
+        """Yields the rows at the width of the `top` one, and reports those that are too wide, empty or headers."""
+        first_line, first = top
+        empty, repeats = Tally(), Tally()  # Files joined with `cat` repeat their header.
         for line, row in rows:
             if any(field.strip() for field in row[len(first) :]):
                 errors.damaged(
@@ -105,10 +108,10 @@ class Grid(Format):
                     "holds the delimiter, or give the file's own --delimiter and --quote",
                 )
                 continue
-            odd = repeats if header and row == first else None if is_filled((line, row)) else empty
-            if odd is not None:
-                odd.add(line)
-            if odd is None or self.every_row:
+            tally = repeats if header and row == first else None if is_filled((line, row)) else empty
+            if tally is not None:
+                tally.add(line)
+            if tally is None or self.every_row:
                 yield line, row[: len(first)] + [""] * (len(first) - len(row))
         if empty and not self.every_row:
             errors.note(f"{self.path}, {empty}: {empty.count:,} empty row(s) are skipped.")
@@ -122,7 +125,7 @@ def is_filled(row: Fields) -> bool:
 
 
 def _without_empty_lines(rows: Iterator[Fields], width: int) -> Iterator[Fields]:
-    """Except among the rows of one column, where that is how a spreadsheet writes an empty cell."""
+    """Drops empty lines, except between the rows of a single column, where they are a spreadsheet's empty cells."""
     waiting = range(0)
     for line, row in rows:
         if is_filled((line, row)) or len(row) >= min(width, 2):
@@ -134,22 +137,5 @@ def _without_empty_lines(rows: Iterator[Fields], width: int) -> Iterator[Fields]
 
 
 def names_found(names: set[str], row: list[str]) -> int:
+    """Returns how many of these folded names are cells of the row."""
     return len(names & set(map(columns.fold, row)))
-
-
-class OwnColumns(Format):
-    """A format that has no header, since its columns are always the same."""
-
-    always_named, text_column = True, "text"
-    names: ClassVar[list[str]]
-
-    @abc.abstractmethod
-    def _rows(self, errors: StrictErrors) -> Iterator[Fields]: ...
-
-    def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
-        return [self.names, *(row for _, row in itertools.islice(self._rows(errors), count))]
-
-    def read(
-        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
-    ) -> tuple[list[str], Iterator[Fields]]:
-        return self.names, self._rows(errors)

@@ -4,16 +4,14 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from maskwright.errors import UserError
 from maskwright.tables import columns
 from maskwright.tables.damage import SkippedErrors, StrictErrors
-from maskwright.tables.formats.format import Fields, Format, as_text
-from maskwright.tables.text_file import UNDECODED, TextFile, suffix
+from maskwright.tables.formats.format import Contents, Format, as_text
+from maskwright.tables.text_file import TextFile, suffix
 
-DEEPEST = 200
-LARGEST_ARRAY = 1 << 28  # characters; it is parsed whole
+LARGEST_ARRAY = 1 << 28  # An array is parsed whole, so it may have only this many characters.
 # Numbers stay as they were spelled, so that `1.10` can be a label.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
 Object = dict[str, str]
@@ -21,8 +19,7 @@ Object = dict[str, str]
 
 class JsonLines(Format):
     file: TextFile
-    is_text = always_named = True
-    flags = ("encoding",)
+    is_text, flags = True, ("encoding",)
 
     def recognized(self) -> bool:
         named = suffix(self.path) in (".jsonl", ".ndjson", ".json")
@@ -33,13 +30,11 @@ class JsonLines(Format):
         keys = list(dict.fromkeys(key for record in records for key in record))
         return [keys, *([record.get(key, "") for key in keys] for record in records)]
 
-    def read(
-        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
-    ) -> tuple[list[str], Iterator[Fields]]:
-        keys: dict[str, str] = {}  # by their folded form, as first spelled
+    def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
+        keys: dict[str, str] = {}  # Each key's first spelling is kept under its folded form.
         for _, record in objects(self.file, skipped := SkippedErrors()):
             keys |= {columns.fold(key): key for key in record if columns.fold(key) not in keys}
-            if not every_field and all(columns.present(value, set(keys)) for value in wanted.values()):
+            if not every_field and all(columns.is_among(value, set(keys)) for value in wanted.values()):
                 break
         if skipped.count and not keys:
             raise UserError(f"{skipped.places[0]}.")
@@ -52,51 +47,34 @@ def is_array(file: TextFile) -> bool:
 
 
 def parse(line: str) -> Object:
-    """Raises a ValueError with the problem and its remedy."""
+    """Returns a line's object, or raises a ValueError with the problem and its remedy."""
     try:
-        value = _DECODER.decode(line)
-    except ValueError:
-        value = None
+        if isinstance(value := _DECODER.decode(line), dict):
+            return {as_text(name): as_text(item) for name, item in value.items()}
     except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-    return _as_object(value)
+        raise ValueError("this nests too deeply. Flatten it") from None
+    except ValueError:
+        pass
+    raise ValueError("this is not a JSON object. JSON Lines has one on each line")
 
 
 def objects(file: TextFile, errors: StrictErrors) -> Iterator[tuple[int, Object]]:
-    """Each with the line that it starts on."""
+    """Yields the file's objects, each with the line that it starts on."""
     for number, text in _items(file) if is_array(file) else enumerate(file.records(), 1):
         try:
-            if UNDECODED.search(text):
-                raise ValueError(file.undecoded)
-            record = parse(text.strip()) if text.strip() else None
+            if text.strip() and file.is_decoded(text, number, errors):
+                yield number, parse(text.strip())
         except ValueError as problem:
             errors.damaged(f"{file.path}, line {number}", str(problem))
-            continue
-        if record is not None:
-            yield number, record
-
-
-_TOO_DEEP = f"this nests over {DEEPEST} deep. Flatten it"
-
-
-def _as_object(value: Any) -> Object:
-    if not isinstance(value, dict):
-        raise ValueError("this is not a JSON object. JSON Lines has one on each line")
-    level: list[Any] = [value]
-    for _ in range(DEEPEST):
-        inside = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
-        if not (level := [item for item in inside if isinstance(item, list | dict)]):
-            return {as_text(name): as_text(item) for name, item in value.items()}
-    raise ValueError(_TOO_DEEP)
 
 
 def whole_text(file: TextFile) -> str:
-    if (text := file.whole(LARGEST_ARRAY)) is None:
-        raise UserError(f"{file.path} is one JSON value of over {LARGEST_ARRAY:,} characters. Save it as JSON Lines.")
-    return text
+    """Returns the text of a file that is one JSON value."""
+    return file.whole(LARGEST_ARRAY, "Save it as JSON Lines")
 
 
 def _items(file: TextFile) -> Iterator[tuple[int, str]]:
+    """Yields the text of each item of a JSON array, with the line that it starts on."""
     text, between = whole_text(file), re.compile(r"[\s,]*")
     at, counted, line = text.index("[") + 1, 0, 1
     while True:

@@ -2,32 +2,34 @@
 
 import abc
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 from maskwright.tables import columns
 from maskwright.tables.damage import StrictErrors
-from maskwright.tables.formats.format import Fields, OwnColumns, as_text
-from maskwright.tables.text_file import UNDECODED, TextFile, suffix
+from maskwright.tables.formats.format import Contents, Format, as_text
+from maskwright.tables.text_file import TextFile, suffix
 
 NAMES = ["label", "text"]
 _PREFIX = "__label__"
-_LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S+)(?:\s+,(?=\s))?\s*")  # fastText's own samples put a comma after it
+_LABEL = re.compile(rf"(?<!\S){_PREFIX}(\S+)(?:\s+,(?=\s))?\s*")  # fastText's samples put a comma after it.
 
 
-class LabelledLines(OwnColumns):
+class LabelledLines(Format):
     file: TextFile
-    is_text, names = True, NAMES
+    is_text, text_column = True, "text"
 
     @abc.abstractmethod
     def cut(self, line: str) -> list[str]:
-        """Its label and its text."""
+        """Returns a line's label and its text."""
 
-    def _rows(self, errors: StrictErrors) -> Iterator[Fields]:
-        for number, line in enumerate(self.file.records(), 1):
-            if UNDECODED.search(line):
-                errors.damaged(f"{self.path}, line {number}", self.file.undecoded)
-            elif (line.strip() or self.every_row) and (number > 1 or columns.fold(line).split() != NAMES):
-                yield number, self.cut(line.strip())
+    def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
+        return NAMES, (
+            (number, self.cut(line.strip()))
+            for number, line in enumerate(self.file.records(), 1)
+            if self.file.is_decoded(line, number, errors)
+            and (line.strip() or self.every_row)
+            and (number > 1 or columns.fold(line).split() != NAMES)
+        )
 
     def _first_lines(self) -> list[str]:
         return [line for line in map(str.strip, re.split("[\r\n]+", self.file.head)[:200]) if line]
@@ -37,7 +39,7 @@ class FastText(LabelledLines):
     flags = ("encoding",)
 
     def recognized(self) -> bool:
-        """Not if columns are asked for that only a table with such labels in it could have."""
+        """Most lines must have a label. With a header, or if other columns are asked for, it is a delimited table."""
         lines = self._first_lines()
         if self.reading.delimiter or not set(map(columns.fold, self.columns)) <= {*NAMES} or not lines:
             return False
@@ -56,7 +58,7 @@ class LabelFirst(LabelledLines):
     flags = ("encoding", "delimiter")
 
     def recognized(self) -> bool:
-        """Prose has first words too, so unless it is declared, they must be few and unlike words."""
+        """Prose has first words too, so without --delimiter=space the labels must be few, and unlike words."""
         lines = self._first_lines()
         if self.reading.delimiter or self.reading.quote or not lines:
             return self.reading.separator == " " and not self.reading.quote and not self.file.head.startswith('"')

@@ -3,11 +3,11 @@
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from maskwright.errors import UserError
 from maskwright.tables.damage import StrictErrors
-from maskwright.tables.formats.format import Fields, Format, as_text
+from maskwright.tables.formats.format import Contents, Format, as_text
 from maskwright.tables.formats.json_lines import whole_text
 from maskwright.tables.text_file import UNDECODED, TextFile
 
@@ -16,8 +16,7 @@ NAMES = ["id", "title", "question", "context", "answers"]
 
 class Squad(Format):
     file: TextFile
-    is_text = always_named = True
-    flags = ("encoding",)
+    is_text, flags = True, ("encoding",)
 
     def recognized(self) -> bool:
         head = self.file.head
@@ -28,12 +27,7 @@ class Squad(Format):
     def file_of(self, line: int) -> str:
         return f"{self.path}, question {self._rows[line - 1][0] or line}"
 
-    def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
-        return [NAMES, *self._rows[:count]]
-
-    def read(
-        self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors
-    ) -> tuple[list[str], Iterator[Fields]]:
+    def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
         return NAMES, enumerate(self._rows, 1)
 
     @functools.cached_property

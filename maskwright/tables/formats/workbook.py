@@ -17,7 +17,7 @@ from maskwright.tables.formats.format import ROWS_ABOVE_HEADER, Fields, Grid, as
 from maskwright.tables.text_file import suffix
 
 LARGEST = 1 << 31  # bytes, unpacked
-_MOST_PADDING = 256  # a sheet may claim any number of columns
+_MOST_PADDING = 256  # Rows are padded to at most this many cells, since a sheet may claim any width.
 
 
 class Workbook(Grid):
@@ -46,8 +46,8 @@ class Workbook(Grid):
 
 
 def _rows(sheet: Any) -> Iterator[Fields]:
-    """A formula gives its saved result, and is never run."""
-    sheet.reset_dimensions()  # some programs write too small a size, which would hide rows
+    """Yields a sheet's filled rows. A formula gives its saved result, and is never run."""
+    sheet.reset_dimensions()  # Some programs write too small a size, which would hide rows.
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if any(map(str.strip, row := [_text(cell) for cell in cells])):
             yield number, row
@@ -57,7 +57,7 @@ def _rows(sheet: Any) -> Iterator[Fields]:
 def _opened(path: str) -> Iterator[Any]:
     import openpyxl
 
-    warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions, which hold no text
+    warnings.filterwarnings("ignore", module="openpyxl")  # It warns of styles and extensions, which hold no text.
     with storage.open_bytes(path) as file:
         try:
             if sum(part.file_size for part in zipfile.ZipFile(file).infolist()) > LARGEST:
@@ -71,7 +71,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 def _text(cell: Any) -> str:
     value = cell.value
-    if cell.data_type == "e":  # such as #N/A
+    if cell.data_type == "e":  # an error, such as #N/A
         return ""
     if isinstance(value, str):
         return as_text(re.sub("_x([0-9A-Fa-f]{4})_", lambda found: chr(int(found[1], 16)), value))
@@ -79,5 +79,5 @@ def _text(cell: Any) -> str:
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if type(value) in (int, float) and float(value).is_integer():
         digits = cell.number_format
-        return str(int(value)).zfill(len(digits) if set(digits) == {"0"} else 0)  # as 007 is shown
+        return str(int(value)).zfill(len(digits) if set(digits) == {"0"} else 0)  # 7 may be shown as 007.
     return as_text(value)
