@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from finetune.batching.framing import in_groups
 from finetune.data.examples import is_empty
-from finetune.data.rows import in_groups
-from finetune.data.segments import PromptEncoder
 from finetune.serving import vectors
-from finetune.serving.inputs import InputSettings, rows_of_texts, selector
+from finetune.serving.inputs import InputSettings, given_rows, selector
 from finetune.serving.predictor import Predictor, embedding_spec
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, flag
-from maskwright.hardware.cluster import Cluster
+from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.hub import Repo
 from maskwright.tables.damage import Tally
 from maskwright.tables.table import Row
@@ -26,12 +24,16 @@ from maskwright.training.run_folder import find_model
 
 
 class EmbedSettings(InputSettings):
+    essentials = ("model", "input", "text", "output")
+
     model: str = flag(REQUIRED, "A run's folder, a model, a checkpoint or a hub name.")
     output: str | None = flag(None, "A new .npy or .jsonl file, or a .parquet, which gets the input's columns too.")
-    prompt: str | None = flag(None, "What comes before each text. Default: the model's.", literal=True, group="prompt")
+    prompt: str | None = flag(
+        None, "What comes before each text. Default: the model's.", literal=True, group="prompt", topic=Topic.MODEL
+    )
     prompt_name: str | None = flag(None, "One of the model's prompts, such as query or document.", group="prompt")
     seq_length: int | None = flag(None, "Where texts are cut. Default: the model's.", at_least=8)
-    batch_size: int = flag(32, "Texts that the model takes at once.", at_least=1)
+    batch_size: int = flag(32, "Texts that the model takes at once.", at_least=1, topic=Topic.HARDWARE)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,7 +46,7 @@ def embed(settings: EmbedSettings) -> None:
     with contextlib.ExitStack() as keep:
         file = keep.enter_context(outputs.new_file("output", settings.output)) if settings.output else sys.stdout.buffer
         repo = find_model("model", settings.model)
-        selection = selector(settings, repo, keep, write is vectors.parquet, config={})()
+        selection = selector(settings, {}, keep, write is vectors.parquet)()
         embedder = Embedder(settings, repo)
         embedded = embedder.of_rows(selection, selection.path)
         shown = counted(embedded, lambda group: len(group[0]), unit=" rows") if settings.output else embedded
@@ -53,15 +55,13 @@ def embed(settings: EmbedSettings) -> None:
         say(f"Wrote {embedder.count:,} vector(s) of {embedder.width:,} numbers to {settings.output}")
 
 
-def of_table(settings: EmbedSettings) -> np.ndarray:
-    with contextlib.ExitStack() as keep:
-        selection = selector(settings, repo := find_model("model", settings.model), keep, config={})()
-        return Embedder(settings, repo).array(selection, selection.path)
-
-
-def of_texts(settings: EmbedSettings, texts: Any) -> np.ndarray:
-    rows = rows_of_texts(texts, pairs=False)
-    return Embedder(settings, find_model("model", settings.model)).array(rows, "texts")
+def embeddings(settings: EmbedSettings, texts: Any) -> np.ndarray:
+    """The vectors of the table in `--input`, or else of these strings."""
+    rows, source = given_rows(settings, {}, texts, may_be_pairs=False)
+    embedder = Embedder(settings, find_model("model", settings.model))
+    return np.concatenate(
+        [np.zeros((0, embedder.width), np.float32), *(own for _, own in embedder.of_rows(rows, source))]
+    )
 
 
 class Embedder:
@@ -83,7 +83,6 @@ class Embedder:
 
     def of_rows(self, rows: Iterable[Row], source: str) -> Iterator[vectors.Embedded]:
         encoder, empty, cut, unlearned = self.predictor.encoder, Tally(), 0, 0
-        assert isinstance(encoder, PromptEncoder)
         reached = self.predictor.model.spec.pretrained_length
         for group in in_groups(rows, lambda row: row.fields):
             tokens = encoder.prompted(texts := [row.text("text_column", exact=True) for row in group])
@@ -92,16 +91,13 @@ class Embedder:
                     empty.add(row.line)
             self.count, cut = self.count + len(group), cut + tokens.truncated_examples
             unlearned += (tokens.lengths > reached).sum()
-            yield group, self.predictor.row_outputs(tokens, Cluster())
+            yield group, self.predictor.forward(tokens)
         if cut:
             say(f"{cut:,} of the {self.count:,} texts are truncated to {encoder.length:,} tokens.")
         if unlearned:
             say(f"warning: {unlearned:,} texts are longer than any in pretraining. Give --seq_length={reached}.")
         if empty:
             say(f"warning: {source}, {empty}: {empty.count:,} text(s) are empty. They get the vector of an empty text.")
-
-    def array(self, rows: Iterable[Row], source: str) -> np.ndarray:
-        return np.concatenate([np.zeros((0, self.width), np.float32), *(own for _, own in self.of_rows(rows, source))])
 
 
 COMMAND = Command(EmbedSettings, embed, __doc__)

@@ -1,126 +1,134 @@
-"""Fine-tuning, from settings to a saved model, its scores and its report."""
+"""Fine-tuning from top to bottom: read, plan, train, score, save. Searches and comparisons call the same steps."""
 
 from __future__ import annotations
 
+import dataclasses
+import gc
+import time
+from collections.abc import Callable
 from typing import Any
 
-from finetune import few_labels, vertex
-from finetune.data import glue
-from finetune.experiment import Experiment, one_seed, remembered, rows_of
-from finetune.remembering import examples_to_score, running_again, with_earlier_results
-from finetune.reporting import report
-from finetune.reporting.report import Assessment, over_seeds
-from finetune.serving.predictor import Predictor, embedding_spec
+from finetune import distilling, earlier_runs, results, training, vertex
+from finetune.dataset import Dataset, Scorecards
+from finetune.plan import Plan, before_reading
+from finetune.reading import read_dataset
+from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
-from finetune.tasks import is_fine_tuned
 from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.hardware.cluster import Cluster
-from maskwright.models.definition import MODULES
-from maskwright.training.run_folder import RunPaths, find_model
+from maskwright.hardware.devices import Devices, choose_devices
+from maskwright.models.model import Model
+from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
+from maskwright.training.loop import Job, Loop, warn_if_worse
+from maskwright.training.run_folder import RunPaths, resume_point, working_in
+
+
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    predictor: Predictor  # with the best weights
+    cards: Scorecards
+    state: State
 
 
 def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
     """Train, or go on training, and return what metrics.json holds. Workers other than the chief return None."""
-    if settings.evaluate_only:
-        return _evaluate_only(settings)
     paths = vertex.paths(settings.output_dir)
-    settings, experiment = Experiment.plan(running_again(settings.sized().with_beir_files(), paths))
-    export, cluster = vertex.model_dir(), experiment.cluster
-    results, metric = None, settings.metric or ""
-    with outputs.locked(settings.output_dir, cluster.is_chief):
+    settings = before_reading(earlier_runs.resumed(settings, paths))
+    plan, found = Plan.of(settings, read(settings), paths), None
+    with working_in(paths, plan.cluster.is_chief):
         vertex.refuse_to_overwrite(paths)
-        predictor, assessment, state = one_seed(experiment, settings, paths, export)
-        scores = [assessment.scores()]
+        say(str(plan))
+        first = train_score_save(plan, paths, export := vertex.model_dir())
+        by_seed = [first.cards]
         for seed in range(settings.seed + 1, settings.seed + settings.seeds):
             say(f"Seed {seed}:")
-            part = paths / f"seeds/{seed}"
-            again = settings.changed(seed=seed, seeds=1, output_dir=part.root)
-            scores.append(one_seed(experiment, again, part)[1].scores())
-        if cluster.is_chief:
-            more: dict[str, Any] = {"step": state.best_step} | (
-                {"seeds": over_seeds(scores)} if len(scores) > 1 else {}
-            )
-            storage.write(
-                paths.flags, settings.with_defaults(eval_every=experiment.per_epoch(settings)).as_flagfile().encode()
-            )
-            rows = {name: experiment.rows(name, predictor.encoder) for name in experiment.data.splits}
-            if settings.baseline and (
-                frozen := few_labels.frozen_outputs(experiment.original, experiment.data, predictor.batch_size, rows)
-            ):
-                more["frozen"] = assessment.of_another(frozen, metric)
-            more |= experiment.teacher.beside(predictor, assessment, metric) if experiment.teacher else {}
-            results = _conclude(settings, paths, predictor, assessment, more)
+            by_seed.append(train_score_save(plan.with_seed(seed, own := paths / f"seeds/{seed}"), own).cards)
+        if plan.cluster.is_chief:
+            storage.write(paths.flags, plan.settings.as_flagfile().encode())
+            more = {"step": first.state.best_step} | results.over_seeds(by_seed)
+            more |= results.frozen_baseline(plan) | distilling.beside_teacher(plan, first.predictor)
+            found = results.conclude(plan.settings, paths, plan.data, first.predictor, first.cards, more)
             if export:
-                storage.write(storage.join(export, "metrics.json"), storage.json_bytes(results))
-            vertex.report(metric, sum(one["dev"][metric] for one in scores) / len(scores), state.step)
-            say(f"The model, with the weights of step {state.best_step:,}, is in {paths.model}")
-    cluster.gather()
-    return results
+                storage.write(storage.join(export, "metrics.json"), storage.json_bytes(found))
+            mean = sum(cards["dev"].scores[plan.metric] for cards in by_seed) / len(by_seed)
+            vertex.report(plan.metric, mean, first.state.step)
+            say(f"The model, with the weights of step {first.state.best_step:,}, is in {paths.model}")
+    plan.cluster.gather()
+    return found
 
 
-def _evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
-    """Score a trained model as it is."""
-    paths = vertex.paths(settings.output_dir)
-    if storage.exists(paths.flags):
-        # The run's own results stay as they are.
-        repo, paths = find_model("output_dir", settings.output_dir), paths / "evaluation"
-    elif settings.init_from:
-        repo = find_model("init_from", settings.init_from)
-    else:
-        raise UserError(f"--evaluate_only finds no run in {settings.output_dir}. Name a classifier with --init_from.")
-    say(f"Scoring {repo.location}")
-    if not settings.embeds and repo.json("config.json").get("architectures") and not is_fine_tuned(repo):
-        if settings.task or not repo.find(MODULES):
-            raise UserError(
-                f"{repo.flag} is not a classifier. Drop --evaluate_only to make one from it, or give --task=embedding "
-                "to score its vectors."
-            )
-        settings = settings.changed(task="embedding")
-    settings, data = examples_to_score(settings, repo)
-    if settings.embeds:
-        spec = embedding_spec(repo).with_prompts(query=settings.query_prompt, document=settings.document_prompt)
-        predictor = Predictor.of_vectors(spec, settings.batch_size, settings.seq_length)
-        predictor.task = data.task
-    else:
-        predictor = Predictor.load(repo, settings.batch_size, None, **remembered(settings, data.task))
-    rows = {
-        name: rows_of(data, name, predictor.encoder, settings.cache_dir, settings.show_text) for name in data.held_out
+def read(settings: FinetuneSettings) -> Dataset:
+    return distilling.read_for_student(settings) if settings.teacher else read_dataset(settings)
+
+
+def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None) -> Trained:
+    """One seed's run. The model is saved in its folder, and also in `export`."""
+
+    def report(state: State) -> None:
+        if plan.cluster.is_chief:
+            vertex.report(plan.metric, state.evaluation[plan.metric], state.step)
+
+    state, devices = train(plan, paths, report)
+    gc.collect()  # This frees the optimizer's memory.
+    trained = score(plan, paths, state, devices)
+    if plan.cluster.is_chief:
+        save(plan, trained, paths, export)
+    return trained
+
+
+def train(plan: Plan, paths: RunPaths, watch: Callable[[State], None]) -> tuple[State, Devices]:
+    """Train to the end, from the newest checkpoint if there is one. `watch` is called after each evaluation."""
+    started, settings, identity = time.monotonic(), plan.settings, plan.identity()
+    resume = resume_point(paths, identity, settings)
+    devices = choose_devices(settings, heavy=plan.is_heavy)
+    model = training.first_model(plan, devices)
+    if settings.fit_head and not resume:
+        training.fit_head(plan, model, devices)
+    objective, batches = training.objective_and_batches(plan, model, devices, distilling.soft_labels(plan, devices))
+    evaluate = training.dev_evaluation(plan, model, devices)
+    job = Job(settings, paths, identity, devices, objective, batches, evaluate, plan.steps, started, watch)
+    return Loop(job, resume).run(), devices
+
+
+def score(plan: Plan, paths: RunPaths, state: State, devices: Devices) -> Trained:
+    """Read the best weights back and score them in float32, which is how whoever loads them will run them."""
+    data, (state, folder) = plan.data, _best_weights(state, paths, plan.cluster.is_chief)
+    with devices.scope():
+        model = Model(plan.spec, data.task.head)
+    restore(folder, {"": model})
+    predictor = Predictor.of(model, data.task, data.decoder, devices.rows_at_once(plan.settings), devices)
+    found = data.outputs(lambda rows: predictor.forward(rows, plan.cluster), plan.encoder)
+    cards = data.scorecards(found, plan.metric, plan.settings.threshold)
+    model.spec = (
+        model.spec.remembering(threshold=threshold) if (threshold := cards["dev"].decoder.threshold) else model.spec
+    )
+    return Trained(dataclasses.replace(predictor, decoder=cards["dev"].decoder), cards, state)
+
+
+def save(plan: Plan, trained: Trained, paths: RunPaths, export: str | None) -> None:
+    scores = {
+        f"{split} {name}": one for split, own in results.scores(trained.cards).items() for name, one in own.items()
     }
-    settings = settings.with_defaults(metric=data.task.metrics[0])
-    with outputs.locked(paths.root):
-        return _conclude(settings, paths, predictor, Assessment.of(predictor, data, rows, Cluster()), {})
+    if export and trained.state.extension:
+        outputs.outdate(export)  # It holds the model of the run before it was made longer.
+    for folder in filter(None, (paths.model, export)):
+        publish(folder, {"": trained.predictor.model}, plan.settings, trained.state.best_step or 0, scores)
 
 
-def _conclude(
-    settings: FinetuneSettings, paths: RunPaths, predictor: Predictor, assessment: Assessment, more: dict[str, Any]
-) -> dict[str, Any]:
-    """Write and show the results."""
-    data, results = assessment.data, assessment.results() | more
-    has_baseline = settings.baseline and ("train" in data.splits or not data.task.baseline_learns)
-    if has_baseline and (simple := data.task.baseline(data.splits)):
-        results["baseline"] = assessment.of_another(simple, settings.metric or "")
-    path, shown = storage.join(paths.root, "metrics.json"), settings.show_text
-    results = with_earlier_results(results, path) if settings.trains else results
-    warnings = [
-        one
-        for name in data.held_out
-        for one in report.cautions(assessment, results, name, settings.metric or "", shown)
-    ]
-    storage.write(path, storage.json_bytes(results))
-    report.write(paths, assessment, results, warnings, settings.metric or "", shown)
-    for name, examples in data.submissions.items():
-        predictions = predictor.task.predictions(predictor.outputs(examples.texts))
-        submission = glue.named(settings.glue_task or "").submission(examples, predictions)
-        storage.write(storage.join(paths.root, "submission", f"{name}.tsv"), submission)
-    for name in results["intervals"]:
-        say(report.summary(results, name, assessment, shown))
-    if "costs" in results:
-        say(report.beside_teacher(results, settings.metric or ""))
-    for warning in warnings:
-        say(f"warning: {warning}")
-    say(f"The scores are in {path}, and the report is {storage.join(paths.root, 'report', 'report.md')}")
-    if data.submissions:
-        say(f"The predictions for the leaderboard are in {storage.join(paths.root, 'submission')}")
-    return results
+def _best_weights(state: State, paths: RunPaths, is_chief: bool) -> tuple[State, str]:
+    """The state with the best step whose weights are intact, and the folder that holds those weights."""
+    assert state.best_step
+    checkpoints, scores = Checkpoints(paths.checkpoints), storage.join(paths.root, "metrics.json")
+    best = checkpoints.open(state.best_step, weights_only=True)
+    if not best and is_published(paths.model) and storage.exists(scores):
+        return dataclasses.replace(state, best_step=storage.read_json(scores)["step"]), paths.model
+    if not best and not (best := checkpoints.best(state)):
+        raise UserError(
+            f"No checkpoint in {paths.checkpoints} is both evaluated and intact. Start again in a new --output_dir."
+        )
+    if is_chief:
+        if best.state.step != state.best_step:
+            outputs.outdate(paths.model)
+        warn_if_worse(best.state)
+    return dataclasses.replace(state, best_step=best.state.step), best.folder

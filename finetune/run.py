@@ -1,13 +1,57 @@
 """Fine-tune an encoder on labelled text. The same command resumes."""
 
-from finetune import pipeline
+import dataclasses
+from typing import Any
+
+from finetune import earlier_runs, pipeline, results, vertex
+from finetune.plan import remembered_flags
+from finetune.serving.predictor import Predictor, embedding_spec
 from finetune.settings import FinetuneSettings
+from finetune.tasks.choosing import is_fine_tuned
+from maskwright import storage
 from maskwright.cli import Command
-from maskwright.console import print_for_a_pipe
+from maskwright.console import print_for_a_pipe, say
+from maskwright.errors import UserError
+from maskwright.models.definition import MODULES
+from maskwright.training.run_folder import find_model, working_in
+
+
+def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
+    """What metrics.json holds. Workers other than the chief return None."""
+    return evaluate_only(settings) if settings.evaluate_only else pipeline.finetune(settings)
+
+
+def evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
+    """Score a trained model as it is. A run's own results stay, and these go into a folder beside them."""
+    paths = vertex.paths(settings.output_dir)
+    if storage.exists(paths.flags):
+        repo, paths = find_model("output_dir", settings.output_dir), paths / "evaluation"
+    elif settings.init_from:
+        repo = find_model("init_from", settings.init_from)
+    else:
+        raise UserError(f"--evaluate_only finds no run in {settings.output_dir}. Name a classifier with --init_from.")
+    say(f"Scoring {repo.location}")
+    if not settings.embeds and repo.json("config.json").get("architectures") and not is_fine_tuned(repo):
+        if settings.task or not repo.find(MODULES):
+            raise UserError(
+                f"{repo.flag} is not a classifier. Drop --evaluate_only to make one from it, or give --task=embedding "
+                "to score its vectors."
+            )
+        settings = settings.changed(task="embedding")
+    settings = (data := earlier_runs.examples_to_score(settings, repo)).settings
+    if settings.embeds:
+        spec = embedding_spec(repo).with_prompts(query=settings.query_prompt, document=settings.document_prompt)
+        predictor = Predictor.of_vectors(spec, settings.batch_size, settings.seq_length)
+    else:
+        predictor = Predictor.load(repo, settings.batch_size, **remembered_flags(settings, data))
+    with working_in(paths):
+        outputs = data.outputs(predictor.forward, dataclasses.replace(predictor.encoder, cache_dir=settings.cache_dir))
+        cards = data.scorecards(outputs, None, predictor.decoder.threshold)
+        return results.conclude(settings, paths, data, predictor, cards, {})
 
 
 def run(settings: FinetuneSettings) -> None:
-    if found := pipeline.finetune(settings):
+    if found := finetune(settings):
         print_for_a_pipe(found)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 from typing import Any
 
@@ -10,37 +9,36 @@ import optuna
 from optuna import distributions
 from optuna.trial import TrialState
 
-from finetune import vertex
-from finetune.experiment import Experiment
+from finetune import earlier_runs, pipeline, vertex
+from finetune.plan import Plan, before_reading
 from finetune.settings import FinetuneSettings
-from maskwright import flags, outputs, storage
+from maskwright import flags, storage
 from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
 from maskwright.flags import flag
 from maskwright.randomness import hashed
 from maskwright.training.checkpoints import State
-from maskwright.training.run_folder import RunPaths, read_record, refuse_another
+from maskwright.training.run_folder import RunPaths, read_record, refuse_another, working_in
 
 FORMAT = 1
 _BEFORE_PRUNING, _BEFORE_GUIDING = 3, 5  # finished trials
 Space = dict[str, distributions.BaseDistribution]
 # These decide which examples are scored, or how, so trials that differ in them could not be compared.
 _FIXED = (
+    *earlier_runs.OF_THE_SPLIT,
     "task",
     "metric",
-    "dev_fraction",
-    "test_fraction",
-    "split_seed",
     "max_examples",
     "positive_label",
     "max_answer_length",
     "corpus_texts",
-    "group_near_duplicates",
 )
 
 
 class SearchSettings(FinetuneSettings):
+    essentials = ("train_file", "init_from", "output_dir", "trials", "space")
+
     trials: int = flag(20, "How many settings to try in all. Raise it to go on.", at_least=1, free=True)
     space: str | None = flag(
         None,
@@ -51,119 +49,92 @@ class SearchSettings(FinetuneSettings):
 
 
 def search(settings: SearchSettings) -> dict[str, Any]:
-    print_for_a_pipe(best := best_trial(settings))
-    return best
-
-
-def best_trial(settings: SearchSettings) -> dict[str, Any]:
+    """Make trials until there are `--trials`, and return the best. Its flags are written to best.flags."""
     if settings.evaluate_only:
         raise UserError("--evaluate_only trains nothing, so there is nothing to search. Use `finetune.run`.")
-    best = Search(settings.sized().as_kind(FinetuneSettings), settings.space).run(settings.trials)
-    ((metric, score),) = best["dev"].items()
-    say(
-        f"The best is trial {best['trial']}, with a dev {metric} of {score:.4f}. "
-        f"To train it, give `finetune.run` --flagfile={best['flagfile']}"
-    )
-    return best
+    paths, path = vertex.paths(settings.output_dir), storage.join(settings.output_dir, "trials.json")
+    record = read_record(path, FORMAT) if storage.exists(path) else {"identity": {}, "trials": []}
+    given = before_reading(earlier_runs.resumed_search(settings, paths / "trials/000", record["identity"]))
+    plan = Plan.of(given.as_kind(FinetuneSettings), pipeline.read(given), paths)
+    if plan.cluster.size > 1:
+        raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")
+    # Unless it is given or is 0, the time between evaluations follows each trial's own batch size.
+    usual = plan.settings.changed(eval_every=plan.settings.eval_every and given.eval_every)
+    space = parse_space(space_flag := settings.space or default_space(usual), usual)
+    identity = plan.identity() | {"--space": space_flag}
+    with working_in(paths):
+        trials = (record := read_record(path, FORMAT) if storage.exists(path) else record)["trials"]
+        refuse_another("search", paths.root, record["identity"], identity)
+        say(f"Resuming after {len(trials)} trial(s)." if trials else str(plan))
+        while len(trials) < settings.trials:
+            own = paths / f"trials/{len(trials):03d}"
+            trials.append(_trial(_study(trials, space, usual).ask(space), usual, plan, own))
+            storage.write(path, storage.json_bytes({"format": FORMAT, "identity": identity, "trials": trials}))
+            storage.remove(own.checkpoints)  # The flags are the result, and weights would fill the disk.
+            gc.collect()
+        if not (complete := [trial for trial in trials if trial["state"] == "COMPLETE"]):
+            raise UserError("Every trial diverged. Give a lower --learning_rate, and a new --output_dir.")
+        best, flagfile = max(complete, key=lambda one: max(one["scores"])), storage.join(paths.root, "best.flags")
+        chosen = applied(usual, best["flags"] | {"output_dir": storage.join(paths.root, "best")})
+        storage.write(flagfile, chosen.as_flagfile().encode())
+    number, score = trials.index(best), plan.data.task.scorecard.merit(plan.metric, max(best["scores"]))
+    say(f"The best is trial {number}, with a dev {plan.metric} of {score:.4f}.")
+    say(f"To train it, give `finetune.run` --flagfile={flagfile}")
+    return {"trial": number, "dev": {plan.metric: score}, "flags": best["flags"], "flagfile": flagfile}
 
 
-class Search:
-    """Trial `n` is a function of the trials before it, so one that was stopped is drawn again and resumes."""
+def _trial(trial: optuna.Trial, usual: FinetuneSettings, plan: Plan, paths: RunPaths) -> dict[str, Any]:
+    say(f"Trial {trial.number}: " + ", ".join(f"{name} {value}" for name, value in trial.params.items()))
+    plan = Plan.of(applied(usual, trial.params | {"output_dir": paths.root}), plan.data, paths, plan.start)
+    scores: list[float] = []
 
-    def __init__(self, settings: FinetuneSettings, space_flag: str | None) -> None:
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.paths = vertex.paths(settings.output_dir)
-        self.settings, self.experiment = Experiment.plan(settings)
-        if self.experiment.cluster.size > 1:
-            raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")
-        self.metric = self.settings.metric or ""
-        self.path = storage.join(settings.output_dir, "trials.json")
-        self.space_flag = space_flag or default_space(self.settings)
-        self.space = parse_space(self.space_flag, self.settings)
-        self.identity = self.experiment.identity(self.settings) | {"--space": self.space_flag}
-        self.trials: list[dict[str, Any]] = []
+    def watch(state: State) -> None:
+        for index in range(len(scores), len(state.scores)):
+            trial.report(state.scores[index], index)
+        scores[:] = state.scores
+        if trial.should_prune():
+            raise optuna.TrialPruned
 
-    def run(self, count: int) -> dict[str, Any]:
-        """Make trials until there are `count`, and write the best one's flags."""
-        with outputs.locked(self.paths.root):
-            self.trials = self._earlier_trials()
-            while len(self.trials) < count:
-                part = self.paths / f"trials/{len(self.trials):03d}"
-                self.trials.append(self._trial(part))
-                record = {"format": FORMAT, "identity": self.identity, "trials": self.trials}
-                storage.write(self.path, storage.json_bytes(record))
-                storage.remove(part.checkpoints)  # the flags are the result, and weights would fill the disk
-                gc.collect()
-            if not (complete := [trial for trial in self.trials if trial["state"] == "COMPLETE"]):
-                raise UserError("Every trial diverged. Give a lower --learning_rate, and a new --output_dir.")
-            best = max(complete, key=lambda trial: max(trial["scores"]))
-            path, output_dir = (storage.join(self.paths.root, name) for name in ("best.flags", "best"))
-            storage.write(
-                path, applied(self.settings, best["flags"] | {"output_dir": output_dir}).as_flagfile().encode()
+    try:
+        scores, outcome = pipeline.train(plan, paths, watch)[0].scores, TrialState.COMPLETE
+    except optuna.TrialPruned:
+        say(f"Trial {trial.number} is pruned: it is behind the median of those before it.")
+        outcome = TrialState.PRUNED
+    except Diverged:
+        say(f"Trial {trial.number} diverged.")
+        scores, outcome = [], TrialState.FAIL
+    return {"flags": trial.params, "state": outcome.name, "scores": scores}
+
+
+def _study(trials: list[dict[str, Any]], space: Space, usual: FinetuneSettings) -> optuna.Study:
+    """Its next trial follows from these earlier ones alone, so a trial that was stopped is drawn again and resumes."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_BEFORE_GUIDING, seed=hashed(usual.seed, len(trials)) % 2**32)
+    pruner = optuna.pruners.MedianPruner(n_startup_trials=_BEFORE_PRUNING)
+    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+    for trial in trials:
+        study.add_trial(
+            optuna.trial.create_trial(
+                state=TrialState[trial["state"]],
+                value=max(trial["scores"], default=None),
+                params=trial["flags"],
+                distributions=space,
+                intermediate_values=dict(enumerate(trial["scores"])),
             )
-            value = self.experiment.data.task.merit(self.metric, max(best["scores"]))
-            return {
-                "trial": self.trials.index(best),
-                "dev": {self.metric: value},
-                "flags": best["flags"],
-                "flagfile": path,
-            }
-
-    def _trial(self, paths: RunPaths) -> dict[str, Any]:
-        trial = self._study().ask(self.space)
-        say(f"Trial {trial.number}: " + ", ".join(f"{name} {value}" for name, value in trial.params.items()))
-        settings = applied(self.settings, trial.params | {"output_dir": paths.root})
-        scores: list[float] = []
-
-        def watch(state: State) -> None:
-            for index in range(len(scores), len(state.scores)):
-                trial.report(state.scores[index], index)
-            scores[:] = state.scores
-            if trial.should_prune():
-                raise optuna.TrialPruned
-
-        try:
-            scores, outcome = self.experiment.train(settings, paths, watch).scores, TrialState.COMPLETE
-        except optuna.TrialPruned:
-            say(f"Trial {trial.number} is pruned: it is behind the median of those before it.")
-            outcome = TrialState.PRUNED
-        except Diverged:
-            say(f"Trial {trial.number} diverged.")
-            scores, outcome = [], TrialState.FAIL
-        return {"flags": trial.params, "state": outcome.name, "scores": scores}
-
-    def _study(self) -> optuna.Study:
-        seed = hashed(self.settings.seed, len(self.trials)) % 2**32
-        study = optuna.create_study(
-            direction="maximize",
-            sampler=optuna.samplers.TPESampler(n_startup_trials=_BEFORE_GUIDING, seed=seed),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=_BEFORE_PRUNING),
         )
-        for trial in self.trials:
-            study.add_trial(
-                optuna.trial.create_trial(
-                    state=TrialState[trial["state"]],
-                    value=max(trial["scores"], default=None),
-                    params=trial["flags"],
-                    distributions=self.space,
-                    intermediate_values=dict(enumerate(trial["scores"])),
-                )
-            )
-        if not self.trials:
-            study.enqueue_trial(own_values(self.space, self.settings))
-        return study
+    if not trials:  # The first trial has the user's own values, wherever the space holds them.
+        study.enqueue_trial({name: value for name in space if _holds(space[name], value := getattr(usual, name))})
+    return study
 
-    def _earlier_trials(self) -> list[dict[str, Any]]:
-        if not storage.exists(self.path):
-            return []
-        record = read_record(self.path, FORMAT)
-        refuse_another("search", self.paths.root, record["identity"], self.identity)
-        say(f"Resuming after {len(record['trials'])} trial(s).")
-        return record["trials"]
+
+def _holds(distribution: Any, value: Any) -> bool:
+    if isinstance(distribution, distributions.CategoricalDistribution):
+        return value in distribution.choices
+    return value is not None and distribution.low <= value <= distribution.high
 
 
 def default_space(settings: FinetuneSettings) -> str:
-    """Never a larger batch than the user's, which is known to fit in memory."""
+    """The space around the user's settings. It has no larger batch than theirs, which is known to fit in memory."""
     assert settings.learning_rate
     size, rate = settings.batch_size, settings.learning_rate
     sizes = f";batch_size={size // 2},{size}" * (size % 32 == 0 and settings.accumulation_steps <= 2)
@@ -193,23 +164,12 @@ def parse_space(text: str, settings: FinetuneSettings) -> Space:
 
 
 def applied(settings: FinetuneSettings, values: dict[str, Any]) -> FinetuneSettings:
-    """As if they came after a flagfile of the settings."""
-    given = {field.name: getattr(settings, field.name) for field in dataclasses.fields(FinetuneSettings)}
+    """The settings with these values, checked as if they followed the settings on a command line."""
+    given = {name: getattr(settings, name) for name in flags.rules(FinetuneSettings)}
     return flags.parse(FinetuneSettings, [f"--{name}={value}" for name, value in values.items()], given)
 
 
-def own_values(space: Space, settings: FinetuneSettings) -> dict[str, Any]:
-    """The user's settings, where the space holds them."""
-
-    def holds(distribution: Any, value: Any) -> bool:
-        if isinstance(distribution, distributions.CategoricalDistribution):
-            return value in distribution.choices
-        return value is not None and distribution.low <= value <= distribution.high
-
-    return {name: getattr(settings, name) for name in space if holds(space[name], getattr(settings, name))}
-
-
-COMMAND = Command(SearchSettings, search, __doc__)
+COMMAND = Command(SearchSettings, lambda settings: print_for_a_pipe(search(settings)), __doc__)
 
 if __name__ == "__main__":
     COMMAND.main()

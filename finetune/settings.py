@@ -1,32 +1,57 @@
 """The flags of fine-tuning."""
 
-from typing import Self
+from typing import ClassVar
 
 from finetune import vertex
 from finetune.data.settings import DataSettings
 from finetune.tasks import TASKS
-from maskwright import storage
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, flag
+from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.models.heads import EMBEDDER
 from maskwright.training.settings import TrainingSettings
 
-_POOLED_BATCH = 8
-METRICS = ("loss", *dict.fromkeys(name for task in TASKS.values() for name in (*task.metrics, *task.other_metrics)))
+_SCORED = [one.scorecard for task in TASKS.values() for one in (task, *task.variants)]
+METRICS = ("loss", *dict.fromkeys(name for kind in _SCORED for name in kind.metrics))
 
 
 class FinetuneSettings(TrainingSettings, DataSettings):
-    output_dir: str = flag(
-        REQUIRED, "The run's folder. The same command resumes from it.", free=True, otherwise=vertex.output_dir
+    essentials: ClassVar[tuple[str, ...]] = (
+        "train_file",
+        "init_from",
+        "output_dir",
+        "task",
+        "text_column",
+        "label_column",
     )
+
+    output_dir: str = flag(
+        REQUIRED,
+        "The run's folder. The same command resumes from it.",
+        free=True,
+        otherwise=vertex.output_dir,
+        topic=Topic.OUTPUT,
+    )
+    cache_dir: str | None = flag(
+        None, "Where tokenized examples are kept. Default: in the run's folder, unless --show_text=false.", free=True
+    )
+
     task: str | None = flag(
-        None, "What to predict. Default: classification, unless the labels show otherwise.", choices=tuple(TASKS)
+        None,
+        "What to predict. Default: classification, unless the labels show otherwise.",
+        choices=tuple(TASKS),
+        topic=Topic.TASK,
+    )
+    class_weights: str | None = flag(None, "`balanced`, or weights in the loss such as spam:5,ham:1.")
+    head_dropout: float | None = flag(None, "The dropout before the output. Default: the model's.", at_least=0, below=1)
+    fit_head: bool | None = flag(
+        None, "Fit the output layer to the frozen model before the first step. Default: with few examples."
     )
 
     truncation: str | None = flag(
         None,
         "What is kept of a long text. windows reads all of it. Default: head, or windows in tagging and qa.",
         choices=("head", "head_tail", "windows"),
+        topic=Topic.LONG_TEXTS,
     )
     window_overlap: int | None = flag(
         None,
@@ -36,30 +61,22 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     max_windows: int | None = flag(
         None, "The most windows of one text that are pooled in a training step. Default: 16.", at_least=1
     )
-    cache_dir: str | None = flag(
-        None, "Where tokenized examples are kept. Default: in the run's folder, unless --show_text=false.", free=True
-    )
 
-    metric: str | None = flag(
-        None, "The dev score that chooses the best weights. Default: the task's.", choices=METRICS
+    teacher: str | None = flag(
+        None, "A fine-tuned model, whose outputs are learned besides the labels.", free=True, topic=Topic.TEACHER
     )
-    threshold: float | None = flag(
-        None, "The least score of a label that applies, or of an answer. Default: tuned on dev.", above=0, below=1
-    )
-    class_weights: str | None = flag(None, "`balanced`, or weights in the loss such as spam:5,ham:1.")
-    head_dropout: float | None = flag(None, "The dropout before the output. Default: the model's.", at_least=0, below=1)
-
-    fit_head: bool | None = flag(
-        None, "Fit the output layer to the frozen model before the first step. Default: with few examples."
-    )
-
-    teacher: str | None = flag(None, "A fine-tuned model, whose outputs are learned besides the labels.", free=True)
     corpus: str | None = flag(None, "Raw text for --teacher to label, in any form that pretraining reads.", free=True)
     corpus_column: str | None = flag(
         None, "The text's column, if --corpus is a table. Default: the one clear candidate.", free=True, literal=True
     )
     corpus_texts: int | None = flag(None, "The most texts that are taken from --corpus. Default: 50,000.", at_least=0)
 
+    metric: str | None = flag(
+        None, "The dev score that chooses the best weights. Default: the task's.", choices=METRICS, topic=Topic.SCORING
+    )
+    threshold: float | None = flag(
+        None, "The least score of a label that applies, or of an answer. Default: tuned on dev.", above=0, below=1
+    )
     seeds: int = flag(1, "Train with this many seeds from --seed on, for a mean and a spread.", at_least=1, free=True)
     baseline: bool = flag(True, "Also score a simple model, such as a linear one on TF-IDF features.", free=True)
     evaluate_only: bool = flag(
@@ -74,41 +91,15 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     def embeds(self) -> bool:
         return bool(self.task and TASKS[self.task].head is EMBEDDER) or bool(self.beir_dir)
 
-    def with_beir_files(self) -> Self:
-        """The judgements that `--beir_dir` has are the files of the splits, unless others are given."""
-        if not self.beir_dir:
-            return self
-        paths = {
-            f"{name}_file": storage.join(self.beir_dir, "qrels", f"{name}.tsv") for name in ("train", "dev", "test")
-        }
-        found = {name: path for name, path in paths.items() if storage.exists(path)}
-        if not self.trains:
-            found = (
-                {} if self.dev_file or self.test_file else {name: found[name] for name in found if name != "train_file"}
-            )
-        settings = self.with_defaults(task="embedding", **found)
-        if not (settings.train_file or (not self.trains and (settings.dev_file or settings.test_file))):
-            lacking, remedy = (
-                ("train", "Give --evaluate_only to score a model") if self.trains else ("test", "Check the path")
-            )
-            raise UserError(f"--beir_dir={self.beir_dir} has no qrels/{lacking}.tsv. {remedy}.")
-        return settings
-
     def idle(self) -> dict[str, str | None]:
-        by_offsets, asked = bool(self.task and TASKS[self.task].by_offsets), self.truncation == "windows"
+        always, asked = bool(self.task and TASKS[self.task].truncations == ("windows",)), self.truncation == "windows"
         return super().idle() | {
             "teacher": None if self.trains else "with --evaluate_only",
             **dict.fromkeys(("corpus_column", "corpus_texts"), None if self.teacher else "without --teacher"),
             "head_dropout": "in embedding" if self.embeds else None,
-            "window_overlap": None if asked or by_offsets or self.evaluate_only else "without --truncation=windows",
-            "max_windows": None if asked and not by_offsets else "where no windows are pooled",
+            "window_overlap": None if asked or always or self.evaluate_only else "without --truncation=windows",
+            "max_windows": None if asked and not always else "where no windows are pooled",
         }
-
-    def sized(self) -> Self:
-        """A batch of pooled windows counts whole texts, so it gets fewer unless it is given."""
-        if self.truncation != "windows" or (self.task and TASKS[self.task].by_offsets) or self.is_given("batch_size"):
-            return self
-        return self.changed(batch_size=_POOLED_BATCH)
 
     def __post_init__(self) -> None:
         super().__post_init__()

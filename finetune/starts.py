@@ -19,10 +19,14 @@ _RANDOM, _SNAPSHOTS = "random", "snapshots:"
 @dataclasses.dataclass(frozen=True)
 class Start:
     name: str
-    model: str | None = None  # these three are the flags of `finetune.run`
+    model: str | None = None
     tokenizer: str | None = None
     init_from: str | None = None
     minutes: float | None = None  # of pretraining, if they are known
+
+    @property
+    def flags(self) -> dict[str, str | None]:
+        return {"model": self.model, "tokenizer": self.tokenizer, "init_from": self.init_from}
 
 
 def starts_of(given: str, model: str | None, tokenizer: str | None) -> list[Start]:
@@ -68,7 +72,7 @@ def _trained(name: str, repo: Repo) -> Start:
 
 
 def _minutes(repo: Repo) -> float | None:
-    """A checkpoint knows its own. A run's model took all of its run."""
+    """How long a model was pretrained: as its checkpoint says, or else as long as its whole run took."""
     if not repo.on_hub and (state := repo.json("state.json").get("state")):
         return state["seconds"] / 60
     if not (run := run_of(repo)) or not flags.value_in(run.flags, "objective") or not storage.exists(run.metric_lines):
@@ -77,6 +81,7 @@ def _minutes(repo: Repo) -> float | None:
 
 
 def _origin(location: str) -> str | None:
+    """The `--init_from` of the run that a model came from."""
     return flags.value_in(run.flags, "init_from") if (run := run_of(Repo("", location))) else None
 
 

@@ -18,8 +18,8 @@ import numpy as np
 import finetune.compare as _compare
 import finetune.embed as _embed
 import finetune.export as _export
-import finetune.pipeline as _finetune
 import finetune.predict as _predict
+import finetune.run as _finetune
 import finetune.search as _search
 import pretrain.evaluate as _evaluate
 import pretrain.fill_mask as _fill_mask
@@ -109,7 +109,7 @@ def finetune(**given: Any) -> dict[str, Any] | None:
 def search(**given: Any) -> dict[str, Any]:
     """What `finetune.search` prints: the best `trial`, its `dev` score, its `flags` and their `flagfile`."""
     with _settings(_search.SearchSettings, given) as settings:
-        return _search.best_trial(settings)
+        return _search.search(settings)
 
 
 def compare(**given: Any) -> dict[str, Any]:
@@ -128,7 +128,7 @@ def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dic
     with _settings(
         _predict.PredictSettings, {"model": model, "input": texts if is_table else None, **given}
     ) as settings:
-        return _predict.of_table(settings) if is_table else _predict.of_texts(settings, texts)
+        return _predict.predictions(settings, texts)
 
 
 def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray:
@@ -137,7 +137,7 @@ def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray
     if others := given.keys() - takes - ({"text_column"} if (is_table := _is_table(texts)) else set()):
         raise UserError(f"embed() does not take {min(others)} here. For files, use `python -m finetune.embed`.")
     with _settings(_embed.EmbedSettings, {"model": model, "input": texts if is_table else None, **given}) as settings:
-        return _embed.of_table(settings) if is_table else _embed.of_texts(settings, texts)
+        return _embed.embeddings(settings, texts)
 
 
 def export(**given: Any) -> str:

@@ -4,7 +4,10 @@ import dataclasses
 import json
 import pathlib
 import re
-import tomllib
+import shutil
+import subprocess
+import sys
+import zipfile
 
 import pytest
 
@@ -18,12 +21,24 @@ ROOT = pathlib.Path(__file__).parents[1]
 QUICK = {"seq_length": 16, "batch_size": 8, "xla": False, "precision": "float32"}
 
 
-def test_every_package_and_entry_point_is_shipped():
-    shipped = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+def test_a_wheel_holds_every_module_and_recipe(tmp_path):
+    tops, copy = ("maskwright", "vocab", "pretrain", "finetune", "configs"), tmp_path / "source"
+    for top in tops:
+        shutil.copytree(ROOT / top, copy / top, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    build = "from setuptools import build_meta; build_meta.build_wheel('.')"
+    subprocess.run([sys.executable, "-c", build], cwd=copy, check=True, capture_output=True)
+    shipped = zipfile.ZipFile(next(copy.glob("*.whl"))).namelist()
+    files = [path.relative_to(ROOT).as_posix() for top in tops for path in (ROOT / top).rglob("*.*")]
+    wanted = {re.sub("^configs", "maskwright/configs", name) for name in files if "__pycache__" not in name}
+    assert {name for name in shipped if ".dist-info" not in name} == wanted
+
+
+def test_every_command_is_listed():
     sources = [path for top in ("maskwright", "vocab", "pretrain", "finetune") for path in (ROOT / top).rglob("*.py")]
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text() for path in sources}
-    assert {name.rpartition(".")[0] for name in modules} == set(shipped) - {"maskwright.configs"}
-    assert {name for name, code in modules.items() if "\nCOMMAND = " in code} == set(cli.NAMES)
+    assert {name.removesuffix(".command") for name, code in modules.items() if "\nCOMMAND = " in code} == set(cli.NAMES)
 
 
 def test_the_command_lists_and_runs_the_entry_points(files, tmp_path):
@@ -100,6 +115,6 @@ def test_the_manuals_commands_name_real_flags_and_its_links_lead_somewhere():
 def test_no_other_room_asks_which_task_it_has():
     root = ROOT / "finetune"
     outside = [path for path in root.rglob("*.py") if "tasks" not in path.relative_to(root).parts]
-    names = "|".join([*(f'"{name}"' for name in TASKS), *(task.__name__ for task in TASKS.values())])
+    names = "|".join([*(f'"{name}"' for name in TASKS), *(task.scorecard.__name__ for task in TASKS.values())])
     asking = [path for path in outside if re.search(rf"(==|!=| in |isinstance).*({names})", path.read_text())]
     assert outside and not asking

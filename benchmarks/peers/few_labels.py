@@ -7,7 +7,8 @@ import numpy as np
 import setfit
 import torch
 
-from finetune.data.dataset import load_dataset
+from finetune.plan import before_reading
+from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
 from maskwright.cli import Command
 
@@ -15,7 +16,7 @@ _PAIRS_PER_EXAMPLE = 20  # of each kind, as in its paper. Its library's default 
 
 
 def train(settings: FinetuneSettings) -> None:
-    splits = load_dataset(settings)[1].splits
+    splits = read_dataset(before_reading(settings)).splits
     given = [splits["train"], *[splits["dev"]] * (not settings.dev_file)]
     columns = {
         "text": [text for one in given for text in one.texts],

@@ -12,11 +12,12 @@ from scipy.stats import pearsonr
 from sklearn.metrics import f1_score, roc_auc_score
 
 from benchmarks.peers.pretraining import Clock
-from finetune.data.dataset import load_dataset
 from finetune.data.examples import Examples
+from finetune.dataset import Dataset
+from finetune.plan import before_reading
+from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
 from finetune.tasks.qa.scoring import merits
-from finetune.tasks.task import Task
 from maskwright import storage
 from maskwright.cli import Command
 from maskwright.hub import Repo
@@ -26,8 +27,9 @@ from maskwright.training.run_folder import RunPaths
 class Classifying:
     kind, collator = transformers.AutoModelForSequenceClassification, transformers.DataCollatorWithPadding
 
-    def __init__(self, settings: FinetuneSettings, task: Task, tokenizer: Any) -> None:
-        self.length, self.task, self.tokenizer = settings.seq_length or task.usual_length, task, tokenizer
+    def __init__(self, settings: FinetuneSettings, data: Dataset, tokenizer: Any) -> None:
+        self.task, self.labels, self.tokenizer = data.task, data.labels, tokenizer
+        self.length = settings.seq_length or data.task.usual_length
 
     def columns(self, split: Examples) -> dict[str, Any]:
         return {
@@ -41,7 +43,7 @@ class Classifying:
             return {"pearson": float(pearsonr(outputs[:, 0], targets[:, 0])[0])}
         if self.task.name == "multilabel":
             return {"micro_auc": roc_auc_score(targets, outputs, average="micro")}
-        predicted, average = outputs.argmax(1), "binary" if len(self.task.labels) == 2 else "macro"
+        predicted, average = outputs.argmax(1), "binary" if len(self.labels) == 2 else "macro"
         return {"accuracy": float(np.mean(predicted == targets)), "f1": f1_score(targets, predicted, average=average)}
 
 
@@ -60,7 +62,7 @@ class Tagging(Classifying):
         for own, tags in zip(self.words, map(self._tags, split.targets), strict=True):
             labels.append(
                 [
-                    -100 if word in (None, last) else self.task.labels.index(tags[word])
+                    -100 if word in (None, last) else self.labels.index(tags[word])
                     for last, word in zip([None, *own], own, strict=False)
                 ]
             )
@@ -71,7 +73,7 @@ class Tagging(Classifying):
 
         true = list(map(self._tags, split.targets))
         predicted = [
-            [self.task.labels[logits[own.index(word)].argmax()] if word in own else "O" for word in range(len(tags))]
+            [self.labels[logits[own.index(word)].argmax()] if word in own else "O" for word in range(len(tags))]
             for logits, own, tags in zip(outputs, self.words, true, strict=True)
         ]
         return {"f1": f1_score(true, predicted)}
@@ -125,11 +127,11 @@ def log_of(clock: Clock, every: int) -> bytes:
 
 def train(settings: FinetuneSettings) -> None:
     trained = Repo.named("init_from", settings.init_from or "").json("config.json") if settings.evaluate_only else None
-    settings, loaded = load_dataset(settings, trained)
+    loaded = read_dataset(settings := before_reading(settings), trained)
     transformers.set_seed(settings.seed)
     task, tokenizer = loaded.task, transformers.AutoTokenizer.from_pretrained(settings.init_from)
-    way = {"tagging": Tagging, "qa": Answering}.get(task.name, Classifying)(settings, task, tokenizer)
-    model = way.kind.from_pretrained(settings.init_from, num_labels=len(task.labels), problem_type=task.problem_type)
+    way = {"tagging": Tagging, "qa": Answering}.get(task.name, Classifying)(settings, loaded, tokenizer)
+    model = way.kind.from_pretrained(settings.init_from, num_labels=len(loaded.labels), problem_type=task.problem_type)
 
     def dataset(split: Examples) -> list[dict[str, Any]]:
         columns = way.columns(split)

@@ -81,13 +81,13 @@ class Table:
 
 
 def costs(folder: pathlib.Path) -> str:
-    from finetune.remembering import examples_to_score
+    from finetune.earlier_runs import examples_to_score
     from finetune.serving.predictor import Predictor
     from finetune.settings import FinetuneSettings
     from maskwright.training.run_folder import find_model
 
     repo = find_model("model", str(folder))
-    data = examples_to_score(FinetuneSettings(output_dir=str(folder), evaluate_only=True), repo)[1]
+    data = examples_to_score(FinetuneSettings(output_dir=str(folder), evaluate_only=True), repo)
     found = Predictor.load(repo, 32).costs(data.splits["dev"].texts)
     return f"{found['parameters'] / 1e6:.1f} M | {found['texts_per_second']:,.0f}"
 

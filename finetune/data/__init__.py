@@ -1,1 +1,1 @@
-"""From labelled files to batches of rows."""
+"""Labelled examples, their labels and their splits."""

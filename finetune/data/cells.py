@@ -10,7 +10,7 @@ _NEARBY = 50  # characters
 
 
 def structured(cell: str) -> Any:
-    """A list or an object as JSON, Python or NumPy prints it, or else None."""
+    """The list or object that a cell holds, as JSON, Python or NumPy prints one. Any other cell gives None."""
     if cell[:1] + cell[-1:] not in ("[]", "{}"):
         return None
     if re.fullmatch(r"\[[\d\s]*\]", cell):
@@ -24,12 +24,12 @@ def structured(cell: str) -> Any:
 
 
 def offset(value: Any) -> int:
-    """Raises a ValueError unless it is a whole number, however it was saved."""
+    """A whole number, however it was saved. Anything else raises a ValueError."""
     return int(str(value).removesuffix(".0"))
 
 
 def trimmed(text: str, start: int, end: int) -> tuple[int, int]:
-    """Without spaces at its ends, which a mouse easily takes in."""
+    """The span without spaces at its ends, which an annotator's mouse easily takes in."""
     part = text[start:end]
     return start + len(part) - len(part.lstrip()), end - len(part) + len(part.rstrip())
 
@@ -46,3 +46,9 @@ def nearest(text: str, quoted: str, start: int) -> tuple[int, int] | None:
         if found := min(around, key=lambda one: abs(one.start() - start), default=None):
             return found.span()
     return None
+
+
+def in_context(text: str, start: int, end: int, reach: int = 40) -> str:
+    """A span with what stands around it, as in `…words [[before]] and after…`."""
+    low, high = max(start - reach, 0), end + reach
+    return f"{'…' * (low > 0)}{text[low:start]}[[{text[start:end]}]]{text[end:high]}{'…' * (high < len(text))}"

@@ -1,8 +1,6 @@
 """Held-out examples that training has seen, exactly or nearly. Either flatters a score."""
 
 import itertools
-import re
-import unicodedata
 import zlib
 from collections.abc import Container, Sequence
 
@@ -10,15 +8,15 @@ import numpy as np
 
 from finetune.data.examples import Example, Splits
 from maskwright.console import say
+from maskwright.tokenizer.words import plain_words
 
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # a character, where there are no spaces
 _BANDS, _BAND = 16, 3  # MinHash (Broder 1997), with candidates from bands of its values
 _LEAST_SHARED = 0.75  # of two texts' words and pairs of words
 _LOOKED_AT, _AT_ONCE = 2000, 2000  # characters of a text, and texts
 
 
 def near_pairs(rows: Sequence[Example]) -> np.ndarray:
-    """`[pairs, 2]`: rows that are nearly the same, each with the earliest that is found for it in some band."""
+    """Pairs of rows that are nearly the same, `[pairs, 2]`. The first of a pair is the earliest row in its bucket."""
     marks = np.concatenate([_signatures(rows[at : at + _AT_ONCE]) for at in range(0, len(rows), _AT_ONCE)])
     found = []
     for band in np.split(marks, _BANDS, axis=1):
@@ -31,11 +29,9 @@ def near_pairs(rows: Sequence[Example]) -> np.ndarray:
 
 
 def _signatures(rows: Sequence[Example]) -> np.ndarray:
-    """`[rows, values]`. Punctuation and case count for nothing."""
-    texts = (
-        unicodedata.normalize("NFKC", " ".join(part[:_LOOKED_AT] for part in row.parts)).casefold() for row in rows
-    )
-    words = [_WORD.findall(text) or [text] for text in texts]
+    """Each row's MinHash, `[rows, values]`. Punctuation and case count for nothing."""
+    texts = (" ".join(part[:_LOOKED_AT] for part in row.parts) for row in rows)
+    words = [plain_words(text) or [text] for text in texts]
     sizes = np.array(list(map(len, words)))
     starts = np.cumsum(sizes) - sizes
     single = np.fromiter(map(zlib.crc32, map(str.encode, itertools.chain.from_iterable(words))), np.uint32)
@@ -46,7 +42,7 @@ def _signatures(rows: Sequence[Example]) -> np.ndarray:
 
 
 def warn_of_overlap(splits: Splits, split_off: Container[str], grouped: bool) -> None:
-    """`split_off` are those that were cut from the training file, perhaps with near-duplicates `grouped`."""
+    """`split_off` names the splits that were cut from the training file, with near-duplicates `grouped` or not."""
     train = splits["train"].rows
     keys, groups = {row.key() for row in train}, {row.group for row in train} - {""}
     held_out = {name: examples for name, examples in splits.items() if name != "train"}

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from finetune.data.settings import DataSettings
-from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.tables.columns import fold, names_in
+from maskwright.tables.columns import fold
 from maskwright.tables.damage import SkippedErrors, Tally
 from maskwright.tables.formats.format import ROWS_ABOVE_HEADER
-from maskwright.tables.layout import about_the_first_row
+from maskwright.tables.headers import has_header, labels_in
 from maskwright.tables.table import Row, Table
 
 Text = str | tuple[str, str]
@@ -29,7 +28,7 @@ def parts_of(text: Text) -> tuple[str, ...]:
 
 
 def is_empty(text: Text) -> bool:
-    """Whether it, or either half of a pair, has nothing but spaces and invisible characters."""
+    """Whether a text, or either half of a pair, has nothing but spaces and invisible characters."""
     return not all(map(_VISIBLE.search, parts_of(text)))
 
 
@@ -38,17 +37,22 @@ class Example:
     text: Text
     cells: list[str]  # of the label columns
     group: str
-    line: int  # 0 if it is a whole file
-    file: str = ""  # if its split has several
+    line: int  # It is 0 if the example is a whole file.
+    file: str = ""  # if its split has several files
+
+    @classmethod
+    def of(cls, table: Table, row: Row, text: Text, cells: list[str]) -> "Example":
+        """An example with the group, line and file of a table's row."""
+        file = table.format.file_of(row.line)
+        return cls(text, cells, group_of(row), 0 if file else row.line, file or "")
 
     @property
     def parts(self) -> tuple[str, ...]:
         return parts_of(self.text)
 
-    def key(self, composed: bool = True) -> str:
-        """What duplicates share. An accent is `composed` with its letter, however it was saved."""
-        parts = (unicodedata.normalize("NFC", part) if composed else part for part in self.parts)
-        return "\t".join(" ".join(part.casefold().split()) for part in parts)
+    def key(self) -> str:
+        """The text without differences of case, spacing or Unicode form, which is equal for duplicates."""
+        return "\t".join(" ".join(unicodedata.normalize("NFC", part).casefold().split()) for part in self.parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,9 +67,7 @@ class Examples:
     @classmethod
     def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
         selection = table.select(columns, header)
-        rows = [
-            Example(text_of(row), row.cells("label_column"), group_of(row), *place_of(table, row)) for row in selection
-        ]
+        rows = [Example.of(table, row, text_of(row), row.cells("label_column")) for row in selection]
         if not rows:
             raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
         labels = [selection.names[index] for index in selection.at["label_column"]]
@@ -73,22 +75,19 @@ class Examples:
 
     @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        """Those of several files, which must agree on what their labels mean."""
+        """The examples of several files as one split. The files must agree on what their labels mean."""
         first, *others = parts
         if not others:
             return first
-        declaring = next((one for one in parts if one.class_names), first)
+        declaring, columns = next((one for one in parts if one.class_names), first), [*map(fold, first.label_columns)]
         for one in parts:
-            if len(first.label_columns) > 1 and list(map(fold, one.label_columns)) != list(
-                map(fold, first.label_columns)
-            ):
+            if len(columns) > 1 and list(map(fold, one.label_columns)) != columns:
                 raise UserError(f"{first.path} and {one.path} have different label columns. Give them by name.")
             if one.class_names not in (None, declaring.class_names):
                 raise UserError(f"{declaring.path} and {one.path} declare different classes. Make them agree.")
         rows = [dataclasses.replace(row, file=row.file or one.path) for one in parts for row in one.rows]
-        return cls(
-            f"{first.path} and {len(others):,} more", first.label_columns, rows, class_names=declaring.class_names
-        )
+        path = f"{first.path} and {len(others):,} more"
+        return cls(path, first.label_columns, rows, class_names=declaring.class_names)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -102,11 +101,14 @@ class Examples:
         return dataclasses.replace(self, rows=[self.rows[index] for index in indices], targets=targets)
 
     def relabelled(self, change: Callable[[list[str]], list[str]]) -> "Examples":
-        """With each row's label cells changed."""
+        """The examples with this change made to each one's label cells."""
         return dataclasses.replace(self, rows=[dataclasses.replace(row, cells=change(row.cells)) for row in self.rows])
 
+    def regrouped(self, group: Callable[[Example], str]) -> "Examples":
+        return dataclasses.replace(self, rows=[dataclasses.replace(row, group=group(row)) for row in self.rows])
+
     def where(self, rows: Iterable[Example]) -> str:
-        """Such as `dev.csv, lines 2, 7`."""
+        """Where some examples stand, for a message: `dev.csv, lines 2, 7`."""
         files: defaultdict[str, Tally] = defaultdict(Tally)
         for row in rows:
             files[row.file or self.path].add(row.line)
@@ -129,12 +131,10 @@ def read_tables(
     flags = ("text_column", "text_pair_column", "label_column", "group_column")
     columns = columns | {flag: value for flag in flags if (value := getattr(settings, flag))}
     every = [table for own in tables.values() for table in own]
-    headers = dict.fromkeys(every, settings.header)
-    if settings.header is None and not names_in(columns.values()):
-        headers |= _headers([table for table in every if not table.format.always_named], columns, labels)
-    first = headers[every[0]]
+    known = set(labels).union(*(labels_in(table, columns) for table in every))
+    headers = {table: has_header(table, columns, known) for table in every}
     read = {name: [Examples.read(table, columns, headers[table]) for table in own] for name, own in tables.items()}
-    return {name: Examples.joined(parts) for name, parts in read.items()}, columns | {"header": first}
+    return {name: Examples.joined(parts) for name, parts in read.items()}, columns | {"header": headers[every[0]]}
 
 
 def column_among(table: Table, usual: Sequence[str]) -> str | None:
@@ -144,13 +144,13 @@ def column_among(table: Table, usual: Sequence[str]) -> str | None:
 
 
 def column_names(table: Table) -> list[str]:
-    """Where titles may stand above the header, it is any cell that could be one."""
+    """The table's column names. Where a title may stand above the header, any cell near the top counts."""
     top = table.format.top(200 if table.format.always_named else ROWS_ABOVE_HEADER, SkippedErrors())
     return list(dict.fromkeys(name.strip() for row in (top[:1] if table.format.always_named else top) for name in row))
 
 
 def in_few_groups(examples: Examples) -> bool:
-    """Too few for a split to follow them."""
+    """Whether the groups are too few for a split to keep each one whole."""
     return len({row.group for row in examples.rows}) < _FEWEST_GROUPS
 
 
@@ -158,42 +158,6 @@ def group_of(row: Row) -> str:
     return " ".join(row.cells("group_column"))
 
 
-def place_of(table: Table, row: Row) -> tuple[int, str]:
-    """Its line and file, as an `Example` has them."""
-    return (0, file) if (file := table.format.file_of(row.line)) else (row.line, "")
-
-
 def text_of(row: Row, exact: bool = False) -> Text:
-    first = row.text("text_column", exact and "text_pair_column" not in row.at)  # offsets count in the last
+    first = row.text("text_column", exact and "text_pair_column" not in row.at)  # Offsets count in the last text.
     return (first, row.text("text_pair_column", exact)) if "text_pair_column" in row.at else first
-
-
-def _headers(tables: Sequence[Table], columns: Mapping[str, str], labels: Sequence[str]) -> dict[Table, bool]:
-    """Columns given by index leave it open. A first label that is no number and is met nowhere else is a name."""
-
-    def parts(cells: Iterable[str]) -> set[str]:
-        return set(map(label_key, re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", ",".join(cells))))
-
-    firsts, known = {}, parts(labels)
-    for table in tables:
-        rows = (tuple(row.cells("label_column")) for row in table.select(columns, header=False))
-        first = firsts[table] = next(rows)
-        later = set(rows)
-        # Files that were joined repeat their header, which does not make it a label.
-        known = known.union(*map(parts, later - {first} if _are_usual_names(first) else later))
-    headers = {}
-    for table, first in firsts.items():
-        own = parts(first)
-        headers[table] = bool(own) and not own & known and not any(re.fullmatch(r"[-+−\d. e]*\d", one) for one in own)
-        if headers[table]:
-            say(about_the_first_row(table, True))
-    return headers
-
-
-def _are_usual_names(cells: Iterable[str]) -> bool:
-    return all(re.fullmatch("labels?|class|category|target", cell.casefold()) for cell in cells)
-
-
-def label_key(label: str) -> str:
-    """`Spam.` and `spam` are one class, as are `1` and `1.0`."""
-    return re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", " ".join(unicodedata.normalize("NFKC", label).split()).casefold())

@@ -1,14 +1,17 @@
 """Which spellings and numbers mean the same label, and which mean none."""
 
+import contextlib
 import functools
 import json
+import math
 import re
 from collections import Counter
 
-from finetune.data.examples import Examples, Splits, label_key
+from finetune.data.examples import Examples, Splits
 from finetune.data.settings import DataSettings
 from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.tables.columns import label_key
 from maskwright.tables.settings import Reading
 from maskwright.tables.table import Table
 
@@ -47,7 +50,7 @@ def index_labels(
 
 
 def single_cells(splits: Splits, settings: DataSettings) -> dict[str, list[str]]:
-    """By split, each example's one label as it was written."""
+    """Each example's one label as it was written, by split."""
     if len(next(iter(splits.values())).label_columns) > 1:
         raise UserError(f"--label_column={settings.label_column} is several columns. Give one, or --task=multilabel.")
     return {name: [row.cells[0] for row in split.rows] for name, split in splits.items()}
@@ -98,14 +101,14 @@ def _check_known(splits: Splits, lists: Lists, ids: dict[str, int], settings: Da
 
 
 def first_index(splits: Splits, names: list[str]) -> int:
-    """1 if the labels are the numbers up to that of the names, and 0 is not among them."""
+    """The index that means the first name: 1 if the labels run from 1 to the number of names, and otherwise 0."""
     cells = {cell for split in splits.values() for row in split.rows for cell in row.cells}
     numbers = {int(number) for cell in cells for number in re.findall(r"(?<![\w.-])\d{1,9}(?=(?:\.0)?(?![\w.]))", cell)}
     return int(bool(numbers) and min(numbers) > 0 and max(numbers) == len(names))
 
 
 def with_class_names(examples: Examples) -> Examples:
-    """With names in place of the numbers, as its file declares them. A negative one means that there is no label."""
+    """The examples with the names that their file declares in place of numbers. A negative number is no label."""
     names = examples.class_names or []
 
     @functools.cache
@@ -128,13 +131,13 @@ def with_class_names(examples: Examples) -> Examples:
 
 
 def without_missing(examples: Examples, value: str) -> Examples:
-    """A row that has this value in any of its label columns has no label."""
+    """The examples with their labels blanked wherever any label column holds this value."""
     is_missing = functools.cache(lambda cell: label_key(cell) == label_key(value))
     return examples.relabelled(lambda cells: [""] * len(cells) if any(map(is_missing, cells)) else cells)
 
 
 def point_out_missing(examples: Examples) -> None:
-    """-1 may also be a true label, so it is only a warning, and none beside other negative ones, or just one other."""
+    """Warn of labels that look like a mark for none. A -1 is ordinary beside other negatives, or as one of two."""
     counts = Counter(row.cells[0] for row in examples.rows if len(row.cells) == 1)
     negative = {cell for cell in counts if re.match(r"-[\d.]", cell)}
     for cell, count in counts.items():
@@ -144,3 +147,20 @@ def point_out_missing(examples: Examples) -> None:
                 f"warning: {examples.path}: {count:,} row(s) have the label {cell!r}, which is taken as it stands. "
                 f"If it means no label, give --missing_label={cell} and --unlabelled=skip."
             )
+
+
+def class_weights(flag: str | None, labels: list[str]) -> dict[str, float] | None:
+    """The weights that `--class_weights` gives by label, or None for `balanced`."""
+    if flag == "balanced":
+        return None
+    weights = {}
+    for part in flag.split(",") if flag else ():
+        label, _, number = map(str.strip, part.rpartition(":"))
+        with contextlib.suppress(ValueError):
+            weights[label] = float(number)
+        if label not in labels or not 0 < weights.get(label, 0) < math.inf:
+            raise UserError(
+                f"--class_weights: {part!r} is not one of the labels, a colon and a number above 0. "
+                "Write it as in spam:5,ham:1, or give `balanced`."
+            )
+    return weights

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from finetune.data.examples import Splits, is_empty
-from finetune.settings import FinetuneSettings
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.screening import HeldOutTexts
@@ -16,14 +15,11 @@ from maskwright.errors import UserError
 _SENTENCE_END = re.compile(r"[.!?؟।۔]\s+(?![a-z\d])|[。！？]")
 
 
-def raw_texts(settings: FinetuneSettings, splits: Splits) -> list[str]:
-    """A fair sample. A held-out text among them would flatter the student's score, so none is."""
-    if not settings.corpus:
-        return []
+def raw_texts(settings: CorpusSettings, most: int, splits: Splits) -> list[str]:
+    """A fair sample of the corpus, without any held-out text, which would flatter the student's score."""
     if len(splits["train"].rows[0].parts) > 1:
         raise UserError("--corpus has single texts, and the examples are pairs. Drop it: --teacher works without.")
-    reading = CorpusSettings(corpus=settings.corpus, text_column=settings.corpus_column, show_text=settings.show_text)
-    corpus, most = Corpus(settings.corpus, "corpus", reading), settings.corpus_texts or 0
+    corpus = Corpus(settings.corpus, "corpus", settings)
     usual, longest = np.percentile([len(text) for text in splits["train"].texts], [50, 99]).astype(int)
     answers = HeldOutTexts(row.parts[0] for name, split in splits.items() if name != "train" for row in split.rows)
     seen = {row.parts[0] for row in splits["train"].rows}
@@ -49,7 +45,7 @@ def raw_texts(settings: FinetuneSettings, splits: Splits) -> list[str]:
 
 
 def _pieces(document: str, usual: int, longest: int) -> Iterator[str]:
-    """A longer document is cut after sentences, or else at a space."""
+    """A document in pieces of about the `usual` length. It is cut after a sentence, or else at a space."""
     start = 0
     while start < len(document):
         end = len(document)

@@ -1,6 +1,6 @@
 """The flags that say where the labelled examples are, and how they are read and split."""
 
-from maskwright.flags import flag
+from maskwright.flags import Topic, flag
 from maskwright.tables.settings import Reading
 
 
@@ -11,6 +11,7 @@ class DataSettings(Reading):
         "Labelled examples: tables or globs of them, a data set, class folders or an archive.",
         free=True,
         group="data",
+        topic=Topic.DATA,
     )
     dev_file: str | None = flag(
         None, "Examples that choose the best weights. Default: a split of the above.", free=True
@@ -30,6 +31,7 @@ class DataSettings(Reading):
         "A header name or an index from 0; several, split by commas, are joined. Default: text.",
         free=True,
         literal=True,
+        topic=Topic.COLUMNS,
     )
     text_pair_column: str | None = flag(None, "The second text of a pair.", free=True, literal=True)
     label_column: str | None = flag(
@@ -47,7 +49,9 @@ class DataSettings(Reading):
     group_column: str | None = flag(
         None, "Rows that agree here, such as one patient's, are split together.", free=True, literal=True
     )
-    label_names: str | None = flag(None, "A file with a label a line. Tables may then use indices.", free=True)
+    label_names: str | None = flag(
+        None, "A file with a label a line. Tables may then use indices.", free=True, topic=Topic.LABELS
+    )
     first_label: int | None = flag(
         None,
         "The index that means the first of the names. Default: 0, or 1 if the indices run from 1 to their number.",
@@ -83,7 +87,7 @@ class DataSettings(Reading):
         free=True,
     )
     empty_text: str = flag("error", "What to do with a row that has no text.", choices=("error", "skip"), free=True)
-    group_near_duplicates: bool = flag(False, "Texts that are nearly the same are split together.")
+    group_near_duplicates: bool = flag(False, "Texts that are nearly the same are split together.", topic=Topic.SPLITS)
     dev_fraction: float = flag(0.1, "The share of --train_file split off without a --dev_file.", above=0, below=1)
     test_fraction: float | None = flag(
         None, "The same for testing. Default: 0.1 if there is neither a dev nor a test file.", at_least=0, below=1

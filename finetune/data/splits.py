@@ -8,12 +8,12 @@ from scipy.cluster.hierarchy import DisjointSet
 from finetune.data.examples import Example
 from maskwright.randomness import hashed
 
-Strata = Sequence[Sequence[int]]  # what each row counts as
+Strata = Sequence[Sequence[int]]  # the kinds that each row counts as
 
 
-def families(rows: Sequence[Example], composed: bool = True, near: Iterable[tuple[int, int]] = ()) -> list[str]:
+def families(rows: Sequence[Example], near: Iterable[tuple[int, int]] = ()) -> list[str]:
     """A name for each row, shared by all rows that duplicates, groups and `near` pairs link it to."""
-    keys = [row.key(composed) for row in rows]
+    keys = [row.key() for row in rows]
     firsts: dict[str, int] = {}
     links = [*((at, firsts.setdefault(row.group, at)) for at, row in enumerate(rows) if row.group), *near]
     if not links:

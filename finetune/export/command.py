@@ -5,22 +5,27 @@ import importlib.util
 import itertools
 
 from finetune.data.examples import Example, Examples, is_empty, text_of
+from finetune.earlier_runs import examples_to_score
 from finetune.export.served import Served
-from finetune.remembering import examples_to_score
 from finetune.serving.inputs import InputSettings, selector
 from finetune.settings import FinetuneSettings
 from maskwright import outputs, runtime, storage
 from maskwright.cli import Command
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.flags import REQUIRED, flag, rules
+from maskwright.flags import REQUIRED, Topic, flag, rules
 from maskwright.hub import Repo
 from maskwright.training.run_folder import find_model, run_of
 
 # The file that marks a whole export, what an unfinished one can leave, its extra, and the modules of that.
 _FORMATS = {
     "savedmodel": ("saved_model.pb", r"variables|assets|assets\.extra|fingerprint\.pb", "export", ["tensorflow_text"]),
-    "onnx": ("model.onnx", r"vocab\.txt|\d+_\w+|(tokenizer|.*config|modules).*\.json", "onnx", ["onnx", "onnxruntime"]),
+    "onnx": (
+        "model.onnx",
+        r"vocab\.txt|\d+_\w+|(tokenizer|.*config|modules).*\.json",
+        "onnx",
+        ["onnxruntime", "tf2onnx"],
+    ),
 }
 _CHECKED_TEXTS = 1000
 _SAMPLES = (
@@ -33,13 +38,18 @@ _SAMPLES = (
 
 
 class ExportSettings(InputSettings):
+    essentials = ("model", "output_dir", "format", "int8")
+
     model: str = flag(REQUIRED, "A run's folder, a model, a checkpoint or a hub name.")
     output_dir: str = flag(REQUIRED, "A new folder. TensorFlow Serving wants its name to be a version number.")
     format: str = flag("savedmodel", "ONNX takes token ids, and runs without TensorFlow.", choices=tuple(_FORMATS))
     int8: bool = flag(False, "For onnx: 8-bit weights, which are smaller and faster but a little less exact.")
     input: str | None = flag(None, "For onnx: texts to check it on. Default: the run's dev examples.", group="texts")
     seq_length: int | None = flag(
-        None, "Where texts are cut. Default: as in fine-tuning, or else the model's limit.", at_least=8
+        None,
+        "Where texts are cut. Default: as in fine-tuning, or else the model's limit.",
+        at_least=8,
+        topic=Topic.MODEL,
     )
     pooling: str = flag(
         "mean",
@@ -48,9 +58,8 @@ class ExportSettings(InputSettings):
     )
 
     def idle(self) -> dict[str, str | None]:
-        return super().idle() | dict.fromkeys(
-            rules(InputSettings) if self.format != "onnx" else (), "without --format=onnx"
-        )
+        reason = None if self.format == "onnx" else "without --format=onnx"
+        return super().idle() | dict.fromkeys(rules(InputSettings) if reason else (), reason)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,14 +100,14 @@ def _to_check(settings: ExportSettings, repo: Repo, served: Served) -> Examples:
     """The user's texts, or else the run's own dev examples, which have labels too."""
     if settings.input or settings.text:
         with contextlib.ExitStack() as keep:
-            rows = selector(settings, repo, keep, config=None if served.task else {})()
+            rows = selector(settings, {} if served.gives_vectors else repo.json("config.json"), keep)()
             texts = list(itertools.islice(itertools.filterfalse(is_empty, map(text_of, rows)), _CHECKED_TEXTS))
         if not texts:
             raise UserError("Every text to check the export on is empty. Give others, or drop --input.")
     else:
-        if served.task and (run := run_of(repo)):
-            with contextlib.suppress(UserError):  # its files have moved or changed
-                _, data = examples_to_score(FinetuneSettings(output_dir=run.root, evaluate_only=True), repo)
+        if not served.gives_vectors and (run := run_of(repo)):
+            with contextlib.suppress(UserError):  # The run's files may have moved or changed.
+                data = examples_to_score(FinetuneSettings(output_dir=run.root, evaluate_only=True), repo)
                 dev = data.splits["dev"]
                 return dev.take(range(0, len(dev), -(-len(dev) // _CHECKED_TEXTS)))
         say("The export is checked on a few English sentences. Give texts of your own as --input.")

@@ -1,5 +1,6 @@
 """Writes a model as ONNX, with its tokenizer and labels, after checking it against the original on some texts."""
 
+import dataclasses
 import pathlib
 import tempfile
 
@@ -15,8 +16,6 @@ from finetune.serving.predictor import Predictor
 from maskwright import outputs, runtime
 from maskwright.console import byte_size, say
 from maskwright.errors import UserError
-from maskwright.hardware.cluster import Cluster
-from maskwright.models.embedder import unit
 
 GRAPH = "model.onnx"
 _MOST_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
@@ -26,14 +25,14 @@ _LEAST_AGREEMENT = 0.97  # below which int8 gets a warning
 
 def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[str]:
     """Writes the ONNX model into `folder` if it passes the check on `examples`, and returns its inputs' names."""
-    model = served.model
+    model = served.predictor.model
     if model.size > _MOST_WEIGHTS:
         raise UserError(
             f"An ONNX file holds at most {_MOST_WEIGHTS:,} weights, and this has {model.size:,}. Drop --format."
         )
     inputs = INPUTS[: 2 + model.spec.has_token_types]
     with runtime.silenced():
-        graph = translate(served.outputs, inputs, "logits" if served.task else "embeddings")
+        graph = translate(served.outputs, inputs, "embeddings" if served.gives_vectors else "logits")
     data = _quantized(graph) if int8 else graph.SerializeToString()
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
 
@@ -41,7 +40,8 @@ def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[s
         given = (batch[name].astype(np.int64) for name in ("ids", "segment_ids", "type_ids"))
         return session.run(None, dict(zip(inputs, given, strict=False)))[0]
 
-    _check(served, served.predictor.running(run), examples, len(data), int8)
+    exported = dataclasses.replace(served.predictor, forward=dataclasses.replace(served.predictor.forward, run=run))
+    _check(served.predictor, exported, examples, len(data), int8)
     others = {name: data for name, data in model.files().items() if not name.endswith(".safetensors")}
     outputs.write_folder(folder, [*others.items(), (GRAPH, data)])
     return list(inputs)
@@ -73,30 +73,29 @@ def _without_padding(row: np.ndarray, length: int) -> np.ndarray:
     return np.ravel(row[:length] if row.ndim > 1 else row)
 
 
-def _check(served: Served, exported: Predictor, examples: Examples, size: int, int8: bool) -> None:
+def _check(own: Predictor, exported: Predictor, examples: Examples, size: int, int8: bool) -> None:
     """Prints how the export compares with the model. A difference is an error in float32, and a warning in int8."""
-    own, task, texts = served.predictor, served.task, examples.texts
-    rows = own.task.rows(own.encoder, texts)
-    both = [one.row_outputs(rows, Cluster()) for one in (own, exported)]
+    task, decoder, texts = own.task, own.decoder, examples.texts
+    rows = task.reader.rows(own.encoder, texts)
+    both = [own.forward(rows), exported.forward(rows)]
     ours, theirs = (np.concatenate(list(map(_without_padding, one, rows.lengths))) for one in both)
     difference = np.abs(ours - theirs).max()
     if not difference <= (np.inf if int8 else _TOLERANCE * max(1, np.abs(ours).max())):
         raise UserError(
             f"The ONNX model differs from the model by {difference:.2g}, so it is not written. Drop --format."
         )
-    found = [own.task.outputs(rows, one, texts) for one in both]
+    found = [decoder.outputs(rows, one, texts) for one in both]
     table = [
         {"": name, "size": byte_size(bytes_), "texts a second": f"{one.costs(texts)['texts_per_second']:,.0f}"}
         for name, bytes_, one in (("the model", 4 * own.model.size, own), ("ONNX" + ", int8" * int8, size, exported))
     ]
-    for row, values in zip(table, found, strict=True) if task and len(examples.targets) else ():
-        row[own.task.metrics[0]] = f"{own.task.scores(values, examples.targets)[own.task.metrics[0]]:.4f}"
-    agreement = task.agreement(*found) if task else float(np.sum(unit(found[0]) * unit(found[1]), axis=1).mean())
-    meaning = task.agreement_name if task else "mean cosine of their vectors"
+    metric, agreement = task.scorecard.metrics[0], decoder.agreement(*found)
+    for row, values in zip(table, found, strict=True) if len(examples.targets) else ():
+        row[metric] = f"{task.scorecard(decoder, examples, values).scores[metric]:.4f}"
     say(text_table(table))
     say(
         f"On {len(texts):,} texts, the largest difference in an output is {difference:.2g}, "
-        f"and the {meaning} is {agreement:.4f}."
+        f"and the {decoder.agreement_name} is {agreement:.4f}."
     )
     if int8 and not agreement >= _LEAST_AGREEMENT:
         say("warning: int8 changes this model noticeably. Score it on your own data, or export it without --int8.")

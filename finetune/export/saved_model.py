@@ -8,6 +8,7 @@ import pathlib
 import tempfile
 from collections.abc import Callable, Sequence
 
+from finetune.export.answers import of_rows, of_windows
 from finetune.export.graph.bpe import BytePairs
 from finetune.export.graph.rows import ends_of_long_texts, truncated_rows
 from finetune.export.graph.tokenizer import GraphTokenizer, UnsupportedTokenizer
@@ -26,7 +27,12 @@ GRAPH = "saved_model.pb"
 
 def write(served: Served, folder: str) -> list[str]:
     """Writes the SavedModel into `folder`, and returns the names of its default signature's inputs."""
-    model, spec, encoder, root = served.model, served.model.spec, served.encoder, tf.Module()
+    model, encoder, decoder, root = (
+        served.predictor.model,
+        served.predictor.encoder,
+        served.predictor.decoder,
+        tf.Module(),
+    )
     root.weights = list(model.variables.values())
     ids = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUTS]
 
@@ -37,10 +43,10 @@ def write(served: Served, folder: str) -> list[str]:
         return tf.cond(tf.shape(input_ids)[1] > LONGEST_WHOLE, lambda: given(long=True), given)
 
     run = tf.function(outputs_of, ids, autograph=False)
-    from_ids = tf.function(lambda *given: served.answers(run(*given)), ids, autograph=False)
+    from_ids = tf.function(lambda *given: of_rows(decoder, run(*given)), ids, autograph=False)
     signatures = {"serving_default": from_ids, "ids": from_ids}
     try:
-        root.tokenizer = in_graph(spec.tokenizer)
+        root.tokenizer = in_graph(encoder.tokenizer)
         signatures |= _text_signatures(root.tokenizer, served, run)
         signatures["serving_default"] = signatures["text"]
     except UnsupportedTokenizer as reason:
@@ -53,7 +59,7 @@ def write(served: Served, folder: str) -> list[str]:
     with tempfile.TemporaryDirectory() as staged:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, staged, signatures, options)
-        tokenizer_files = spec.tokenizer.files(encoder.length, True, model.family.padding_side)
+        tokenizer_files = encoder.tokenizer.files(encoder.length, True, model.family.padding_side)
         storage.write_all(storage.join(staged, "assets.extra"), tokenizer_files)
         # A server that watches the folder loads it as soon as the graph is there, so the graph goes last.
         paths = sorted(map(pathlib.Path, storage.files_under(staged)), key=lambda path: path.name == GRAPH)
@@ -67,8 +73,8 @@ def in_graph(tokenizer: Tokenizer) -> GraphTokenizer:
 
 def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -> dict[str, Callable]:
     """Returns the signatures that take raw text. `run` is the model, as a function of ids."""
-    encoder, task, pairs = served.encoder, served.task, served.takes_pairs
-    in_windows = task and encoder.truncation == "windows"
+    encoder, decoder, pairs = served.predictor.encoder, served.predictor.decoder, served.takes_pairs
+    exact, in_windows = served.predictor.task.reader.exact, encoder.truncation == "windows"
     both = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
     tokens = tf.function(
         lambda texts: tokenizer(texts if in_windows else ends_of_long_texts(encoder, texts)), both[:1], autograph=False
@@ -76,8 +82,7 @@ def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -
     spans = tf.function(lambda texts: tokenizer.spans(texts), both[:1], autograph=False)
 
     def windows(texts: Sequence[tf.Tensor]) -> GraphWindows:
-        assert task
-        return GraphWindows(encoder, tokens, spans if task.by_offsets else None, texts, task.moving)
+        return GraphWindows(encoder, tokens, spans if exact else None, texts, encoder.moving)
 
     def rows(*texts: tf.Tensor) -> Batch:
         if in_windows:
@@ -86,14 +91,14 @@ def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -
         return truncated_rows(encoder, list(map(tokens, texts)), list(map(tf.strings.length, texts)))
 
     def answer(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
-        if task and in_windows:
-            answers = task.served_windows(cut := windows(texts), cut.run(run))
+        if in_windows:
+            answers = of_windows(decoder, cut := windows(texts), cut.run(run))
         else:
-            answers = served.answers(run(**rows(*texts)))
-        return _blank_empty_texts(answers, texts) if task else answers
+            answers = of_rows(decoder, run(**rows(*texts)))
+        return answers if served.gives_vectors else _blank_empty_texts(answers, texts)
 
     found = {"tokenize": tf.function(rows, both[: 1 + pairs], autograph=False)}
-    if pairs or not (task and task.by_offsets):
+    if pairs or not exact:
         found["pairs"] = tf.function(answer, both, autograph=False)
     return found | {"text": found["pairs"] if pairs else tf.function(answer, both[:1], autograph=False)}
 

@@ -1,1 +1,1 @@
-"""Scores, the baseline, pictures and the report."""
+"""The results of a run or a comparison, as people read them."""

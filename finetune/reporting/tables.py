@@ -21,7 +21,7 @@ def csv_bytes(rows: Iterable[Iterable[Any]], delimiter: str = ",") -> bytes:
 
 
 def text_table(rows: Sequence[dict[str, Any]]) -> str:
-    """Aligned columns under the rows' keys."""
+    """The rows in aligned columns, under their keys."""
     table = Table(*rows[0] if rows else (), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(_shown, row.values()))
@@ -29,6 +29,10 @@ def text_table(rows: Sequence[dict[str, Any]]) -> str:
         file=(text := io.StringIO()), width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False
     ).print(table)
     return "\n".join(map(str.rstrip, text.getvalue().splitlines())).strip("\n")
+
+
+def shown_costs(costs: dict[str, float]) -> dict[str, str]:
+    return {"parameters": f"{costs['parameters']:,}", "texts a second": f"{costs['texts_per_second']:,.0f}"}
 
 
 def _shown(value: Any) -> str:

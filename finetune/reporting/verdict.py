@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from finetune.reporting.tables import shown_costs, text_table
+
 Trials = list[dict[str, Any]]  # for each seed: its `score`, and its `draws` on resampled examples
 
 
 def beside(first: Trials, own: Trials) -> dict[str, Any]:
-    """The scores, and their mean difference from the first's with its 95% interval.
+    """A start's scores, and their mean difference from the first start's, with its 95% interval.
 
     The variance is that over resampled examples plus that over seeds, which are few, so Student's t has the degrees
     of freedom of that sum (Satterthwaite 1946).
@@ -45,3 +47,15 @@ def sentence(first: dict[str, Any], last: dict[str, Any], metric: str) -> str:
         f"against {first['mean']:.4f}, a difference of {last['difference']:+.4f} "
         f"(95% interval {low:+.4f} to {high:+.4f})."
     )
+
+
+def table(rows: list[dict[str, Any]], metric: str) -> str:
+    def shown(row: dict[str, Any]) -> dict[str, Any]:
+        interval = "{:+.4f} to {:+.4f}".format(*row["interval"])
+        paired = {"difference": f"{row['difference']:+.4f}", "95% interval": interval, "verdict": row["verdict"]}
+        minutes = "" if row["pretraining_minutes"] is None else f"{row['pretraining_minutes']:,.1f}"
+        own = {"start": row["start"], "minutes": minutes, f"dev {metric}": row["mean"]}
+        own |= dict.fromkeys(paired, "") if row is rows[0] else paired
+        return own | ({"test": row["test"]["mean"]} if "test" in row else {}) | shown_costs(row)
+
+    return text_table(list(map(shown, rows)))

@@ -1,1 +1,1 @@
-"""Running a fine-tuned model: here, and as a SavedModel with its tokenizer inside the graph."""
+"""Running a saved model on new texts, and writing what it gives."""

@@ -6,18 +6,16 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from finetune.serving.predictor import columns_of, takes_pairs
-from finetune.tasks import task_of
+from finetune.tasks.choosing import task_of
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.flags import flag
-from maskwright.hub import Repo
+from maskwright.flags import Topic, flag
 from maskwright.models.heads import Config
 from maskwright.tables.columns import fold, names_in
 from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Fields, as_text, names_found
 from maskwright.tables.frames import is_missing
-from maskwright.tables.layout import starts_with_header
+from maskwright.tables.headers import has_header
 from maskwright.tables.settings import Reading
 from maskwright.tables.sources import open_tables
 from maskwright.tables.table import Row, Selection, Table
@@ -27,7 +25,9 @@ COLUMNS = ("text_column", "text_pair_column")
 
 
 class InputSettings(Reading):
-    input: str | None = flag(None, "A table, a .txt with one text a line, or a folder with one a file.", group="texts")
+    input: str | None = flag(
+        None, "A table, a .txt with one text a line, or a folder with one a file.", group="texts", topic=Topic.DATA
+    )
     text: str | None = flag(None, "One text.", group="texts", literal=True)
     text_pair: str | None = flag(None, "The second text of a pair, or a question's context.", literal=True)
     text_column: str | None = flag(None, "Header names or indices from 0. Default: as in training.", literal=True)
@@ -38,20 +38,26 @@ class InputSettings(Reading):
         return super().idle() | dict.fromkeys(of_files, "on a --text" if self.text else None)
 
 
+def columns_of(config: Config) -> dict[str, str]:
+    """The column in which a model finds its text, or the two in which it finds a pair."""
+    trained = task_of(config)[0].reader.columns | config.get("maskwright", {})
+    return {flag: trained[flag] for flag in COLUMNS if trained.get(flag)}
+
+
+def takes_pairs(config: Config) -> bool:
+    return len(columns_of(config)) > 1
+
+
 def selector(
-    settings: InputSettings,
-    repo: Repo,
-    keep: contextlib.ExitStack,
-    every_field: bool = False,
-    config: Config | None = None,
+    settings: InputSettings, config: Config, keep: contextlib.ExitStack, every_field: bool = False
 ) -> Callable[[], Selection]:
-    """Each call is a pass over the input. `every_field` is as for `Table.select`. A `config` replaces the model's."""
-    config = repo.json("config.json") if config is None else config
-    trained, by_offsets = config.get("maskwright", {}), task_of(config).by_offsets
-    if (settings.text_pair or settings.text_pair_column) and by_offsets and not takes_pairs(config):
-        raise UserError("This model finds parts of one text, and takes no pair. Drop the second text.")
-    if (settings.text_pair or settings.text_pair_column) and "text_column" in trained and not takes_pairs(config):
-        say(f"warning: {repo.flag} was fine-tuned on single texts, so it has never seen a pair.")
+    """A function that makes a pass over the input, for the model with this config. See `Table.select`."""
+    exact = task_of(config)[0].reader.exact
+    if (settings.text_pair or settings.text_pair_column) and not takes_pairs(config):
+        if exact:
+            raise UserError("This model finds parts of one text, and takes no pair. Drop the second text.")
+        if "text_column" in config.get("maskwright", {}):
+            say("warning: this model was fine-tuned on single texts, so it has never seen a pair.")
     if settings.text:
         if takes_pairs(config) and not settings.text_pair:
             raise UserError("This model takes pairs of texts. Give the second as --text_pair.")
@@ -62,23 +68,27 @@ def selector(
         raise UserError("Give --input with a file of texts, or --text with one. --text_pair goes with --text.")
     columns = columns_of(config) | {flag: getattr(settings, flag) for flag in COLUMNS if getattr(settings, flag)}
     tables = open_tables(
-        settings.input, "input", settings, keep, every_row=True, exact=by_offsets, columns=list(columns.values())
+        settings.input, "input", settings, keep, every_row=True, exact=exact, columns=list(columns.values())
     )
     return lambda: _joined([_select(table, settings, columns, config, every_field) for table in tables], every_field)
 
 
-def rows_of_texts(texts: Any, pairs: bool | None) -> list[Row]:
-    """From Python's strings, or `pairs` of them. With None, either will do."""
+def given_rows(settings: InputSettings, config: Config, texts: Any, may_be_pairs: bool = True) -> tuple[list[Row], str]:
+    """The rows of the table in `--input`, or else of Python's strings or pairs, with a name for their source."""
+    if settings.input:
+        with contextlib.ExitStack() as keep:
+            return list(selection := selector(settings, config, keep)()), selection.path
+    pairs, either = takes_pairs(config), may_be_pairs and not task_of(config)[0].reader.exact
     given = [texts] if isinstance(texts, str) else list(texts.to_pylist() if hasattr(texts, "to_pylist") else texts)
     rows = []
     for index, one in enumerate(given):
         parts = list(one) if (is_pair := isinstance(one, tuple | list)) else [one]
         parts = ["" if is_missing(part) else part for part in parts]
-        if len(parts) != 1 + (is_pair if pairs is None else pairs) or not all(isinstance(part, str) for part in parts):
+        if len(parts) != 1 + (pairs or (either and is_pair)) or not all(isinstance(part, str) for part in parts):
             wanted = "a pair of strings, as this model takes" if pairs else "a string"
             raise UserError(f"texts[{index}] is a {type(one).__name__}. Give {wanted}.")
         rows.append(Row(index + 1, list(map(as_text, parts)), {COLUMNS[at]: [at] for at in range(len(parts))}))
-    return rows
+    return rows, "texts"
 
 
 def _select(
@@ -89,10 +99,8 @@ def _select(
             return table.select({"text_column": table.format.text_column})
         if not (settings.header or settings.delimiter) and _is_lines(table, columns):
             return table.lines()
-    header = settings.header
-    if header is None and not table.format.always_named and not names_in(columns.values()):
-        likely = config.get("maskwright", {}).get("header") is not False
-        header = starts_with_header(table, config.get("label2id", {}), likely)
+    likely = config.get("maskwright", {}).get("header") is not False
+    header = has_header(table, columns, config.get("label2id", {}), likely)
     return table.select(columns, header, every_field)
 
 
@@ -111,7 +119,7 @@ def _is_lines(table: Table, columns: dict[str, str]) -> bool:
 
 
 def _joined(parts: list[Selection], every_field: bool) -> Selection:
-    """One after another, numbered through, with the first one's columns."""
+    """Several tables as one, whose rows are numbered through and have the first table's columns."""
     first, *others = parts
     if not others:
         return first

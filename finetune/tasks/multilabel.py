@@ -1,48 +1,35 @@
-"""Any number of labels, each of which applies or doesn't."""
+"""Any number of labels, each of which applies or does not."""
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
 
 from finetune.data.cells import structured
 from finetune.data.examples import Example, Examples, Splits
 from finetune.data.labels import Lists, index_labels
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
-from finetune.reporting import metrics, plots, probes
-from finetune.reporting.baseline import MOST_LABELS, logistic_baseline
-from finetune.reporting.metrics import Measure
-from finetune.tasks.task import Targets, Task
+from finetune.inference.decoder import in_parts
+from finetune.inference.whole_texts import SeveralLabels, sigmoid
+from finetune.scoring import metrics, plots, probes
+from finetune.scoring.baselines import MOST_LABELS, logistic_baseline
+from finetune.scoring.metrics import Measure
+from finetune.tasks.task import BySplit, Loss, Reader, Scorecard, Task
 from maskwright.errors import UserError
 from maskwright.runtime import tf
 
-MOST_CELLS = 1 << 30  # examples times labels; 4 GB
-_THRESHOLDS = sorted(np.arange(1, 100) / 100, key=lambda value: abs(value - 0.5))  # a tie goes to the middle
+MOST_CELLS = 1 << 30  # examples times labels, which take 4 GB
+_THRESHOLDS = sorted(np.arange(1, 100) / 100, key=lambda value: abs(value - 0.5))  # A tie goes to the middle.
 _YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "false", "no", "n"}
 
 
-class Multilabel(Task):
-    name, problem_type = "multilabel", "multi_label_classification"
-    metrics = ("micro_auc", "macro_auc", "micro_f1", "macro_f1", "accuracy")
-    flags = (
-        "class_weights",
-        "label_names",
-        "first_label",
-        "threshold",
-        "label_delimiter",
-        "unlabelled=keep",
-        "teacher",
-    )
-
-    @classmethod
-    def parse(cls, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Self, Targets]:
+class LabelsReader(Reader):
+    def parse(self, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[SeveralLabels, BySplit]:
         """A target has a 1 or a 0 for each label."""
         lists, shown = read_lists(splits, settings.label_delimiter)
         names, ids = index_labels(splits, lists, names or shown, settings)
@@ -53,41 +40,47 @@ class Multilabel(Task):
         for name, rows in lists.items():
             for at, row in enumerate(rows):
                 targets[name][at, [ids[label] for label in row]] = 1
-        return cls(names), targets
+        return SeveralLabels(names), targets
 
-    def strata(self, targets: np.ndarray) -> Strata:
+    def strata(self, targets: np.ndarray, labels: list[str]) -> Strata:
         return [np.flatnonzero(row).tolist() or [-1] for row in targets]
 
-    def label_counts(self, targets: np.ndarray) -> Sequence[int]:
-        return targets.sum(axis=0).tolist()
 
-    def losses(self, outputs: tf.Tensor, targets: tf.Tensor, weights: np.ndarray) -> tf.Tensor:
+class BinaryCrossEntropy(Loss):
+    def __call__(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        """A class weight is that of the label's positives."""
+        given, labels = self.class_weights, self.decoder.labels
+        each = np.exp(-self.first_outputs()[0]) if given is None else [given.get(label, 1) for label in labels]
+        weights = np.array(each, np.float32)
         return tf.reduce_mean(tf.nn.weighted_cross_entropy_with_logits(targets, outputs, weights), axis=1)
 
-    def soft_labels(self, outputs: np.ndarray) -> list[np.ndarray]:
-        return list(expit(outputs))
+    def first_outputs(self) -> tuple[np.ndarray, float]:
+        """Each label starts at its frequency, or else the whole encoder would be bent to learn that most are rare."""
+        positives = self.examples.targets.sum(axis=0, dtype=float)
+        return np.log((positives + 1) / (len(self.examples) - positives + 1)), 1.0
 
-    def loss_weights(self, targets: np.ndarray, given: np.ndarray | None) -> np.ndarray:
-        """Of each label's positives."""
-        return np.exp(-self.head_start(targets)[0]) if given is None else given
+    def linear(self, features: np.ndarray) -> probes.Linear | None:
+        return probes.logistic(features, self.examples.targets > 0) if len(self.decoder.labels) <= MOST_LABELS else None
 
-    def head_start(self, targets: np.ndarray) -> tuple[np.ndarray, float]:
-        """At each label's frequency. Otherwise the whole encoder is first bent to learn that most labels are rare."""
-        return logit((targets.sum(axis=0, dtype=float) + 1) / (len(targets) + 2)), 1.0
 
-    def tuned(self, outputs: np.ndarray, targets: np.ndarray, metric: str) -> Self:
-        """One threshold for all labels: the best for the metric if that depends on it, and else for micro F1."""
-        if self.threshold:
-            return self
-        scores, true, weights = expit(outputs), targets > 0, np.ones(len(targets))
-        goal = metric if metric in _decided(true, true)(weights) else "micro_f1"
-        best = max(_THRESHOLDS, key=lambda threshold: _decided(scores >= threshold, true)(weights)[goal])
-        return dataclasses.replace(self, threshold=float(best))
+class LabelsScores(Scorecard):
+    metrics = ("micro_auc", "macro_auc", "micro_f1", "macro_f1", "accuracy")
 
-    def measure(self, outputs: np.ndarray, targets: np.ndarray) -> Measure:
-        """The macro AUC is over the labels that have one."""
-        decided = _decided(self._chosen(outputs), targets > 0)
-        pooled, each = metrics.auc(outputs, targets > 0), _aucs(outputs, targets)
+    @classmethod
+    def baseline(cls, splits: Splits, decoder: SeveralLabels) -> BySplit | None:
+        return logistic_baseline(splits, lambda label: splits["train"].targets[:, label] > 0, len(decoder.labels))
+
+    def true(self) -> list[list[str]]:
+        return self.decoder.names(self.examples.targets)
+
+    def losses(self) -> np.ndarray:
+        parts = zip(in_parts(self.outputs), in_parts(self.examples.targets), strict=True)
+        return np.concatenate([np.logaddexp(0, (1 - 2 * true) * some).mean(axis=1) for some, true in parts])
+
+    def measure(self) -> Measure:
+        """The macro AUC is the mean over the labels that have one."""
+        true, each = self.examples.targets > 0, self._aucs()
+        decided, pooled = _decided(self.decoder.chosen(self.outputs), true), metrics.auc(self.outputs, true)
 
         def measure(weights: np.ndarray) -> dict[str, float]:
             known = [value for auc in each if not math.isnan(value := auc(weights))]
@@ -96,54 +89,40 @@ class Multilabel(Task):
 
         return measure
 
-    def linear(self, features: np.ndarray, targets: np.ndarray) -> probes.Linear | None:
-        return probes.logistic(features, targets > 0) if len(self.labels) <= MOST_LABELS else None
+    def defined_metrics(self) -> Sequence[str]:
+        varies = {"micro_auc": np.ptp(self.examples.targets), "macro_auc": np.ptp(self.examples.targets, axis=0).any()}
+        return [name for name in self.metrics if varies.get(name, True)]
 
-    def baseline(self, splits: Splits) -> dict[str, np.ndarray] | None:
-        return logistic_baseline(splits, lambda label: splits["train"].targets[:, label] > 0, len(self.labels))
+    def best_threshold(self, metric: str) -> float:
+        """One threshold serves all labels. It is the best for the metric if that depends on it, or for micro F1."""
+        scores, true, weights = sigmoid(self.outputs), self.examples.targets > 0, np.ones(len(self.examples))
+        goal = metric if metric in _decided(true, true)(weights) else "micro_f1"
+        return float(max(_THRESHOLDS, key=lambda threshold: _decided(scores >= threshold, true)(weights)[goal]))
 
-    def per_label(self, outputs: np.ndarray, targets: np.ndarray) -> list[dict[str, Any]]:
-        table = metrics.per_label(targets > 0, self._chosen(outputs), self.labels)
-        aucs = (auc(np.ones(len(targets))) for auc in _aucs(outputs, targets))
+    def per_label(self) -> list[dict[str, Any]]:
+        table = metrics.per_label(self.examples.targets > 0, self.decoder.chosen(self.outputs), self.decoder.labels)
+        aucs = (auc(np.ones(len(self.examples))) for auc in self._aucs())
         return [row | {"auc": None if math.isnan(auc) else auc} for row, auc in zip(table, aucs, strict=True)]
 
-    def remarks(self, outputs: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
-        constant = np.flatnonzero(np.ptp(targets, axis=0) == 0)
-        return {"undefined_auc": [self.labels[label] for label in constant]} if len(constant) else {}
+    def pictures(self) -> dict[str, bytes]:
+        return {"auc": plots.bars(self.per_label(), "auc", "AUC", chance=0.5)}
 
-    def warnings(self, split: str, outputs: np.ndarray, targets: np.ndarray, show_text: bool) -> Iterator[str]:
-        if labels := self.remarks(outputs, targets).get("undefined_auc"):
+    def remarks(self) -> dict[str, Any]:
+        (constant,) = self.decoder.names([np.ptp(self.examples.targets, axis=0) == 0])
+        return {"undefined_auc": constant} if constant else {}
+
+    def warnings(self, split: str, show_text: bool) -> Iterator[str]:
+        if labels := self.remarks().get("undefined_auc"):
             named = f" ({', '.join(map(repr, labels[:10]))})" * show_text
             yield (
                 f"AUC is undefined for {len(labels)} label(s){named} that apply to none or all of the {split} "
                 "examples. The macro AUC leaves them out."
             )
-        yield from super().warnings(split, outputs, targets, show_text)
+        yield from super().warnings(split, show_text)
 
-    def predictions(self, outputs: np.ndarray, top_n: int | None = None) -> list[dict[str, Any]]:
-        rows = zip(self.answers(self._chosen(outputs)), expit(outputs), strict=True)
-        return [{"labels": labels, "scores": self.named(scores, top_n)} for labels, scores in rows]
-
-    def served(self, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        scores, names = tf.sigmoid(outputs), self.label_rows(outputs)
-        return {
-            "labels": tf.where(scores >= (self.threshold or 0.5), names, ""),
-            "scores": scores,
-            "label_names": names,
-        }
-
-    def answers(self, targets: np.ndarray) -> list[Any]:
-        return [[self.labels[index] for index in np.flatnonzero(row)] for row in targets]
-
-    def picture(self, outputs: np.ndarray, targets: np.ndarray) -> tuple[str, bytes]:
-        return "auc", plots.bars(self.per_label(outputs, targets), "auc", "AUC", chance=0.5)
-
-    def _chosen(self, outputs: np.ndarray) -> np.ndarray:
-        return expit(outputs) >= (self.threshold or 0.5)
-
-
-def _aucs(outputs: np.ndarray, targets: np.ndarray) -> list[Any]:
-    return [metrics.auc(outputs[:, [label]], targets[:, [label]] > 0) for label in range(targets.shape[1])]
+    def _aucs(self) -> list[Any]:
+        targets = self.examples.targets
+        return [metrics.auc(self.outputs[:, [label]], targets[:, [label]] > 0) for label in range(targets.shape[1])]
 
 
 def _decided(chosen: np.ndarray, true: np.ndarray) -> Measure:
@@ -168,26 +147,20 @@ def is_list(cell: str) -> bool:
 
 
 def read_lists(splits: Splits, delimiter: str | None) -> tuple[Lists, list[str] | None]:
-    """Each row's labels, and all labels in order if the form shows them."""
+    """Each row's labels. Where the table has a column or a place for each label, also all labels in that order."""
     first = next(iter(splits.values()))
     if len(first.label_columns) > 1:
         if len(set(first.label_columns)) < len(first.label_columns):
             raise UserError(f"--label_column names a column of {first.path} twice. Give each label once.")
-        return {
-            name: [_ticked(split, row) for row in split.rows] for name, split in splits.items()
-        }, first.label_columns
+        lists = {name: [_ticked(split, row) for row in split.rows] for name, split in splits.items()}
+        return lists, first.label_columns
 
     cells = {row.cells[0] for split in splits.values() for row in split.rows}
     parsed = {cell: _bracketed(cell) for cell in cells}
     delimiter = delimiter or _likeliest_delimiter([cell for cell in cells if parsed[cell] is None])
-    labels = {
-        cell: [
-            label
-            for part in (cell.split({"space": None, "tab": "\t"}.get(delimiter, delimiter)) if parts is None else parts)
-            if (label := part.strip())
-        ]
-        for cell, parts in parsed.items()
-    }
+    separator = {"space": None, "tab": "\t"}.get(delimiter, delimiter)
+    split_up = {cell: cell.split(separator) if parts is None else parts for cell, parts in parsed.items()}
+    labels = {cell: list(filter(None, map(str.strip, parts))) for cell, parts in split_up.items()}
     names = None
     sizes = {len(parts) for parts in labels.values()}
     if len(sizes) == 1 and min(sizes) > 1 and all(set(parts) <= {"0", "1", "0.0", "1.0"} for parts in labels.values()):
@@ -197,7 +170,7 @@ def read_lists(splits: Splits, delimiter: str | None) -> tuple[Lists, list[str] 
 
 
 def _ticked(split: Examples, row: Example) -> list[str]:
-    """A blank means no, except in a row that spells no out."""
+    """The label columns that say yes. A blank cell means no, unless the row writes other noes out."""
     marks = [cell.casefold() for cell in row.cells]
     allowed = _YES | (_NO if _NO.intersection(marks) else {""})
     for column, mark in zip(split.label_columns, marks, strict=True):
@@ -219,3 +192,14 @@ def _bracketed(cell: str) -> list[str] | None:
 def _likeliest_delimiter(cells: list[str]) -> str:
     text = "\n".join(cells)
     return next((mark for mark in ";|," if mark in text), "space" if re.fullmatch(r"[\d\s]*", text) else ",")
+
+
+TASK = Task(
+    "multilabel",
+    LabelsReader(),
+    BinaryCrossEntropy,
+    LabelsScores,
+    SeveralLabels,
+    problem_type="multi_label_classification",
+    flags=("class_weights", "label_names", "first_label", "threshold", "label_delimiter", "unlabelled=keep", "teacher"),
+)

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from finetune.data.rows import RowEncoder
+from finetune.batching.encoder import RowEncoder
+from finetune.inference.whole_texts import OneLabel
 from finetune.serving.predictor import Predictor
-from finetune.tasks.classification import Classification
+from finetune.tasks import TASKS
 from maskwright import api, outputs, storage
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices
@@ -150,8 +151,12 @@ def test_a_second_writer_of_one_file_is_refused(labels_of, tmp_path):
 
 def test_outputs_take_no_python_object_each(files):
     labels = {str(at): str(at) for at in range(2000)}
-    predictor = Predictor(
-        tiny(files, "bert", CLASSIFIER, id2label=labels), Classification([*labels]), 100, Devices.one()
+    predictor = Predictor.of(
+        tiny(files, "bert", CLASSIFIER, id2label=labels),
+        TASKS["classification"],
+        OneLabel([*labels]),
+        100,
+        Devices.one(),
     )
     predictor.outputs(["a"])
     tracemalloc.start()

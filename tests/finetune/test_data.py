@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.data.dataset import load_dataset
+from finetune.data.numbers import decimal_marks, readings
 from finetune.data.splits import stratified
+from finetune.plan import before_reading
+from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
-from finetune.tasks.regression import decimal_marks, readings
 from maskwright.errors import UserError
 from tests import samples
 
@@ -16,7 +17,7 @@ ROWS = [("one", "a"), ("two", "b"), ("three", "a"), ("four", "b")]
 
 
 def load_files(**flags):
-    return load_dataset(FinetuneSettings(output_dir="x", init_from="x", **flags))[1]
+    return read_dataset(before_reading(FinetuneSettings(output_dir="x", init_from="x", **flags)))
 
 
 def load(folder, train, dev=(), names=("text", "label"), **flags):
@@ -40,8 +41,8 @@ def test_columns_by_index_read_alike_with_or_without_a_header(names, task, label
 
 
 def test_labels_that_differ_in_case_are_one_class_and_numbers_keep_their_order(tmp_path):
-    assert load(tmp_path, [*ROWS, ("five", " A "), ("six", "b."), ("seven", "ｂ")]).task.labels == ["a", "b"]
-    assert load(tmp_path, with_labels("10", "9", "9", "9.0")).task.labels == ["9", "10"]
+    assert load(tmp_path, [*ROWS, ("five", " A "), ("six", "b."), ("seven", "ｂ")]).labels == ["a", "b"]
+    assert load(tmp_path, with_labels("10", "9", "9", "9.0")).labels == ["9", "10"]
 
 
 def test_text_columns_are_joined_and_pairs_kept_apart(tmp_path):
@@ -116,14 +117,14 @@ def test_a_columns_other_values_settle_what_a_mark_means(column, first):
 def test_every_form_of_label_list_reads_alike(cells, tmp_path):
     (names := tmp_path / "names.txt").write_text("anger\r\nfear\r\njoy\r\n")
     loaded = load(tmp_path, with_labels(*cells), task="multilabel", label_names=str(names), unlabelled="keep")
-    assert loaded.task.labels == ["anger", "fear", "joy"]
+    assert loaded.labels == ["anger", "fear", "joy"]
     assert loaded.splits["train"].targets.tolist() == [[0, 1, 1], [1, 0, 0], [0, 0, 0]]
 
 
 def test_zero_one_columns_and_json_lists_are_found_to_be_multilabel(tmp_path):
     columns = {"names": ("text", "joy", "fear"), "label_column": "joy:fear"}
     loaded = load(tmp_path, [("x", 1, 0), ("y", "", "x"), ("z", 0, 0)], **columns)
-    assert (loaded.task.labels, loaded.splits["train"].targets.tolist()) == (["joy", "fear"], [[1, 0], [0, 1], [0, 0]])
+    assert (loaded.labels, loaded.splits["train"].targets.tolist()) == (["joy", "fear"], [[1, 0], [0, 1], [0, 0]])
     with pytest.raises(UserError, match="line 3: the label column 'fear' must hold 0 or 1"):
         load(tmp_path, [("x", 1, 0), ("y", 0, "")], **columns)
     (path := tmp_path / "t.jsonl").write_text(

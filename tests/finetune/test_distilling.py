@@ -5,15 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from finetune.batching.encoder import RowEncoder
 from finetune.data.raw_text import _pieces
-from finetune.data.rows import RowEncoder
-from finetune.tasks import TASKS
-from finetune.tasks.by_offsets import objects
-from finetune.tasks.tagging.tags import Annotation, Entity
-from finetune.tasks.tagging.task import Tagged, Tagging
+from finetune.inference.entities import Tagged
+from finetune.inference.tags import Entity
+from finetune.tasks.tagging.reading import Annotation
 from maskwright.errors import Interrupted, UserError
 from tests import samples, tokenizers
 from tests.commands import during_step, finetune, terminate
+from tests.finetune.parts import loss_of, objects
 from tests.samples import write_files, write_table
 
 
@@ -27,7 +27,7 @@ def test_a_student_learns_from_raw_text_what_its_own_labels_cannot_show(files, c
         finetune(files, tmp_path / "run", **flags)
     assert "Left out: 0" not in (said := capsys.readouterr().err) and "not known to have been trained on" in said
     found = finetune(files, tmp_path / "run", **flags)
-    assert "texts are read from" in capsys.readouterr().err
+    assert "The teacher labels" in said and "The teacher labels" not in capsys.readouterr().err
     assert (
         found["dev"]["accuracy"]
         >= found["teacher"]["dev"]["accuracy"] - 0.1
@@ -49,17 +49,18 @@ def test_a_student_learns_from_raw_text_what_its_own_labels_cannot_show(files, c
     ],
 )
 def test_a_labelled_text_is_taught_half_by_its_label(name, targets, expected):
-    task = TASKS[name](["a", "b"][: len(expected[0])])
-    soft = task.soft_labels(np.array([[0, 0], [np.log(3), 0]])[:, : len(task.labels)])
-    taught = task.taught_targets(types.SimpleNamespace(examples=np.arange(2)), soft, np.array(targets))
+    loss = loss_of(name, "ab"[: len(expected[0])], targets)
+    soft = loss.decoder.soft_labels(np.array([[0, 0], [np.log(3), 0]])[:, : len(expected[0])])
+    taught = loss.row_targets(types.SimpleNamespace(examples=np.arange(2)), soft)
     np.testing.assert_allclose(taught(np.arange(2), 8), expected, atol=1e-6)
 
 
 def test_tags_pass_between_tokenizers_by_their_characters():
-    task, text = Tagging(["O", "I-x", "B-x"]), "the cat,dog is"
+    loss = loss_of("tagging", ["O", "I-x", "B-x"], objects([Annotation([Entity(4, 7, "x")])]))
+    text = "the cat,dog is"
     theirs = Tagged(text, np.array([[0, 3], [4, 11], [12, 14]]), 99 * np.eye(3)[[0, 2, 0]])
-    rows = task.rows(RowEncoder(samples.tokenizer(), 16, "windows"), [text, text])
-    taught = task.taught_targets(rows, task.soft_labels([theirs] * 2), objects([Annotation([Entity(4, 7, "x")])]))
+    rows = RowEncoder(samples.tokenizer(), 16, "windows")([text, text])
+    taught = loss.row_targets(rows, loss.decoder.soft_labels([theirs] * 2))
     labelled, raw = taught(np.arange(2), 8).round(3).tolist()
     outside, inside, begins, nothing, both = [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 0, 0], [0.5, 0.5, 0]
     assert raw == [nothing, outside, begins, inside, inside, outside, nothing, nothing]

@@ -6,10 +6,10 @@ import pyarrow.parquet
 import pytest
 import tensorflow as tf
 
-from finetune.data.segments import Segments
 from finetune.embed import COMMAND
-from finetune.serving.predictor import tokens_of
+from finetune.forward import tokens_of
 from finetune.tasks import TASKS
+from finetune.tasks.embedding.losses import side_by_side
 from maskwright import api
 from maskwright.errors import UserError
 from maskwright.models.dropout import Dropout
@@ -63,9 +63,9 @@ def test_pretraining_hands_the_definition_on(objective, defined, files, judge, t
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name not in TWINS])
 def test_every_family_gives_that_librarys_vectors_also_with_several_texts_to_a_row(family, files, judge, tmp_path):
     model = embedder(files, family, length=20, modules=(None,))
-    encoder, each = TASKS["embedding"]([]).encoder(model.spec), np.arange(4)
-    rows = Segments.joined([(encoder.prompted(TEXTS), each), (encoder.prompted(TEXTS), each + 4)], each)
-    batch = tf.nest.map_structure(tf.constant, rows.batch(each, 4, 40, model.spec.tokenizer.pad_id))
+    encoder, each = TASKS["embedding"].encoder(model.spec), np.arange(4)
+    rows = side_by_side([(encoder.prompted(TEXTS), each), (encoder.prompted(TEXTS), each + 4)], each)
+    batch = tf.nest.map_structure(tf.constant, rows.padded(each, 40, model.spec.tokenizer.pad_id))
     ours = np.concatenate(tf.unstack(model.network.segments(tokens_of(model, batch, False), Dropout(), 2), axis=1))
     np.testing.assert_allclose(ours, judge("vectors", saved(model, tmp_path), TEXTS), atol=1e-5)
 

@@ -6,12 +6,13 @@ import pytrec_eval
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.data.dataset import load_dataset
-from finetune.data.rows import Batches
-from finetune.objective import objective_for
+from finetune.batching.batcher import Batcher
+from finetune.objective import Compared
+from finetune.plan import before_reading
+from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
 from finetune.tasks.embedding.reading import Judged
-from finetune.tasks.embedding.retrieval import _merits, _Search
+from finetune.tasks.embedding.scoring import _merits, _Search
 from maskwright import api, storage
 from maskwright.errors import UserError
 from tests import samples
@@ -22,16 +23,15 @@ NOUNS = ["cat", "dog", "horse", "saw", "drill", "hammer"]
 
 
 def loaded(**flags):
-    return load_dataset(
-        FinetuneSettings(output_dir="unused", task="embedding", evaluate_only=True, **flags), trained={}
-    )[1]
+    return read_dataset(
+        before_reading(FinetuneSettings(output_dir="unused", task="embedding", evaluate_only=True, **flags)), trained={}
+    )
 
 
 def write_beir(folder):
-    """A query about an animal wants a document about a tool, which no shared word gives away."""
-    # Training sees only judged documents, so nothing would push away one about an animal.
-    corpus = [{"_id": f"x{count}", "title": "un", "text": "test " * count} for count in range(1, 5)]
-    corpus += [{"_id": noun, "title": "", "text": f"{noun} {noun}"} for noun in NOUNS[3:]]
+    """A query about an animal wants a document about a tool. The document that shares its word is a decoy."""
+    corpus = [{"_id": "x", "title": "un", "text": "test"}]
+    corpus += [{"_id": noun, "title": "", "text": f"{noun} {noun}"} for noun in NOUNS]
     texts = [
         (f"{one} {other} {noun}", NOUNS[at + 3])
         for one in samples.FILLERS[:4]
@@ -39,10 +39,11 @@ def write_beir(folder):
         for at, noun in enumerate(NOUNS[:3])
     ]
     lines = [f"{at}\t{wanted}\t1\n" for at, (_, wanted) in enumerate(texts)]
+    decoys = [f"{at}\t{text.split()[-1]}\t0\n" for at, (text, _) in enumerate(texts)]  # Training judges them wrong.
     files = {"corpus.jsonl": corpus, "queries.jsonl": [{"_id": at, "text": text} for at, (text, _) in enumerate(texts)]}
     files = {name: "".join(json.dumps(row) + "\n" for row in rows) for name, rows in files.items()}
     files |= {
-        "qrels/train.tsv": "query-id\tcorpus-id\tscore\n" + "".join(lines[12:]),
+        "qrels/train.tsv": "query-id\tcorpus-id\tscore\n" + "".join(lines[12:] + decoys[12:]),
         "qrels/test.tsv": "".join(lines[:12]),
     }
     return samples.write_files(folder, files)
@@ -73,7 +74,7 @@ def test_rows_and_lists_give_the_same_queries_and_every_document_is_trained_on(t
     (tmp_path / "nested.jsonl").write_text("\n".join(map(json.dumps, nested)))
     for path in (flat, tmp_path / "nested.jsonl"):
         data = loaded(test_file=str(path))
-        triples = data.task._triples(data.splits["test"].targets)
+        triples = data.task.loss(data.decoder, data.splits["test"]).triples
         assert triples == [(0, "a", "x"), (0, "b", "y"), (0, "a", "z"), (1, "a", "")]
     assert "3 rows of" in capsys.readouterr().err
     with pytest.raises(UserError, match="needs two texts in each row"):
@@ -89,10 +90,10 @@ def test_the_update_is_that_of_sentence_transformers(third, loss_name, files, ju
     data = loaded(
         test_file=str(samples.write_table(tmp_path / "t.csv", zip(*columns, strict=True), ("text1", "text2", third)))
     )
-    model, task, examples = embedder(files), data.task, data.splits["test"]
-    rows = task.training_rows(task.encoder(model.spec), examples, None)
-    batch, _ = next(Batches(rows, task.row_targets(rows, examples.targets), [rows.lengths.max()], 0)(8, 0, None))
-    loss, gradients = gradients_of(objective_for(model, task, np.ones(0), 0), batch, accumulation_steps=2)
+    model, own = embedder(files), data.task.loss(data.decoder, data.splits["test"])
+    rows = own.training_rows(data.task.encoder(model.spec))
+    batch, _ = next(Batcher(rows, own.row_targets(rows), 8, 8, 0)(0))
+    loss, gradients = gradients_of(Compared(model, own), batch, accumulation_steps=2)
     given = (columns,) if third == "negative" else (columns[:2], scores)
     expected_loss, expected = judge("embedding_gradients", saved(model, tmp_path / "model"), loss_name, *given)
     assert loss == pytest.approx(expected_loss, rel=1e-5)

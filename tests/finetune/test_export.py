@@ -9,8 +9,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from finetune.data.rows import RowEncoder
-from finetune.data.windows import windows
+from finetune.batching.encoder import RowEncoder
 from finetune.export.graph.rows import ends_of_long_texts, truncated_rows
 from finetune.export.graph.tokenizer import UnsupportedTokenizer
 from finetune.export.saved_model import in_graph as graph_tokenizer
@@ -77,7 +76,7 @@ def test_the_graph_finds_the_same_words_at_the_same_characters(both, texts):
     tokenizer, in_graph = both
     # Normalizing may reorder marks, so which token has which is left open.
     rows, (starts, ends, opens) = (
-        windows(RowEncoder(tokenizer, 64), texts),
+        RowEncoder(tokenizer, 64, "windows")(texts),
         map(np.array, in_graph.spans(tf.constant(texts))),
     )
     assert opens.tolist() == rows.opens.tolist()
@@ -163,7 +162,7 @@ def test_a_model_of_pairs_takes_two_texts(family, task, files, tmp_path):
 
 def test_with_byte_level_bpe_the_default_signature_takes_text_and_a_named_one_takes_ids(files, tmp_path):
     spec = ModelSpec.new(str(files / "modernbert.json"), tokenizers.modern(samples.sentences(9)))
-    spec = spec.changed(**TASKS["tagging"](["O", "B-x", "I-x"]).config()).remembering(seq_length=16)
+    spec = spec.changed(**TASKS["tagging"].config(["O", "B-x", "I-x"])).remembering(seq_length=16)
     storage.write_all(str(tmp_path / "model"), Model(spec, TAGGER).files())
     signatures = tf.saved_model.load(api.export(model=tmp_path / "model", output_dir=tmp_path / "served")).signatures
     texts = ["  The cafe\u0301's  cat\n\n猫 ", " ".join(samples.sentences(6))]

@@ -3,7 +3,8 @@
 import pytest
 
 from finetune.data import glue
-from finetune.data.dataset import load_dataset
+from finetune.plan import before_reading
+from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
 from tests import samples
 from tests.commands import finetune
@@ -46,8 +47,10 @@ def download(folder, task):
 def test_bare_quotes_lose_no_row(task, tmp_path):
     download(tmp_path, task)
     name, folder = (task, tmp_path / task) if len(task) % 2 else (task.lower().replace("-", ""), tmp_path)
-    settings, loaded = load_dataset(
-        FinetuneSettings(output_dir="x", init_from="x", glue_task=name, data_dir=str(folder))
+    loaded = read_dataset(
+        settings := before_reading(
+            FinetuneSettings(output_dir="x", init_from="x", glue_task=name, data_dir=str(folder))
+        )
     )
     for split in loaded.splits.values():
         assert [row.parts[0] for row in split.rows] == FIRSTS

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
-from finetune.reporting import metrics, plots
-from finetune.tasks.classification import Classification
+from finetune.scoring import metrics, plots
 from maskwright.console import print_for_a_pipe
 from maskwright.errors import Interrupted, UserError
 from tests import samples
 from tests.commands import during_step, finetune, terminate, weights
 from tests.finetune.conftest import RECIPE
+from tests.finetune.parts import scorecard
 from tests.finetune.test_data import load, with_labels
 from tests.models import assert_close
 
@@ -74,7 +74,7 @@ def test_scores_name_their_class_and_a_majority_is_warned_of(weak, tmp_path, cap
     loaded = load(tmp_path, rows, metric="f1", positive_label="Adverse")
     assert "majority" not in capsys.readouterr().err
     outputs, targets = np.random.default_rng(0).normal(size=(20, 2)), loaded.splits["dev"].targets
-    assert loaded.task.scores(outputs, targets)["f1"] == pytest.approx(
+    assert loaded.scorecards({"dev": outputs}, None)["dev"].scores["f1"] == pytest.approx(
         f1_score(targets, outputs.argmax(1), pos_label=0)
     )
     for labels, message in (("ab", "is not a label"), ("abc", "is for two classes")):
@@ -117,7 +117,7 @@ def test_the_interval_of_macro_f1_is_around_that_score_even_with_one_example_cla
     chosen = np.where(
         random.random(len(targets)) < np.where(targets < 8, 0.85, 0.2), targets, random.integers(8, size=len(targets))
     )
-    measure = Classification(list(map(str, range(8 + rare)))).measure(np.eye(8 + rare)[chosen], targets)
+    measure = scorecard("classification", map(str, range(8 + rare)), np.eye(8 + rare)[chosen], targets).measure()
     low, high = metrics.intervals(measure, len(targets), 300)["macro_f1"]
     assert 0.3 < (f1_score(targets, chosen, average="macro") - low) / (high - low) < 0.7
 

@@ -25,13 +25,13 @@ def test_each_files_header_is_judged_by_itself(tmp_path):
     bare = str(samples.write_table(tmp_path / "bare.csv", [("x", "b"), ("y", "a"), ("z", "a")], None))
     for train, dev, sizes in ((headed, bare, [4, 3]), (bare, headed, [3, 4])):
         loaded = load_files(train_file=train, dev_file=dev, text_column="0", label_column="1")
-        assert ([*map(len, loaded.splits.values())], loaded.task.labels) == (sizes, ["a", "b"])
+        assert ([*map(len, loaded.splits.values())], loaded.labels) == (sizes, ["a", "b"])
 
 
 def test_a_repeated_header_and_an_empty_row_are_counted_and_never_a_class(tmp_path, capsys):
     loaded = load(tmp_path, [*ROWS, ("text", "label"), ("", ""), *ROWS], ROWS, text_column="0", label_column="1")
     said = capsys.readouterr().err
-    assert (len(loaded.splits["train"]), loaded.task.labels) == (8, ["a", "b"])
+    assert (len(loaded.splits["train"]), loaded.labels) == (8, ["a", "b"])
     assert "line 6: 1 row(s) repeat the header" in said and "line 7: 1 empty row(s) are skipped" in said
 
 
@@ -55,7 +55,7 @@ def test_a_point_that_may_separate_thousands_is_asked_about_or_announced(tmp_pat
 def test_declared_names_are_used_and_minus_one_is_no_class(tmp_path, capsys):
     files = declaring(tmp_path / "t.parquet", ["3", "2", "1"], [0, 1, -1, 2, 0])
     loaded = load_files(**files)
-    assert (loaded.task.labels, loaded.splits["train"].targets.tolist()) == (["3", "2", "1"], [0, 1, 2, 0])
+    assert (loaded.labels, loaded.splits["train"].targets.tolist()) == (["3", "2", "1"], [0, 1, 2, 0])
     assert "line 3: 1 row(s) are skipped, since -1 means no label" in capsys.readouterr().err
     with pytest.raises(UserError, match="line 3: there is no label"):
         load_files(**files, missing_label="-1")
@@ -65,7 +65,7 @@ def test_declared_names_are_used_and_minus_one_is_no_class(tmp_path, capsys):
 def test_declared_names_serve_lists_of_labels_too(tmp_path):
     feature = {"feature": {"names": ["joy", "fear"], "_type": "ClassLabel"}, "_type": "List"}
     loaded = load_files(**declaring(tmp_path / "t.parquet", None, [[1], [], [0, 1]], feature))
-    assert (loaded.task.labels, loaded.splits["dev"].targets.tolist()) == (["joy", "fear"], [[0, 1], [0, 0], [1, 1]])
+    assert (loaded.labels, loaded.splits["dev"].targets.tolist()) == (["joy", "fear"], [[0, 1], [0, 0], [1, 1]])
 
 
 @pytest.mark.parametrize(

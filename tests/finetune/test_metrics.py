@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics as sklearn
 
-from finetune.objective import loss_weights
-from finetune.reporting import metrics
-from finetune.tasks.classification import Classification
-from finetune.tasks.multilabel import Multilabel
-from finetune.tasks.regression import Regression
+from finetune.data.labels import class_weights
+from finetune.scoring import metrics
 from maskwright.errors import UserError
+from tests.finetune.parts import loss_of, scorecard
+from tests.finetune.test_data import load, with_labels
 
 SEEDS = st.integers(0, 15)
 
@@ -38,7 +37,9 @@ def test_classification_scores_are_scikit_learns(seed, labels):
     if labels == 2:
         expected |= {name: getattr(sklearn, f"{name}_score")(true, chosen) for name in ("f1", "precision", "recall")}
         expected["auc"] = sklearn.roc_auc_score(true, outputs[rows, 1] - outputs[rows, 0])
-    assert Classification(list("abcd"[:labels])).measure_with_loss(outputs, targets)(weights) == pytest.approx(expected)
+    card = scorecard("classification", "abcd"[:labels], outputs, targets)
+    assert ["loss", *card.defined_metrics()] == list(card.scores)
+    assert card.measure_with_loss()(weights) == pytest.approx(expected)
 
 
 @given(SEEDS)
@@ -53,7 +54,7 @@ def test_multilabel_scores_are_scikit_learns(seed):
     for kind in ("macro", "micro"):
         expected[f"{kind}_auc"] = sklearn.roc_auc_score(true, scores, average=kind)
         expected[f"{kind}_f1"] = sklearn.f1_score(true, scores >= 0.3, average=kind)
-    assert Multilabel(list("abc"), 0.3).measure_with_loss(outputs, targets)(weights) == pytest.approx(expected)
+    assert scorecard("multilabel", "abc", outputs, targets, 0.3).measure_with_loss()(weights) == pytest.approx(expected)
 
 
 @given(SEEDS)
@@ -63,27 +64,40 @@ def test_regression_scores_are_scipys(seed):
     pair = (targets[rows, 0], outputs[rows, 0])
     expected = {"pearson": stats.pearsonr(*pair)[0], "spearman": stats.spearmanr(*pair)[0]}
     expected["rmse"] = sklearn.root_mean_squared_error(*pair)
-    assert Regression(["a"]).measure(outputs, targets)(weights) == pytest.approx(expected)
+    assert scorecard("regression", "a", outputs, targets).measure()(weights) == pytest.approx(expected)
 
 
 def test_the_interval_of_an_accuracy_is_the_binomial_one():
-    measure = Classification(["a", "b"]).measure(np.eye(2)[[0] * 1000], np.array([0] * 800 + [1] * 200))
+    measure = scorecard("classification", "ab", np.eye(2)[[0] * 1000], [0] * 800 + [1] * 200).measure()
     assert metrics.intervals(measure, 1000, 1000)["accuracy"] == pytest.approx([0.775, 0.825], abs=0.004)
 
 
-def test_a_threshold_is_tuned_unless_it_is_given():
-    targets = np.array([[1, 0], [0, 1], [0, 0]], np.float32)
-    outputs = special.logit(0.1 + 0.105 * targets)
-    assert Multilabel(["a", "b"]).tuned(outputs, targets, "micro_auc").threshold == 0.2
-    assert Multilabel(["a", "b"], 0.7).tuned(outputs, targets, "micro_auc").threshold == 0.7
+def test_a_threshold_is_tuned_unless_it_is_given(tmp_path):
+    data = load(tmp_path, with_labels("a", "b", ""), task="multilabel", unlabelled="keep")
+    outputs = {"dev": special.logit(0.1 + 0.105 * data.splits["dev"].targets)}
+    assert data.scorecards(outputs, "micro_auc")["dev"].decoder.threshold == 0.2
+    assert data.scorecards(outputs, "micro_auc", 0.7)["dev"].decoder.threshold == 0.7
 
 
-def test_class_weights_are_balanced_or_as_given():
-    task, targets = Classification(["ham", "spam"]), np.array([0, 0, 0, 1])
-    assert loss_weights("balanced", task, targets) == pytest.approx([2 / 3, 2])
-    weights = loss_weights("spam:5", task, targets).astype(np.float32)
-    assert task.losses(np.zeros((4, 2), np.float32), targets, weights).numpy() / np.log(2) == pytest.approx(
-        [0.5] * 3 + [2.5]
-    )
-    with pytest.raises(UserError, match="'eggs:2' is not one of the labels"):
-        loss_weights("eggs:2", task, targets)
+@pytest.mark.parametrize(("flag", "expected"), [("balanced", [2 / 3] * 3 + [2]), ("spam:5", [0.5] * 3 + [2.5])])
+def test_class_weights_are_balanced_or_as_given(flag, expected):
+    labels, targets = ["ham", "spam"], np.array([0, 0, 0, 1])
+    loss = loss_of("classification", labels, targets, class_weights=class_weights(flag, labels))
+    assert loss(np.zeros((4, 2), np.float32), targets).numpy() / np.log(2) == pytest.approx(expected)
+    for wrong in ("eggs:2", "spam:0", "spam"):
+        with pytest.raises(UserError, match=f"'{wrong}' is not one of the labels"):
+            class_weights(wrong, labels)
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "targets"),
+    [
+        ("classification", "abc", [2, 0]),
+        ("multilabel", "abc", np.float32([[1, 0, 1], [0, 0, 0]])),
+        ("regression", "a", np.float32([[3], [-1]])),
+    ],
+)
+def test_the_reported_loss_is_the_one_that_is_trained(task, labels, targets):
+    outputs = np.float32([[0.5, -90, 2], [1, 0, 40]])[:, : len(labels)]
+    trained = loss_of(task, labels, targets)(outputs, np.asarray(targets))
+    np.testing.assert_allclose(scorecard(task, labels, outputs, targets).losses(), trained, rtol=1e-6)

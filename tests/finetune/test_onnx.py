@@ -10,8 +10,9 @@ import tokenizers
 
 from finetune.export.onnx_graph import translate
 from finetune.export.served import INPUTS, Served
+from finetune.inference.whole_texts import OneLabel
 from finetune.serving.predictor import Predictor
-from finetune.tasks.classification import Classification
+from finetune.tasks import TASKS
 from maskwright import api
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices
@@ -23,7 +24,7 @@ from tests.models import TWINS, embedder, padded, saved, tiny
 
 
 def assert_translates(model):
-    served = Served(Predictor(model, Classification(["a"]), 4, Devices.one()), unpooled=2)
+    served = Served(Predictor.of(model, TASKS["classification"], OneLabel(["a"]), 4, Devices.one()), unpooled=2)
     graph = translate(served.outputs, INPUTS, "logits")
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     for lengths, side in (((12, 7, 3, 10), 1), ((40, 5), -1)):
@@ -44,7 +45,9 @@ def test_every_family_gives_its_own_outputs_at_any_size_and_padded_on_either_sid
 
 @pytest.mark.parametrize("family", ["bert", "modernbert"])
 def test_the_runtime_finds_every_norm_and_gelu_as_one_operator(family, files, tmp_path):
-    served = Served(Predictor(tiny(files, family, CLASSIFIER), Classification(["a"]), 4, Devices.one()))
+    served = Served(
+        Predictor.of(tiny(files, family, CLASSIFIER), TASKS["classification"], OneLabel(["a"]), 4, Devices.one())
+    )
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath = str(tmp_path / "optimized.onnx")
     onnxruntime.InferenceSession(translate(served.outputs, INPUTS, "logits").SerializeToString(), options)

@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,36 +8,36 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.data.packing import PackedBatches
-from finetune.data.rows import RowEncoder
+from finetune.batching.batcher import Batcher
+from finetune.batching.encoder import RowEncoder
+from finetune.forward import logits_of
 from finetune.objective import Supervised
-from finetune.serving.predictor import outputs_of
-from finetune.tasks import TASKS
 from maskwright.errors import Interrupted
-from maskwright.hardware.devices import Devices
+from maskwright.hardware.devices import Devices, Mode
 from maskwright.models.attention import Tokens
-from maskwright.models.dropout import Dropout
 from maskwright.models.heads import CLASSIFIER, TAGGER
 from maskwright.models.packed import PackedTokens
 from tests import samples
 from tests.commands import during_step, finetune, terminate, weights
+from tests.finetune.parts import loss_of
 from tests.models import TWINS, assert_close, gradients_of, padded, tiny
 
 TOKENIZER = samples.tokenizer()
 
 
 def numbered(rows, size, parts):
-    """A row's target is one more than its number."""
-    return PackedBatches.fitted(rows, lambda chosen, width: chosen + 1, 0, size, parts, one_shape=False)
+    """Packs batches of any size. A row's target is one more than its number."""
+    with mock.patch("finetune.batching.packing._FEWEST_TOKENS", 0):
+        return Batcher(rows, lambda chosen, width: chosen + 1, size, 128, 0, parts=parts)
 
 
 @given(st.integers(1, 90), st.sampled_from([(1, 1), (1, 4), (2, 2), (2, 6), (3, 3)]), st.integers(1, 3))
 def test_an_epoch_has_every_text_once_and_whole_in_the_same_batches_on_any_devices(count, division, each):
     (workers, parts), texts = division, samples.sentences(count)
     rows, size = RowEncoder(TOKENIZER, 40)(texts), parts * each
-    batches, alone, seen = numbered(rows, size, parts), numbered(rows, size, 1)(size, 5, None), []
+    batches, alone, seen = numbered(rows, size, parts), numbered(rows, size, 1)(5), []
     for shares in itertools.islice(
-        zip(*(batches(size, 5, None, at, workers) for at in range(workers)), strict=True), -(-count // size)
+        zip(*(batches(5, None, at, workers) for at in range(workers)), strict=True), -(-count // size)
     ):
         batch = {name: np.concatenate([share[name] for share, _ in shares]) for name in shares[0][0]}
         assert sorted(batch["targets"]) == sorted(next(alone)[0]["targets"])
@@ -52,7 +53,7 @@ def test_an_epoch_has_every_text_once_and_whole_in_the_same_batches_on_any_devic
 def test_texts_of_very_different_lengths_leave_little_padding():
     words = np.random.default_rng(0).gamma(2, 8, 3200).astype(int)
     rows = RowEncoder(TOKENIZER, 128)(["cat " * count for count in words])
-    batches = [batch for batch, _ in itertools.islice(numbered(rows, 32, 1)(32, 1, None), 100)]
+    batches = [batch for batch, _ in itertools.islice(numbered(rows, 32, 1)(1), 100)]
     shapes = [(batch["packing"].shape[1], batch["ids"].shape[1]) for batch in batches]
     assert len(set(shapes)) <= 3 and rows.lengths.sum() > 0.9 * np.prod(shapes, axis=1).sum()
 
@@ -68,7 +69,7 @@ def test_a_packed_text_gets_the_logits_that_it_gets_alone(files, family, config)
     wide = {name: np.pad(array, [(0, 0), (0, 130)]) for name, array in alone.items()}  # past the last position
     packed = wide | {"packing": np.eye(3, dtype=np.int32)[[2, 0, 0, 2, 2]]}
     actual, expected = (
-        outputs_of(model, tf.nest.map_structure(tf.constant, batch), Dropout()).numpy()[real.any(axis=1)]
+        logits_of(model, tf.nest.map_structure(tf.constant, batch), long=False).numpy()[real.any(axis=1)]
         for batch in (packed, alone)
     )
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
@@ -78,7 +79,7 @@ def test_a_spare_text_may_follow_a_full_last_row(files):
     ids, real = padded(lengths=(12, 0))
     alone, model = {"ids": ids, "segment_ids": real, "type_ids": 0 * ids}, tiny(files, "bert", CLASSIFIER)
     actual, expected = (
-        outputs_of(model, tf.nest.map_structure(tf.constant, batch), Dropout())[0]
+        logits_of(model, tf.nest.map_structure(tf.constant, batch), long=False)[0]
         for batch in (alone | {"packing": np.ones((2, 1), np.int32)}, alone)
     )
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
@@ -93,14 +94,13 @@ def test_packed_rows_hold_one_text_after_another():
 
 def test_packing_and_narrowing_leave_a_taggers_gradient_as_it_was(files):
     rows = RowEncoder(TOKENIZER, 24)(samples.sentences(7, nouns=samples.ANIMALS))
-    batch, _ = next(numbered(rows, 8, 4)(8, 0, None))
+    batch, _ = next(numbered(rows, 8, 4)(0))
     batch["targets"] = batch["ids"] % 4 * batch["segment_ids"]
     plain, spared = (
-        Supervised(tiny(files, "bert", TAGGER, num_hidden_layers=1), TASKS["tagging"](list("abc")), np.ones(3))
-        for _ in range(2)
+        Supervised(tiny(files, "bert", TAGGER, num_hidden_layers=1), loss_of("tagging", "abc")) for _ in range(2)
     )
     spared.models[""].narrow(rows.ids)
-    devices = dataclasses.replace(Devices.one(), kernels=True, shards=2, any_width=True)
+    spared.varying_shapes, devices = True, dataclasses.replace(Devices.one(), mode=Mode.KERNELS, shards=2)
     loss, gradients = gradients_of(spared, batch, devices, accumulation_steps=2)
     expected_loss, expected = gradients_of(plain, {name: batch[name] for name in batch if name != "packing"})
     assert loss == pytest.approx(expected_loss, rel=1e-5)

@@ -7,22 +7,22 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.data.rows import RowEncoder
-from finetune.tasks.by_offsets import objects
+from finetune.batching.encoder import RowEncoder
+from finetune.inference.spans import Found
 from finetune.tasks.qa.reading import Answers
 from finetune.tasks.qa.scoring import merits
-from finetune.tasks.qa.task import Found, QuestionAnswering
 from maskwright import api, storage
 from maskwright.errors import UserError
 from maskwright.models.heads import SPANS
 from tests import samples
 from tests.commands import during_step, finetune, predictions, terminate, weights
+from tests.finetune.parts import loss_of, objects, scorecard
 from tests.finetune.test_sources import loaded
 from tests.finetune.test_tagging import one_split
 from tests.models import tiny
 from tests.samples import write_table
 
-TASK, CONTEXT = QuestionAnswering(["start", "end"]), " The cat saw a dog, and the dog saw a cat."
+CONTEXT = " The cat saw a dog, and the dog saw a cat."
 
 
 def write_squad(path, count, seed=0):
@@ -87,11 +87,12 @@ def test_an_answer_that_is_not_there_is_named_and_articles_stay_together(tmp_pat
 @given(st.integers(0, 60), st.integers(1, 3), st.integers(12, 30))
 def test_each_window_points_at_the_whole_answer_or_at_cls(first, size, length):
     words = ["the"] * first + ["cats"] * size + ["is"] * (60 - first)
-    rows = TASK.rows(RowEncoder(tokenizer := samples.tokenizer(), length, "windows", 6), [("a saw", " ".join(words))])
+    rows = RowEncoder(tokenizer := samples.tokenizer(), length, "windows", 6, moving=1)([("a saw", " ".join(words))])
     chosen = np.arange(len(rows.lengths))
-    wanted = TASK.row_targets(rows, objects([Answers(["cats"], (4 * first, 4 * first + 5 * size - 1))]))(chosen, length)
+    targets = objects([Answers(["cats"], (4 * first, 4 * first + 5 * size - 1))])
+    wanted = loss_of("qa", [], targets).row_targets(rows)(chosen, length)
     answer = tokenizer.encode(["cats " * size])[0].ids[1:-1]
-    for ids, marks in zip(rows.batch(chosen, len(chosen), length, 0)["ids"], wanted, strict=True):
+    for ids, marks in zip(rows.padded(chosen, length, 0)["ids"], wanted, strict=True):
         (start,), (end,) = np.flatnonzero(marks & 2), np.flatnonzero(marks & 4)
         is_whole = np.isin(ids, answer).sum() == len(answer)
         assert ids[start : end + 1].tolist() == (answer if is_whole else [tokenizer.cls_id])
@@ -101,10 +102,11 @@ def test_each_window_points_at_the_whole_answer_or_at_cls(first, size, length):
 def test_no_threshold_is_better_on_dev_than_the_chosen_one(cases):
     outputs = objects(Found("cat", 0, 3, score) for score, _ in cases)
     targets = objects(Answers(accepted, None) for _, accepted in cases)
-    others = [QuestionAnswering(TASK.labels, threshold) for threshold in (0.01, 0.2, 0.4, 0.7, 0.95)]
-    assert TASK.tuned(outputs, targets, "f1").scores(outputs, targets)["f1"] == max(
-        one.scores(outputs, targets)["f1"] for one in others
+    chosen = scorecard("qa", [], outputs, targets).best_threshold("f1")
+    ours, *others = (
+        scorecard("qa", [], outputs, targets, at).scores["f1"] for at in (chosen, 0.01, 0.2, 0.4, 0.7, 0.95)
     )
+    assert ours == max(others)
 
 
 def test_a_model_from_elsewhere_gives_the_best_span_of_pytorchs_logits_and_so_does_its_export(files, judge, tmp_path):

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -5,7 +6,8 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.data.rows import Batches, RowEncoder, best_widths
+from finetune.batching.batcher import Batcher
+from finetune.batching.encoder import RowEncoder
 from maskwright.tokenizer import wordpiece
 from tests import samples
 
@@ -29,25 +31,29 @@ def test_head_and_tail_keeps_both_ends():
 
 def test_the_cache_is_used_and_never_outlives_its_tokenizer(tmp_path, monkeypatch):
     texts, folder = samples.sentences(20), str(tmp_path)
-    first = RowEncoder(TOKENIZER, 12).cached(texts, folder)
+    first = RowEncoder(TOKENIZER, 12, cache_dir=folder)(texts)
     (path,) = tmp_path.iterdir()
     with monkeypatch.context() as patch:
         patch.setattr(TOKENIZER, "spans", None)
-        assert np.array_equal(RowEncoder(TOKENIZER, 12).cached(texts, folder).ids, first.ids)
+        assert np.array_equal(RowEncoder(TOKENIZER, 12, cache_dir=folder)(texts).ids, first.ids)
     path.write_bytes(path.read_bytes()[:-40])
-    assert np.array_equal(RowEncoder(TOKENIZER, 12).cached(texts, folder).ids, first.ids)
+    assert np.array_equal(RowEncoder(TOKENIZER, 12, cache_dir=folder)(texts).ids, first.ids)
     other = wordpiece.learned(samples.ENTRIES[::-1], cased=False, strip_accents=False)
     for encoding in (RowEncoder(other, 12), RowEncoder(TOKENIZER, 9), RowEncoder(TOKENIZER, 12, "head_tail")):
-        assert encoding.cached(texts, folder).ids.tolist() == encoding(texts).ids.tolist() != first.ids.tolist()
+        assert (
+            dataclasses.replace(encoding, cache_dir=folder)(texts).ids.tolist()
+            == encoding(texts).ids.tolist()
+            != first.ids.tolist()
+        )
 
 
 @given(st.integers(1, 70), st.integers(1, 9))
 def test_each_epoch_has_every_example_once_in_a_few_shapes(count, size):
     texts = samples.sentences(count)
     encoded = RowEncoder(TOKENIZER, 40)(texts)
-    widths = best_widths(encoded.lengths, 40, compiled=True)
-    batches = Batches(encoded, lambda rows, width: rows, widths, 0)(size, 0, None)
-    assert len(widths) <= 3
+    batcher = Batcher(encoded, lambda rows, width: rows, size, 40, 0, most_shapes=3)
+    batches, widths = batcher(0), batcher.widths
+    assert len(widths) <= 3 and not batcher.packs
     for _ in range(2):
         seen = []
         for batch, _ in itertools.islice(batches, -(-count // size)):

@@ -17,7 +17,7 @@ def test_a_search_prunes_resumes_and_ends_in_the_best_flags(files, pretrained, t
     with during_step(15, terminate), pytest.raises(Interrupted):
         search(flags.parse(SearchSettings, arguments))
     capsys.readouterr()
-    search(flags.parse(SearchSettings, arguments))
+    best = search(flags.parse(SearchSettings, arguments))
     printed = capsys.readouterr()
     assert "Resuming after 1 trial" in printed.err and "Resuming after step 3" in printed.err
     assert [trial["state"] for trial in json.loads((tmp_path / "trials.json").read_text())["trials"]] == [
@@ -27,7 +27,7 @@ def test_a_search_prunes_resumes_and_ends_in_the_best_flags(files, pretrained, t
     assert logged(tmp_path / "trials/001")[-1]["step"] == 6
 
     run(flags.parse(FinetuneSettings, [f"--flagfile={tmp_path}/best.flags"]))
-    assert json.loads(capsys.readouterr().out)["dev"]["loss"] == pytest.approx(json.loads(printed.out)["dev"]["loss"])
+    assert json.loads(capsys.readouterr().out)["dev"]["loss"] == pytest.approx(best["dev"]["loss"])
     with pytest.raises(UserError, match="differs in --space"):
         search(flags.parse(SearchSettings, [*arguments, "--space=epochs=1,2"]))
 

@@ -10,7 +10,8 @@ import polars
 import pyarrow
 import pytest
 
-from finetune.data.dataset import load_dataset
+from finetune.plan import before_reading
+from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
 from maskwright import api, storage
 from maskwright.errors import UserError
@@ -33,12 +34,14 @@ def loaded(train_file, **flags):
     with api._settings(
         FinetuneSettings, {"train_file": train_file, "tokenizer": "t", "output_dir": "o", **flags}
     ) as given:
-        return load_dataset(given)[1]
+        return read_dataset(before_reading(given))
 
 
 def rows_of(data, splits=("train", "dev", "test")):
     own = [data.splits[name] for name in splits]
-    return sorted(row for split in own for row in zip(split.texts, data.task.answers(split.targets), strict=True))
+    return sorted(
+        row for split in own for row in zip(split.texts, data.task.scorecard(data.decoder, split).true(), strict=True)
+    )
 
 
 def test_every_form_of_one_set_gives_the_same_split_weights_and_scores(files, tmp_path):
@@ -107,7 +110,7 @@ def test_class_folders_may_be_wrapped_and_have_other_files_beside_them(name, tmp
 
 def test_a_class_may_be_called_as_a_split_is(tmp_path):
     given = {path.replace("animal", "training").replace("tool", "test"): text for path, text in BY_CLASS.items()}
-    assert loaded(write_files(tmp_path / "a.zip", given)).task.labels == ["test", "training"]
+    assert loaded(write_files(tmp_path / "a.zip", given)).labels == ["test", "training"]
 
 
 @pytest.mark.parametrize("form", ["saved", "tables", "classes"])
@@ -137,7 +140,7 @@ def test_a_saved_folder_is_read_without_its_caches_and_only_if_it_is_whole(tmp_p
     as_dataset(names=("tool", "animal")).save_to_disk(tmp_path, num_shards=2)
     datasets.load_from_disk(tmp_path).map(lambda row: {"text": "changed"})
     assert any(tmp_path.glob("cache-*")) and rows_of(data := loaded(tmp_path)) == sorted(ROWS)
-    assert data.task.labels == ["tool", "animal"]
+    assert data.labels == ["tool", "animal"]
     (tmp_path / "data-00001-of-00002.arrow").unlink()
     with pytest.raises(UserError, match="1 of its 2 files are there"):
         loaded(tmp_path)
@@ -186,7 +189,7 @@ def test_several_fasttext_labels_on_some_lines_are_a_set(tmp_path):
 
 def test_a_table_of_fasttext_labels_keeps_them_and_prose_has_no_labels(tmp_path):
     write_files(tmp_path, {"a.tsv": "".join(f"{text}\t__label__{label}\n" for text, label in ROWS)})
-    assert loaded(tmp_path / "a.tsv", text_column=0, label_column=1).task.labels == ["__label__animal", "__label__tool"]
+    assert loaded(tmp_path / "a.tsv", text_column=0, label_column=1).labels == ["__label__animal", "__label__tool"]
     with pytest.raises(UserError, match="give --delimiter=space"):
         loaded(samples.write_corpus(tmp_path / "a.txt", COLUMNS["text"]))
 
@@ -210,8 +213,8 @@ def test_a_data_set_on_the_hub_is_read_by_split_with_its_class_names(tmp_path, m
         storage.systems.connected.cache_clear()
         for path in ("pets", "pets@v1", "pets/data/train-*", "parts/b", "pets/data/train-00000-of-00001.parquet"):
             assert rows_of(data := loaded(f"hf://datasets/lab/{path}")) == sorted(ROWS)
-            assert data.task.labels == ["tool", "animal"]
-        assert loaded("hf://datasets/lab/plain").task.labels == ["no", "yes"]
+            assert data.labels == ["tool", "animal"]
+        assert loaded("hf://datasets/lab/plain").labels == ["no", "yes"]
         assert documents("hf://datasets/lab/pets") == COLUMNS["text"]
         for path, message in {"parts": "has 2 parts", "absent": "no file matches.*hf auth login"}.items():
             with pytest.raises(UserError, match=message):

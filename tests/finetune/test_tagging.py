@@ -12,14 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seqeval import metrics as seqeval
 
-from finetune.data.rows import RowEncoder
-from finetune.tasks.by_offsets import objects
-from finetune.tasks.tagging.tags import Annotation, Scheme
-from finetune.tasks.tagging.task import Tagged, Tagging
+from finetune.batching.encoder import RowEncoder
+from finetune.inference.entities import Tagged
+from finetune.inference.tags import Scheme
+from finetune.tasks.tagging.reading import Annotation
 from maskwright import api
 from maskwright.errors import UserError
 from tests import samples, tokenizers
 from tests.commands import finetune, predictions
+from tests.finetune.parts import objects, scorecard
 from tests.finetune.test_sources import loaded
 from tests.samples import write_files, write_table
 
@@ -41,7 +42,7 @@ def found_in(text):
 
 def one_split(path, **flags):
     """As both the training and the dev examples, so that none is split off."""
-    with mock.patch("finetune.data.dataset._check_training"):
+    with mock.patch("finetune.reading._check_training"):
         return loaded(path, dev_file=path, **{"task": "tagging"} | flags)
 
 
@@ -60,7 +61,7 @@ def read(path, **flags):
     )
 )
 def test_scores_are_seqevals(sentences):
-    task = Tagging(["O", *(f"{prefix}-{name}" for prefix in "BIES" for name in "xy")])
+    labels = ["O", *(f"{prefix}-{name}" for prefix in "BIES" for name in "xy")]
     true, predicted = ([[pair[side] for pair in one] for one in sentences] for side in range(2))
     bounds = [np.arange(0, 2 * len(one), 2)[:, None] + [0, 1] for one in sentences]
     schemes = map(Scheme.of, true)
@@ -69,16 +70,17 @@ def test_scores_are_seqevals(sentences):
         for one, own in zip(schemes, bounds, strict=True)
     )
     outputs = objects(
-        Tagged("a " * len(tags), own, np.array(tags)[:, None] == np.array(task.labels))
+        Tagged("a " * len(tags), own, np.array(tags)[:, None] == np.array(labels))
         for tags, own in zip(predicted, bounds, strict=True)
     )
-    ours = task.measure(outputs, targets)(np.ones(len(targets)))
+    card = scorecard("tagging", labels, outputs, targets)
+    ours = card.measure()(np.ones(len(targets)))
     for name in ("f1", "precision", "recall"):
         assert ours[name] == pytest.approx(getattr(seqeval, f"{name}_score")(true, predicted, zero_division=0))
     if any(one.entities for one in targets):
         theirs = seqeval.classification_report(true, predicted, output_dict=True, zero_division=0)
         assert ours["macro_f1"] == pytest.approx(theirs["macro avg"]["f1-score"])
-        for row in filter(lambda row: row["label"] in theirs, task.per_label(outputs, targets)):
+        for row in filter(lambda row: row["label"] in theirs, card.per_label()):
             assert (row["f1"], row["examples"]) == pytest.approx(
                 (theirs[row["label"]]["f1-score"], theirs[row["label"]]["support"])
             )
@@ -163,20 +165,19 @@ def test_spans_that_overlap_or_cut_a_word_are_counted_and_named(capsys):
     spans = [(0, 8, "A"), (4, 8, "B"), (9, 12, "A")]
     data = one_split([{"text": "old dogs cats", "spans": json.dumps(spans)}])
     examples = data.splits["dev"]
-    rows = data.task.rows(RowEncoder(samples.tokenizer(), 16, "windows"), examples.texts)
-    data.task.misfits(rows, examples, show_text=True)
+    rows = data.rows("dev", RowEncoder(samples.tokenizer(), 16, "windows"))
     said = capsys.readouterr().err
     assert re.search(r"line 1: 1 span\(s\) overlap.*B 'dogs'", said) and re.search(
         r"line 1: 1 span\(s\) cut a token.*A 'cat'", said
     )
     assert examples.targets[0].entities == spans
-    assert data.task.row_targets(rows, examples.targets)(np.arange(1), 7).tolist() == [[0, 2, 3, 0, 2, 0, 0]]
+    assert data.task.loss(data.decoder, examples).row_targets(rows)(np.arange(1), 7).tolist() == [[0, 2, 3, 0, 2, 0, 0]]
 
 
 def test_byte_level_bpe_sees_words_as_in_running_text():
     tokenizer = tokenizers.byte_level()
     text, _ = read([{"tokens": ["the", "cat", "saw"], "tags": ["O", "B-X", "O"]}])
-    rows = Tagging(["O"]).rows(RowEncoder(tokenizer, 32, "windows"), [text])
+    rows = RowEncoder(tokenizer, 32, "windows")([text])
     assert rows.ids.tolist() == tokenizer.encode(["the cat saw"])[0].ids
     assert rows.words_of(0).tolist() == [[0, 3], [4, 7], [8, 11]]
 

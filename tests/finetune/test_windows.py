@@ -7,9 +7,9 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finetune.data import windows as windowing
-from finetune.data.rows import RowEncoder
-from finetune.data.windows import PooledBatches, windows
+from finetune.batching import windows as windowing
+from finetune.batching.batcher import Batcher
+from finetune.batching.encoder import RowEncoder
 from finetune.objective import Supervised
 from finetune.serving.predictor import Predictor
 from finetune.tasks import TASKS
@@ -19,6 +19,7 @@ from maskwright.models.dropout import Dropout
 from maskwright.models.heads import CLASSIFIER
 from tests import samples, tokenizers
 from tests.commands import finetune
+from tests.finetune.parts import loss_of, scorecard
 from tests.models import tiny
 
 TOKENIZERS = [samples.tokenizer(), tokenizers.byte_level(), tokenizers.unigram()]
@@ -29,8 +30,8 @@ TEXTS = st.lists(st.sampled_from([*samples.FILLERS, " ", " ", " ", "\n", ",", "Ã
 
 @given(st.lists(TEXTS, min_size=1, max_size=3), st.sampled_from(TOKENIZERS), st.integers(8, 20), st.integers(0, 12))
 def test_every_token_is_owned_by_exactly_one_window(texts, tokenizer, length, overlap):
-    rows = windows(RowEncoder(tokenizer, length, "windows", overlap), texts)
-    ids = rows.batch(np.arange(len(rows.lengths)), len(rows.lengths), length, 0)["ids"]
+    rows = RowEncoder(tokenizer, length, "windows", overlap)(texts)
+    ids = rows.padded(np.arange(len(rows.lengths)), length, 0)["ids"]
     assert rows.lengths.max() <= length
     for at, encoding in enumerate(tokenizer.encode(texts)):
         assert rows.by_token(ids, at).tolist() == encoding.ids[1:-1]
@@ -40,40 +41,35 @@ def test_every_token_is_owned_by_exactly_one_window(texts, tokenizer, length, ov
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
 def test_a_text_that_is_tokenized_in_pieces_has_the_same_tokens_and_words(tokenizer, monkeypatch):
     encoder, texts = RowEncoder(tokenizer, 16, "windows", 4), [" ".join(samples.sentences(30))]
-    whole = windows(encoder, texts)
+    whole = encoder(texts)
     monkeypatch.setattr(windowing, "_PIECE", 40)
-    np.testing.assert_equal(vars(windows(encoder, texts)), vars(whole))
+    np.testing.assert_equal(vars(encoder(texts)), vars(whole))
 
 
 @pytest.mark.parametrize("question", [None, "the cat"])
 def test_the_windows_are_those_of_transformers(question, files, judge):
     text = " ".join(samples.sentences(9))
-    rows = windows(RowEncoder(samples.tokenizer(), 20, "windows", 5), [(question, text) if question else text])
+    rows = RowEncoder(samples.tokenizer(), 20, "windows", 5)([(question, text) if question else text])
     theirs = judge("windows", str(files / "vocab"), question or text, question and text, 20, 5)
     assert len(theirs) > 3 and [row.tolist() for row in np.split(rows.ids, rows.starts[1:])] == theirs
 
 
 def test_training_takes_the_loss_of_the_pooled_prediction_whatever_the_workers(files):
-    model, task = (
-        tiny(files, "bert", CLASSIFIER, maskwright={"seq_length": 12, "truncation": "windows"}),
-        TASKS["classification"](list("abc")),
-    )
-    predictor, texts, targets = (
-        Predictor(model, task, 4, Devices.one()),
-        samples.sentences(7),
-        np.arange(7, dtype=np.int32) % 3,
-    )
-    rows, objective = task.rows(predictor.encoder, texts), Supervised(model, task, np.ones(3))
-    batches = PooledBatches(rows, task.row_targets(rows, targets), [12], 0, [1, 4])
-    shares = [tf.nest.map_structure(tf.constant, next(batches(8, 0, None, worker, 2))[0]) for worker in range(2)]
+    model = tiny(files, "bert", CLASSIFIER, maskwright={"seq_length": 12, "truncation": "windows"})
+    texts, loss = samples.sentences(7), loss_of("classification", "abc", targets := np.arange(7, dtype=np.int32) % 3)
+    predictor = Predictor.of(model, TASKS["classification"], loss.decoder, 4, Devices.one())
+    rows, objective = predictor.encoder(texts), Supervised(model, loss)
+    batcher = Batcher(rows, loss.row_targets(rows), 8, 12, 0, most_windows=4)
+    shares = [tf.nest.map_structure(tf.constant, next(batcher(0, None, worker, 2))[0]) for worker in range(2)]
     assert len(rows.lengths) > 7 == sum(objective.counts(batch)["examples"] for batch in shares)
     summed = sum(objective.sums(batch, Dropout())["summed_loss"] for batch in shares)
-    assert float(summed) == pytest.approx(task.unweighted_losses(predictor.outputs(texts), targets).sum(), rel=1e-5)
+    expected = scorecard("classification", "abc", predictor.outputs(texts), targets).losses().sum()
+    assert float(summed) == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_text_with_too_many_windows_shows_others_each_epoch():
-    rows = windows(RowEncoder(samples.tokenizer(), 12, "windows"), [" ".join(samples.sentences(5))])
-    batches = PooledBatches(rows, lambda chosen, width: chosen, [12], 0, [2])(1, 0, None)
+    rows = RowEncoder(samples.tokenizer(), 12, "windows")([" ".join(samples.sentences(5))])
+    batches = Batcher(rows, lambda chosen, width: chosen, 1, 12, 0, most_windows=2)(0)
     assert (
         len({row.tobytes() for batch, _ in itertools.islice(batches, 30) for row in batch["ids"][0]})
         == len(rows.lengths)

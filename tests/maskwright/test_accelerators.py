@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from finetune.data.rows import RowEncoder
+from finetune.batching.encoder import RowEncoder
 from finetune.objective import Supervised
 from finetune.serving.predictor import Predictor
 from finetune.tasks import TASKS
@@ -31,6 +31,7 @@ from pretrain.prepare import PrepareSettings, prepare
 from pretrain.settings import PretrainSettings
 from tests import samples
 from tests.commands import finetune
+from tests.finetune.parts import loss_of
 from tests.models import TWINS, assert_close, embedder, packed, stepper, tiny
 
 ONE_LAYER = {"num_hidden_layers": 1, "n_layers": 1, "n_layer": 1}
@@ -66,12 +67,10 @@ def objective_and_batch(files, family, kind):
         return ReplacedTokenDetection(*halves, Masking(0.3), 50.0, 1.0), packed()
     labels, task = list("a" if kind == "regression" else "abc"), TASKS.get(kind, TASKS["classification"])
     model = tiny(files, family, task.head, id2label=dict(enumerate(labels)), **ONE_LAYER)
-    batch = RowEncoder(samples.tokenizer(), 16)(samples.sentences(8)).batch(np.arange(8), 8, 16, 0)
+    batch = RowEncoder(samples.tokenizer(), 16)(samples.sentences(8)).padded(np.arange(8), 16, 0)
     batch = {name: rows.reshape(4, 2, 16) if kind == "windows" else rows for name, rows in batch.items()}
-    batch["targets"] = TARGETS[kind]
-    return Supervised(model, task(labels), np.ones(len(labels))), {
-        name: tf.constant(array) for name, array in batch.items()
-    }
+    batch |= {"targets": TARGETS[kind], "row": np.arange(8, dtype=np.int32).reshape(batch["ids"].shape[:-1])}
+    return Supervised(model, loss_of(task.name, labels)), {name: tf.constant(array) for name, array in batch.items()}
 
 
 @pytest.mark.parametrize(("family", "kind"), CASES)
@@ -125,7 +124,9 @@ def test_tensorflows_tpu_strategy_accepts_the_step_and_the_evaluation(kind, file
             cutter = objective.cutter(objective.models[""].spec)
             PairEvaluator(objective, 4, devices)(pack_once([samples.sentences(9)], samples.tokenizer(), 32, cutter))
         else:
-            Predictor(objective.models[""], objective.task, 4, devices).outputs(samples.sentences(9))
+            Predictor.of(
+                objective.model, TASKS.get(kind, TASKS["classification"]), objective.loss.decoder, 4, devices
+            ).outputs(samples.sentences(9))
 
 
 def test_in_a_pod_each_host_reads_its_own_records_and_each_core_gets_only_its_rows(files, tmp_path):
@@ -162,7 +163,7 @@ def test_with_static_shapes_fine_tuning_trains_and_evaluates_on_every_replica_to
 
     monkeypatch.setattr(Tokens, "__init__", noting)
     monkeypatch.setattr(
-        "finetune.experiment.choose_devices",
+        "finetune.pipeline.choose_devices",
         lambda s, **how: dataclasses.replace(choose_devices(s, **how), mode=Mode.TPU),
     )
     actual = finetune(files, tmp_path / "static", **given, strategy="mirrored", steps_per_call=4)

@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 
 from finetune.objective import Supervised
-from finetune.tasks import TASKS
 from maskwright.hardware import devices
 from maskwright.hardware.devices import Mode
 from maskwright.models import attention, kernels
@@ -20,6 +19,7 @@ from maskwright.models.packed import PackedTokens
 from maskwright.training.optimizers import Optimizer
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
+from tests.finetune.parts import loss_of
 from tests.models import TWINS, assert_close, packed, padded, stepper, tiny
 
 DROPPING = {"hidden_dropout_prob": 0.2, "attention_probs_dropout_prob": 0.3}
@@ -41,8 +41,7 @@ def test_one_trace_with_kernels_serves_every_width(files):
     def trained(mode, varying_shapes):
         model = tiny(files, "bert", TAGGER, num_hidden_layers=1, hidden_dropout_prob=0.2)
         settings = TrainingSettings(output_dir="unused", tokenizer="unused", adam_epsilon=1e-4)
-        objective = Supervised(model, TASKS["tagging"](list("abc")), np.ones(3))
-        objective.varying_shapes = varying_shapes
+        objective = Supervised(model, loss_of("tagging", "abc"), varying_shapes=varying_shapes)
         step = Step(objective, settings, dataclasses.replace(devices.Devices.one(), mode=mode))
         for update, width in enumerate((12, 8), 1):
             ids, real = (tf.constant(rows[:, :width]) for rows in padded())

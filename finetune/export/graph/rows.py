@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from finetune.data.rows import MARGIN, RowEncoder
+from finetune.batching.encoder import MARGIN, RowEncoder
 from finetune.export.graph.characters import valid_utf8
 from maskwright.runtime import tf
 from maskwright.tokenizer.tokenizer import Tokenizer

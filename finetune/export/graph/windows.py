@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from finetune.data.rows import RowEncoder
+from finetune.batching.encoder import RowEncoder
 from finetune.export.graph.rows import padded_rows, room_for_text, slices
 from maskwright.runtime import tf
 

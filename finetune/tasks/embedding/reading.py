@@ -7,25 +7,21 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from finetune.batching.encoder import RowEncoder
+from finetune.batching.rows import Rows
 from finetune.data.cells import structured
-from finetune.data.examples import (
-    Example,
-    Examples,
-    Splits,
-    Tables,
-    column_among,
-    column_names,
-    group_of,
-    place_of,
-    read_tables,
-)
+from finetune.data.examples import Example, Examples, Splits, Tables, column_among, column_names, read_tables
 from finetune.data.settings import DataSettings
+from finetune.inference.whole_texts import Vectors
+from finetune.tasks.regression import NumberReader
+from finetune.tasks.task import BySplit, Reader
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.tables.columns import names_in
 from maskwright.tables.formats.format import Nested, as_text
-from maskwright.tables.layout import starts_with_header
+from maskwright.tables.headers import has_header
 from maskwright.tables.sources import open_tables
 from maskwright.tables.table import Table
 
@@ -42,26 +38,52 @@ class Judged(NamedTuple):
 
     gains: dict[str, float]  # of the relevant documents, by id
     wrong: list[str]
-    own_id: str | None = None  # a document that has it is the query itself
+    own_id: str | None = None  # A document with this id is the query itself.
 
 
-def read(tables: Tables, given: dict[str, str], settings: DataSettings) -> Splits:
-    if settings.beir_dir:
-        return _of_beir(tables, settings)
-    first = next(iter(tables.values()))[0]
-    columns = given | _columns(first, given, settings)
-    shown = ", ".join(f"--{flag}={value}" for flag, value in columns.items())
-    say(f"{first.path} is read as {'scored pairs' if 'label_column' in columns else 'queries and documents'}: {shown}")
-    if "label_column" in columns:
-        return read_tables(tables, columns, settings)[0]
-    return {
-        name: _merged(Examples.joined([_of_table(table, columns, settings) for table in own]))
-        for name, own in tables.items()
-    }
+class QueryReader(Reader):
+    """It reads both kinds of examples, and parses those whose target is `Judged`."""
+
+    def read(
+        self, tables: Tables, columns: dict[str, str], settings: DataSettings, names: Sequence[str]
+    ) -> tuple[Splits, dict[str, Any]]:
+        if settings.beir_dir:
+            return _of_beir(tables, settings), {}
+        first = next(iter(tables.values()))[0]
+        columns = columns | _columns(first, columns, settings)
+        kind = "scored pairs" if "label_column" in columns else "queries and documents"
+        say(f"{first.path} is read as {kind}: " + ", ".join(f"--{flag}={value}" for flag, value in columns.items()))
+        if "label_column" in columns:
+            return read_tables(tables, columns, settings)[0], {}
+        each = {name: [_of_table(table, columns, settings) for table in own] for name, own in tables.items()}
+        return {name: _merged(Examples.joined(parts)) for name, parts in each.items()}, {}
+
+    def parse(self, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Vectors, BySplit]:
+        return Vectors([]), {name: np.fromiter(map(judged, split.rows), object) for name, split in splits.items()}
+
+    def rows(self, encoder: RowEncoder, texts: Sequence[Any]) -> Rows:
+        return encoder.prompted(texts, "query")
+
+
+class PairReader(NumberReader):
+    def suits(self, examples: Examples) -> bool:
+        return examples.label_columns != JUDGED
+
+    def parse(self, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Vectors, BySplit]:
+        return Vectors([]), super().parse(splits, None, settings)[1]
+
+    def rows(self, encoder: RowEncoder, texts: Sequence[Any]) -> Rows:
+        """There is a row for each half of a pair."""
+        rows = encoder.prompted([part for pair in texts for part in pair])
+        return dataclasses.replace(rows, examples=rows.examples // 2)
 
 
 def judged(row: Example) -> Judged:
     return Judged(*json.loads(row.cells[0]))
+
+
+def document_text(examples: Examples, document: str) -> str:
+    return document if examples.documents is None else examples.documents.get(document, "")
 
 
 def _columns(table: Table, given: dict[str, str], settings: DataSettings) -> dict[str, str]:
@@ -86,18 +108,14 @@ def _columns(table: Table, given: dict[str, str], settings: DataSettings) -> dic
 
 
 def _of_table(table: Table, columns: dict[str, str], settings: DataSettings) -> Examples:
-    """A document's cell may hold a list of them."""
+    """An example for each row. A cell may hold one document or a list of them."""
     wanted = dict(columns)
     negatives = settings.negative_column or ",".join(filter(_NEGATIVE.fullmatch, column_names(table)))
     wanted |= {"negative_column": negatives} if negatives else {}
     wanted |= {"group_column": settings.group_column} if settings.group_column else {}
     if negatives and not settings.negative_column:
         say(f"{table.path} has wrong documents too: --negative_column={negatives}")
-    header = settings.header
-    if header is None and not table.format.always_named and not names_in(wanted.values()):
-        header = starts_with_header(table, (), likely=True)
-    rows = []
-    selection = table.select(wanted, header)
+    rows, selection = [], table.select(wanted, has_header(table, wanted, likely=True))
     at = {"positive" if flag == "text_pair_column" else flag: own for flag, own in selection.at.items()}
     for row in dataclasses.replace(selection, at=at):
         right, wrong = (
@@ -105,7 +123,7 @@ def _of_table(table: Table, columns: dict[str, str], settings: DataSettings) -> 
             for flag in ("positive", "negative_column")
         )
         cell = json.dumps(Judged(dict.fromkeys(right, 1), wrong)) if right else ""
-        rows.append(Example(row.text("text_column"), [cell], group_of(row), *place_of(table, row)))
+        rows.append(Example.of(table, row, row.text("text_column"), [cell]))
     if not rows:
         raise UserError(f"{table.path} has no rows. Give a query and its document in each.")
     return Examples(table.path, JUDGED, rows)
@@ -119,7 +137,7 @@ def _texts(cell: str) -> list[str]:
 
 
 def _merged(examples: Examples) -> Examples:
-    """The rows of one query are one example, or else its other documents would count as wrong."""
+    """One example for all rows of a query, since its other right documents would otherwise count as wrong."""
     rows: dict[object, tuple[Example, Judged]] = {}
     for at, row in enumerate(examples.rows):
         is_whole = row.cells[0] and row.text
@@ -129,16 +147,16 @@ def _merged(examples: Examples) -> Examples:
             known.wrong.extend(own.wrong)
     if len(rows) < len(examples):
         say(f"The {len(examples):,} rows of {examples.path} have {len(rows):,} queries, each with all its documents.")
-    return dataclasses.replace(examples, rows=[_with(row, known) for row, known in rows.values()])
+    return dataclasses.replace(examples, rows=[_judged_as(row, known) for row, known in rows.values()])
 
 
-def _with(row: Example, known: Judged) -> Example:
+def _judged_as(row: Example, known: Judged) -> Example:
     wrong = [one for one in dict.fromkeys(known.wrong) if one not in known.gains]
     return dataclasses.replace(row, cells=[json.dumps(known._replace(wrong=wrong)) if known.gains else ""])
 
 
 def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
-    """The tables hold the judgements."""
+    """The queries of a BEIR folder, with the judgements that these tables hold."""
     queries, documents = (_by_id(name, settings) for name in ("queries", "corpus"))
     splits = {}
     for name, own in tables.items():
@@ -156,7 +174,7 @@ def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
                 example = Example(queries[query], [""], "", row.line, table.path * (len(own) > 1))
                 _, known = found.setdefault(query, (example, Judged({}, [], query)))
                 known.gains.update({document: float(score)}) if float(score) > 0 else known.wrong.append(document)
-        rows = [_with(row, known) for row, known in found.values() if known.gains]
+        rows = [_judged_as(row, known) for row, known in found.values() if known.gains]
         if not rows:
             raise UserError(f"{own[0].path} names no relevant document. Give a query's id, a document's and a score.")
         if len(rows) < len(found):
@@ -168,7 +186,7 @@ def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
 
 
 def _by_id(name: str, settings: DataSettings) -> dict[str, str]:
-    """A document's title comes before its text."""
+    """The texts of a BEIR folder's queries or corpus. A document's title comes before its text."""
     found: dict[str, str] = {}
     with contextlib.ExitStack() as keep:
         path = storage.join(settings.beir_dir or "", f"{name}.jsonl")

@@ -3,11 +3,17 @@
 import dataclasses
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from finetune.batching.rows import Windows
 from finetune.data.cells import nearest, offset, structured
-from finetune.data.examples import Example, Examples, column_among, group_of, in_few_groups, place_of
+from finetune.data.examples import Example, Examples, Splits, Tables, column_among, in_few_groups
 from finetune.data.settings import DataSettings
+from finetune.data.splits import Strata
+from finetune.inference.spans import Span
+from finetune.tasks.task import BySplit, Reader
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.randomness import hashed
@@ -15,46 +21,82 @@ from maskwright.tables.formats.format import as_text
 from maskwright.tables.table import Row, Table
 
 _ANSWERS = ("answers", "answer", "answer_text", "label")
-_BESIDE = {"start": ("answer_start", "start"), "impossible": ("is_impossible",), "title": ("title",)}
+_BESIDE = {"start": ("answer_start", "start"), "impossible": ("is_impossible",)}
 
 
 class Answers(NamedTuple):
-    accepted: list[str]  # none if the context has no answer
-    span: tuple[int, int] | None  # of the first that is in the context
+    accepted: list[str]  # It is empty if the context has no answer.
+    span: tuple[int, int] | None  # the characters of the first accepted answer that is in the context
 
 
-def read(tables: Sequence[Table], columns: dict[str, str], settings: DataSettings, trains: bool) -> Examples:
-    """Each label cell is `Answers`. The questions on one article, or else on one context, are a group."""
-    examples = Examples.joined([_of_table(table, columns, settings, trains) for table in tables])
-    by_context = in_few_groups(examples) and not settings.group_column
-    rows = [
-        dataclasses.replace(row, group=str(hashed(row.parts[1])))
-        if by_context or not (row.group or settings.group_column)
-        else row
-        for row in examples.rows
-    ]
-    return dataclasses.replace(examples, rows=rows)
+class QuestionReader(Reader):
+    columns: ClassVar[dict[str, str]] = {"text_column": "question", "text_pair_column": "context"}
+    exact = True
+
+    def read(
+        self, tables: Tables, columns: dict[str, str], settings: DataSettings, names: Sequence[str]
+    ) -> tuple[Splits, dict[str, Any]]:
+        columns = {flag: getattr(settings, flag) or columns.get(flag, usual) for flag, usual in self.columns.items()}
+        each = {name: [_of_table(one, columns, settings, name == "train") for one in tables[name]] for name in tables}
+        return {name: _grouped(Examples.joined(parts), settings) for name, parts in each.items()}, columns
+
+    def parse(self, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Span, BySplit]:
+        """A target is `Answers`."""
+        targets = {name: np.fromiter(map(answers, split.rows), object) for name, split in splits.items()}
+        return Span(["start", "end"], max_answer_length=settings.max_answer_length), targets
+
+    def strata(self, targets: np.ndarray, labels: list[str]) -> Strata:
+        return [[int(bool(one.accepted))] for one in targets]
+
+    def check_rows(self, rows: Windows, examples: Examples, decoder: Span, show_text: bool) -> None:
+        first, last = answer_tokens(rows, examples).T
+        holds = (rows.firsts <= first[rows.examples]) & (last[rows.examples] < rows.firsts + rows.counts)
+        unseen, too_long = ~np.logical_or.reduceat(holds, rows.first_rows[:-1]), last - first >= decoder.longest
+        problems = {
+            "fit in no window. Raise --window_overlap or --seq_length": unseen & (first >= 0),
+            f"have over {decoder.longest} tokens, which no prediction can. Raise --max_answer_length": too_long,
+        }
+        for problem, which in problems.items():
+            if which.any():
+                where = examples.where(examples.rows[at] for at in np.flatnonzero(which))
+                say(f"{'warning: ' * int(which.mean() > 0.02)}{where}: {which.sum():,} answer(s) {problem}.")
 
 
 def answers(row: Example) -> Answers:
     return Answers(*json.loads(row.cells[0]))
 
 
+def tokens_of(spans: np.ndarray, span: tuple[int, int] | None) -> list[int]:
+    """The first and the last token that a span of characters touches, or -1 for both if it touches none."""
+    start, end = span or (0, 0)
+    first, after = np.searchsorted(spans[:, 1], start, "right"), np.searchsorted(spans[:, 0], end)
+    return [int(first), int(after - 1)] if first < after else [-1, -1]
+
+
+def answer_tokens(rows: Windows, examples: Examples) -> np.ndarray:
+    """`tokens_of` each answer, `[examples, 2]`, counted among the tokens of all contexts."""
+    own = np.array([tokens_of(rows.spans[rows.tokens_of(at)], one.span) for at, one in enumerate(examples.targets)])
+    return np.where(own < 0, -1, own + rows.first_tokens[:-1, None])
+
+
+def _grouped(examples: Examples, settings: DataSettings) -> Examples:
+    """Unless a column names the groups, the questions on one article are a group, or else those on one context."""
+    if settings.group_column:
+        return examples
+    few = in_few_groups(examples)
+    return examples.regrouped(lambda row: str(hashed(row.parts[1])) if few or not row.group else row.group)
+
+
 def _of_table(table: Table, columns: dict[str, str], settings: DataSettings, trains: bool) -> Examples:
     columns = columns | {"label_column": settings.label_column or column_among(table, _ANSWERS) or "answers"}
     columns |= {key: name for key, usual in _BESIDE.items() if (name := column_among(table, usual))}
-    columns |= {"group_column": settings.group_column} if settings.group_column else {}
+    columns |= {"group_column": group} if (group := settings.group_column or column_among(table, ["title"])) else {}
     rows, skips = [], settings.unlabelled == "skip"
     odd: dict[str, list[Example]] = {"blank": [], "moved": [], "guessed": [], "absent": []}
     for row in table.select(columns, settings.header):
         question, context = row.text("text_column"), row.text("text_pair_column", exact=True)
         cell, impossible = row.text("label_column"), row.text("impossible").lower() in ("true", "1", "1.0")
-        example = Example(
-            (question, context),
-            [""],
-            group_of(row) or row.text("title") * (not settings.group_column),
-            *place_of(table, row),
-        )
+        example = Example.of(table, row, (question, context), [""])
         if cell and cell == settings.missing_label:
             rows.append(example)
             continue
@@ -98,7 +140,7 @@ def _of_table(table: Table, columns: dict[str, str], settings: DataSettings, tra
 
 
 def _given(row: Row, context: str) -> list[tuple[str, int]]:
-    """Each answer with its offset, or -1."""
+    """Each of a row's answers with its offset, which is -1 if the row gives none."""
 
     def listed(value: Any) -> list[Any]:
         return value if isinstance(value, list) else [value]

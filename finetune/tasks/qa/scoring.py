@@ -1,11 +1,88 @@
 """Exact match and F1 as SQuAD's script has them (Rajpurkar et al. 2018), and a baseline that needs no model."""
 
+import math
 import re
 import string
 from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from finetune.data.cells import in_context
+from finetune.data.examples import Splits
+from finetune.inference.decoder import log_sum_exp
+from finetune.inference.spans import Found, Span
+from finetune.scoring import plots
+from finetune.scoring.metrics import Measure
+from finetune.tasks.qa.reading import Answers, tokens_of
+from finetune.tasks.task import BySplit, Mistake, Scorecard
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _LONGEST_GUESS = 4  # words
+
+
+class AnswerScores(Scorecard):
+    metrics, baseline_name = ("f1", "exact_match", "answerable_f1", "unanswerable_accuracy"), "word overlap"
+
+    @classmethod
+    def baseline(cls, splits: Splits, decoder: Span) -> BySplit:
+        held_out = {name: split.rows for name, split in splits.items() if name != "train"}
+        return {name: np.fromiter((by_word_overlap(*row.parts) for row in held_out[name]), object) for name in held_out}
+
+    def true(self) -> list[list[str]]:
+        return [one.accepted for one in self.examples.targets]
+
+    def losses(self) -> np.ndarray:
+        """The softmax here is over the whole context."""
+
+        def loss(output: Found, target: Answers) -> float:
+            if output.logits is None or output.spans is None or (target.accepted and not target.span):
+                return 0.0
+            return (log_sum_exp(output.logits, 0) - output.logits[tokens_of(output.spans, target.span), [0, 1]]).mean()
+
+        return np.array(list(map(loss, self.outputs, self.examples.targets)))
+
+    def measure(self) -> Measure:
+        (exact, f1), answerable = self._merits(self.decisions()), np.array(list(map(bool, self.true())))
+        parts = dict(zip(self.defined_metrics()[2:], (answerable, ~answerable), strict=False))
+
+        def measure(weights: np.ndarray) -> dict[str, float]:
+            by_part = {name: f1[own] @ weights[own] / (weights[own].sum() or math.nan) for name, own in parts.items()}
+            return {"f1": np.average(f1, weights=weights), "exact_match": np.average(exact, weights=weights)} | by_part
+
+        return measure
+
+    def defined_metrics(self) -> Sequence[str]:
+        return self.metrics if any(self.true()) and not all(self.true()) else self.metrics[:2]
+
+    def best_threshold(self, metric: str) -> float | None:
+        """There is one only if some questions have no answer. It lies halfway between two scores."""
+        if all(self.true()):
+            return None
+        gains = self._merits([one.answer for one in self.outputs]) - self._merits([""] * len(self.outputs))
+        levels, at = np.unique([one.score for one in self.outputs], return_inverse=True)
+        by_level = np.bincount(at, gains[int(metric != "exact_match")])
+        lowest_answered = np.append(np.cumsum(by_level[::-1])[::-1], 0).argmax()
+        return float(np.clip(np.array([0, *levels, 1])[lowest_answered : lowest_answered + 2].mean(), 1e-9, 1 - 1e-9))
+
+    def pictures(self) -> dict[str, bytes]:
+        scores, (_, f1) = [one.score for one in self.outputs], self._merits([one.answer for one in self.outputs])
+        return {"confidence": plots.by_confidence(np.array(scores), f1, self.decoder.threshold)}
+
+    def mistakes(self, show_text: bool) -> Iterator[Mistake]:
+        _, f1 = self._merits(predicted := self.decisions())
+        for at in filter(lambda at: f1[at] < 1, np.argsort(-self.losses(), kind="stable")):
+            (accepted, span), (question, context) = self.examples.targets[at], self.examples.rows[at].parts
+            found, texts = self.outputs[at], {"true": accepted[:1], "predicted": predicted[at] or []}
+            texts |= {"question": question, "context": in_context(context, *(span or (found.start, found.end)))}
+            yield at, {"f1": round(float(f1[at]), 4), "score": found.score, **(texts if show_text else {})}
+
+    def warnings(self, split: str, show_text: bool) -> Iterator[str]:
+        return self.finding_nothing(split)
+
+    def _merits(self, answers: list[str]) -> np.ndarray:
+        """The exact match and the F1 of an answer for each example, `[2, examples]`."""
+        return np.transpose(list(map(merits, answers, self.true())))
 
 
 def words(answer: str) -> list[str]:
@@ -13,17 +90,15 @@ def words(answer: str) -> list[str]:
 
 
 def merits(answer: str, accepted: list[str]) -> tuple[float, float]:
-    """The exact match and F1 against the best of those that are accepted. If none is, only no answer is right."""
+    """The exact match and F1 against the closest accepted answer. If there is none, only an empty answer is right."""
     own, rights = words(answer), list(filter(None, map(words, accepted))) or [[]]
     shared = [(Counter(own) & Counter(right)).total() for right in rights]
-    f1 = (
-        2 * count / (len(own) + len(right)) if own or right else 1 for count, right in zip(shared, rights, strict=True)
-    )
-    return float(own in rights), max(f1)
+    sizes = [len(own) + len(right) for right in rights]
+    return float(own in rights), max(2 * count / size if size else 1 for count, size in zip(shared, sizes, strict=True))
 
 
-def by_word_overlap(question: str, context: str) -> tuple[int, int, float]:
-    """In the sentence with most of the question's words, a run of other words, with names and numbers first.
+def by_word_overlap(question: str, context: str) -> Found:
+    """The baseline's guess: a run of new words, names and numbers first, in the sentence most like the question.
 
     Its score is the share of the question's words that the sentence has.
     """
@@ -39,8 +114,8 @@ def by_word_overlap(question: str, context: str) -> tuple[int, int, float]:
         else:
             runs[-1].append(word)
     parts = [run[at : at + _LONGEST_GUESS] for run in runs for at in range(len(run))]
-    if not (
-        best := max(parts, key=lambda part: (sum(not word[0].islower() for word in part), len(part)), default=None)
-    ):
-        return 0, 0, 0.0
-    return sentence.start() + best[0].start(), sentence.start() + best[-1].end(), shared / (len(asked) + 1)
+    if not parts:
+        return Found()
+    best = max(parts, key=lambda part: (sum(not word[0].islower() for word in part), len(part)))
+    start, end = sentence.start() + best[0].start(), sentence.start() + best[-1].end()
+    return Found(context[start:end], start, end, shared / (len(asked) + 1))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from finetune.data.settings import DataSettings
-from finetune.tasks.tagging.tags import OUTSIDE, PREFIXED
+from finetune.inference.tags import OUTSIDE, PREFIXED
 from maskwright.errors import UserError
 from maskwright.tables.damage import Tally
 from maskwright.tables.formats.json_lines import JsonLines
@@ -25,7 +25,7 @@ class Sentence(NamedTuple):
 
 
 def is_conll(table: Table) -> bool:
-    """Unlike a table of sentences, most of its lines have one tag by itself."""
+    """Whether the file is CoNLL by its name, or because most of its lines have one tag in a field of its own."""
     if not table.format.file or isinstance(table.format, JsonLines) or table.file.head.lstrip().startswith('{"'):
         return False
     named = suffix(table.path) in (".conll", ".conllu", ".iob", ".iob2", ".bio")
@@ -78,7 +78,7 @@ def _fields(line: str, table: Table) -> list[str]:
 
 
 def _sample(table: Table) -> list[list[str]]:
-    """The first lines of the commonest width."""
+    """The fields of the file's first lines, for those that have the commonest number of fields."""
     rows = [fields for line in re.split("[\r\n]+", table.file.head) if (fields := _fields(line, table))]
     widths = Counter(len(fields) for fields in rows if not fields[0].startswith(("# ", "-DOCSTART-")))
     width = widths.most_common(1)[0][0] if widths else 0

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from finetune.data.examples import Examples
-from finetune.tasks.tagging.tags import Entity
+from finetune.inference.tags import Entity
 from maskwright.tokenizer.words import words_of
 
 _LONGEST = 12  # words

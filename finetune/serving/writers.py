@@ -15,7 +15,7 @@ from maskwright.tables.table import Row, Selection
 
 Answered = tuple[Row, dict[str, Any]]
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1_048_575, 16_384, 32_767  # of a workbook, below its header
-_ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")  # what a workbook spells _x000D_
+_ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")  # A workbook spells these as _x000D_.
 _OTHER_FORMATS = (
     ".xls",
     ".xlsm",

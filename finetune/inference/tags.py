@@ -17,19 +17,14 @@ class Entity(NamedTuple):
     label: str
 
 
-class Annotation(NamedTuple):
-    entities: list[Entity]  # in characters
-    words: list[tuple[int, int]] | None = None  # if the text came cut into words
-
-
 @dataclasses.dataclass(frozen=True)
 class Scheme:
-    """What each of some tags says. The arrays have an entry for each."""
+    """What each of a list of tags means. The arrays have an entry for each tag."""
 
     types: list[str]
-    kinds: np.ndarray  # its index among the types, or -1 outside
-    begins: np.ndarray  # it cannot go on with the entity before it
-    ends: np.ndarray  # the next cannot go on with it
+    kinds: np.ndarray  # the index of its type, or -1 for the outside tag
+    begins: np.ndarray  # whether it always begins an entity
+    ends: np.ndarray  # whether it always ends one
 
     @classmethod
     def of(cls, tags: Sequence[str]) -> Self:
@@ -39,9 +34,9 @@ class Scheme:
         return cls(types, kinds, np.isin(prefixes, list("BSU")), np.isin(prefixes, list("ELSU")))
 
     def chunks(self, tags: np.ndarray, glued: np.ndarray | None = None) -> np.ndarray:
-        """`[entities, 3]`: the first word of each, the one after its last, and its type. -1 is a tag for outside.
+        """The entities that these tags make, as `[entities, 3]`: the first word, the word after the last, the type.
 
-        A word that is `glued` to the one before has that one's tag, and goes on with it.
+        The tag -1 means outside. A word that is `glued` to the one before it continues that word's entity.
         """
         kinds = np.where(tags < 0, -1, self.kinds[tags])
         goes_on = np.zeros(len(tags) + 1, bool)
@@ -57,7 +52,7 @@ class Scheme:
 
 
 def split(tag: str) -> tuple[str, str]:
-    """Its prefix and its type. A bare type is inside an entity, and a bare prefix is of the type `entity`."""
+    """A tag's prefix and type. A bare type is inside an entity, and a bare prefix is of the type `entity`."""
     if tag == OUTSIDE:
         return OUTSIDE, ""
     found = PREFIXED.fullmatch(tag)

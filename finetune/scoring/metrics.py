@@ -20,7 +20,7 @@ def defined(measure: Measure, examples: int) -> dict[str, float]:
 
 
 def resampled(measure: Measure, examples: int, resamples: int) -> list[dict[str, float]]:
-    """On examples drawn with replacement. Every model gets the same draws, so they pair up."""
+    """The scores on examples drawn with replacement. Every model gets the same draws, so two models' pair up."""
     random = np.random.default_rng(0)
     return [
         measure(np.bincount(random.integers(examples, size=examples), minlength=examples).astype(float))
@@ -29,7 +29,7 @@ def resampled(measure: Measure, examples: int, resamples: int) -> list[dict[str,
 
 
 def intervals(measure: Measure, examples: int, resamples: int) -> dict[str, list[float]]:
-    """95% percentile intervals."""
+    """The 95% percentile interval of each score."""
     draws, scores = resampled(measure, examples, resamples), defined(measure, examples)
     return {name: _around(score, np.array([draw[name] for draw in draws])) for name, score in scores.items()}
 
@@ -53,7 +53,7 @@ def per_label(true: np.ndarray, predicted: np.ndarray, labels: list[str]) -> lis
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """0 where there is nothing to divide by."""
+    """The quotient, or 0 where there is nothing to divide by."""
     return above / np.where(below == 0, 1, below)
 
 
@@ -61,17 +61,22 @@ def f1(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray
     return ratio(2 * right, true + predicted)
 
 
-def macro_f1(whole: list[np.ndarray], every_label: bool = False) -> Callable[[list[np.ndarray]], float]:
-    """From the three counts that `f1` takes: first those of all examples, and then those of a resample.
+def f1_precision_recall(right: Any, true: Any, predicted: Any) -> dict[str, float]:
+    scores = f1(right, true, predicted), ratio(right, predicted), ratio(right, true)
+    return dict(zip(OF_ONE_CLASS, map(float, scores), strict=True))
 
-    It is always over the same labels. One that a resample has not drawn keeps the score that it has on all examples.
+
+def macro_f1(whole: list[np.ndarray], every_label: bool = False) -> Callable[[list[np.ndarray]], float]:
+    """A function from a resample's three counts, as `f1` takes them, to its macro F1. `whole` counts all examples.
+
+    The mean is always over the same labels. A label that a resample lacks keeps its score on all examples.
     """
     counted, usual = (whole[1] + whole[2] > 0) | every_label, f1(*whole)
     return lambda counts: np.where(counts[1] + counts[2] > 0, f1(*counts), usual)[counted].mean()
 
 
 def matthews(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> float:
-    """From the counts of each class (Gorodkin 2004)."""
+    """Matthews' correlation, from the counts of each class (Gorodkin 2004)."""
     total = true.sum()
     spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - true @ true))
     return float(ratio(right.sum() * total - true @ predicted, spread))
@@ -94,7 +99,7 @@ def auc(scores: np.ndarray, positive: np.ndarray) -> Callable[[np.ndarray], floa
 
 
 def correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-    """Pearson's, and 0 if either is constant."""
+    """Pearson's correlation, or 0 if either side is constant."""
     drawn = weights > 0
     if not (np.ptp(x[drawn]) and np.ptp(y[drawn])):
         return 0.0
@@ -103,7 +108,7 @@ def correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
 
 
 def ranks(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Equal values share their mean rank."""
+    """A function from weights to the values' ranks. Equal values share their mean rank."""
     _, level = np.unique(values, return_inverse=True)
 
     def ranked(weights: np.ndarray) -> np.ndarray:

@@ -1,0 +1,122 @@
+"""A run's examples with their task: their rows, and the scores of any outputs for them."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from finetune.batching.encoder import RowEncoder
+from finetune.batching.rows import Rows
+from finetune.data.cache import digest
+from finetune.data.examples import Examples, Splits, Text
+from finetune.inference.decoder import Decoder
+from finetune.scoring import metrics
+from finetune.settings import FinetuneSettings
+from finetune.tasks.task import BySplit, Run, Scorecard, Task
+from maskwright.console import say
+from maskwright.hub import Repo
+from maskwright.models.weights import fingerprint
+
+Scorecards = dict[str, Scorecard]  # by held-out split
+_MOST_UNKNOWN, _MANY_CUT = 0.05, 0.05  # shares of the tokens, and of the texts
+_RAW_PER_LABELLED = 4  # A student's epoch repeats the labelled texts until it has about this many raw ones for each.
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    settings: FinetuneSettings  # that it was read with
+    task: Task
+    decoder: Decoder
+    splits: Splits  # train, dev, and perhaps test or dev_mismatched
+    remembered: dict[str, Any]  # how the tables were read, which the model keeps for predicting
+    submissions: Splits  # GLUE's unlabelled tests
+    teacher: Repo | None = None
+    raw_texts: list[str] = dataclasses.field(default_factory=list)  # for the teacher to label
+    _rows: dict[tuple[str, RowEncoder], Rows] = dataclasses.field(default_factory=dict, init=False)
+
+    @property
+    def labels(self) -> list[str]:
+        return self.decoder.labels
+
+    @property
+    def held_out(self) -> Splits:
+        return {name: split for name, split in self.splits.items() if name != "train"}
+
+    @property
+    def repeats(self) -> int:
+        """How often an epoch goes through the training examples."""
+        return max(1, round(len(self.raw_texts) / len(self.splits["train"]) / _RAW_PER_LABELLED))
+
+    @property
+    def training_examples(self) -> Examples:
+        return self.splits["train"].take([*range(len(self.splits["train"]))] * self.repeats)
+
+    @property
+    def training_texts(self) -> list[Text]:
+        return self.splits["train"].texts * self.repeats + self.raw_texts
+
+    def fingerprint(self, names: Iterable[str] = ("train", "dev")) -> str:
+        """A hash of these splits. Stored runs hold it, so the names of a target's class and fields must stay."""
+        found = hashlib.sha256(repr(self.labels).encode())
+        for name in names:
+            texts, targets = self.splits[name].texts, self.splits[name].targets
+            ragged = targets.dtype == object
+            found.update(repr(texts).encode() + (repr(targets.tolist()).encode() if ragged else targets.tobytes()))
+        return found.hexdigest()[:16]
+
+    def fingerprints(self) -> dict[str, str]:
+        """The hashes of all that the weights are learned from and chosen on."""
+        taught = {"teacher": fingerprint(self.teacher), "raw_text": digest(self.raw_texts)} if self.teacher else {}
+        return {"labelled_data": self.fingerprint()} | taught
+
+    def rows(self, split: str, encoder: RowEncoder) -> Rows:
+        """A split's rows. They are made once, and what the user should know of them is said then."""
+        if (split, encoder) not in self._rows:
+            examples, task = self.splits[split], self.task
+            own = task.loss(self.decoder, examples).training_rows(encoder) if split == "train" else None
+            rows = self._rows[split, encoder] = own or task.reader.rows(encoder, examples.texts)
+            self._describe(rows, split, encoder)
+            task.reader.check_rows(rows, examples, self.decoder, self.settings.show_text)
+        return self._rows[split, encoder]
+
+    def training_rows(self, encoder: RowEncoder) -> Rows:
+        labelled = self.rows("train", encoder)
+        if self.raw_texts and ("taught", encoder) not in self._rows:
+            self._rows["taught", encoder] = self.task.reader.rows(encoder, self.training_texts)
+        return self._rows.get(("taught", encoder), labelled)
+
+    def outputs(self, run: Run, encoder: RowEncoder, names: Iterable[str] = ()) -> BySplit:
+        """A model's outputs for these splits, or else for all that are held out."""
+        splits = {name: self.splits[name] for name in names} or self.held_out
+        rows = {name: self.rows(name, encoder) for name in splits}
+        return self.task.scorecard.outputs_for(splits, rows, run, encoder, self.decoder)
+
+    def scorecards(self, outputs: BySplit, tune_for: str | None, threshold: float | None = None) -> Scorecards:
+        """Where the task has a threshold and none is given, it is tuned on dev for the metric `tune_for`."""
+        if tune_for and not threshold and "dev" in outputs:
+            threshold = self.task.scorecard(self.decoder, self.splits["dev"], outputs["dev"]).best_threshold(tune_for)
+        decoder = dataclasses.replace(self.decoder, threshold=threshold)
+        return {name: self.task.scorecard(decoder, self.splits[name], own) for name, own in outputs.items()}
+
+    def scores_of_another(self, outputs: BySplit, metric: str) -> dict[str, dict[str, float]]:
+        """The scores of a baseline or a teacher, which gets a threshold of its own."""
+        cards = self.scorecards(outputs, metric)
+        return {name: metrics.defined(card.measure(), len(card.examples)) for name, card in cards.items()}
+
+    def _describe(self, rows: Rows, split: str, encoder: RowEncoder) -> None:
+        cut, count, in_windows = rows.truncated_examples, len(self.splits[split]), encoder.truncation == "windows"
+        if cut and in_windows:
+            say(f"In {cut:,} of the {count:,} {split} pairs, the text in every window is truncated to half a row.")
+        elif cut:
+            can_read_all = cut > _MANY_CUT * count and "windows" in self.task.truncations
+            remedy = " --truncation=windows reads all of each." * can_read_all
+            say(f"{cut:,} of the {count:,} {split} texts are truncated to --seq_length={encoder.length}.{remedy}")
+        if in_windows and len(rows.lengths) > count:
+            say(f"The {count:,} {split} texts are read in {len(rows.lengths):,} windows.")
+        if split == "train" and (unknown := np.mean(rows.ids == encoder.tokenizer.unk_id)) > _MOST_UNKNOWN:
+            say(
+                f"warning: {unknown:.0%} of the training tokens are unknown to the tokenizer. Check the file's "
+                "--encoding, and that the model is for this language."
+            )

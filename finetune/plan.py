@@ -1,0 +1,194 @@
+"""Every default of fine-tuning: first those that reading needs, then those that follow from the data and the model."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from finetune.batching.encoder import RowEncoder
+from finetune.batching.rows import Rows
+from finetune.data import glue
+from finetune.data.labels import class_weights
+from finetune.dataset import Dataset
+from finetune.settings import FinetuneSettings
+from finetune.tasks import TASKS
+from finetune.tasks.task import Loss
+from maskwright import runtime, storage
+from maskwright.errors import UserError
+from maskwright.hardware.cluster import Cluster, join_cluster
+from maskwright.models.heads import CLASSIFIER
+from maskwright.models.spec import ModelSpec
+from maskwright.training.contrast import for_contrast
+from maskwright.training.initialization import shared_defaults, starting_model
+from maskwright.training.run_folder import RunPaths, run_identity
+
+_MODEL = "modernbert-tiny"
+_TEST_FRACTION, _RAW_TEXTS = 0.1, 50_000
+_POOLED_BATCH, _MOST_WINDOWS = 8, 16  # texts in a batch, and windows of each, where windows are pooled
+_USUAL_EPOCHS, _MOST_EPOCHS = 4, 40
+_FEWEST_UPDATES, _FEWEST_WITH_A_TEACHER = 200, 4000
+_FITTED_RATE = 1 / 3  # the share of the usual rate, once the output layer has been fitted
+_ENOUGH_TO_CHOOSE_ON = 100  # dev examples
+# In tokens times layers times width: about ten seconds of two cores, and a step that kernels make no faster.
+_LONG_EPOCH, _SMALL_STEP = 4e7, 2e5
+
+
+def with_beir_files(settings: FinetuneSettings) -> FinetuneSettings:
+    """The judgements in `--beir_dir` are the files of the splits, unless others are given."""
+    if not settings.beir_dir or (not settings.trains and (settings.dev_file or settings.test_file)):
+        return settings.with_defaults(task="embedding" if settings.beir_dir else None)
+    splits = ("train", "dev", "test") if settings.trains else ("dev", "test")
+    paths = {f"{name}_file": storage.join(settings.beir_dir, "qrels", f"{name}.tsv") for name in splits}
+    settings = settings.with_defaults(
+        task="embedding", **{flag: at for flag, at in paths.items() if storage.exists(at)}
+    )
+    if settings.trains and not settings.train_file:
+        raise UserError(
+            f"--beir_dir={settings.beir_dir} has no qrels/train.tsv. Give --evaluate_only to score a model."
+        )
+    if not (settings.train_file or settings.dev_file or settings.test_file):
+        raise UserError(f"--beir_dir={settings.beir_dir} has no qrels/test.tsv. Check the path.")
+    return settings
+
+
+def before_reading(settings: FinetuneSettings) -> FinetuneSettings:
+    """The settings with the defaults that follow from other flags alone."""
+    settings = with_beir_files(settings)
+    if settings.glue_task:
+        settings = settings.with_defaults(task=(one := glue.named(settings.glue_task)).task, metric=one.metric)
+    pools = settings.truncation == "windows" and (not settings.task or TASKS[settings.task].head is CLASSIFIER)
+    if pools and not settings.is_given("batch_size"):
+        settings = settings.changed(batch_size=_POOLED_BATCH)
+    is_alone = bool(settings.train_file and not (settings.dev_file or settings.test_file))
+    settings = settings.with_defaults(split_seed=settings.seed, test_fraction=_TEST_FRACTION * is_alone)
+    return settings.with_defaults(corpus_texts=_RAW_TEXTS) if settings.teacher else settings.changed(corpus_texts=None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Everything about a run that is settled before its first step."""
+
+    settings: FinetuneSettings  # with every default filled in
+    data: Dataset
+    start: ModelSpec  # as `--init_from` or `--model` has it
+    spec: ModelSpec  # as it will be saved, with an output layer for the task
+    encoder: RowEncoder
+    loss: Loss
+    per_epoch: int  # steps
+    cluster: Cluster
+
+    @classmethod
+    def of(cls, settings: FinetuneSettings, data: Dataset, paths: RunPaths, start: ModelSpec | None = None) -> Self:
+        """A `start` that another plan has read already is not read again."""
+        runtime.start_tensorflow()
+        task, cluster, settings = data.task, join_cluster(settings), settings.with_defaults(model=_MODEL)
+        start = start or starting_model(settings, paths)
+        settings = settings.with_defaults(
+            task=task.name,
+            metric=task.scorecard.metrics[0],
+            truncation=task.truncations[0],
+            **shared_defaults(settings, start, task.usual_length),
+        )
+        known = ["loss", *task.scorecard(data.decoder, data.splits["dev"]).defined_metrics()]
+        if settings.metric not in known:
+            raise UserError(
+                f"--metric={settings.metric} is not defined on these dev examples. Choose from {', '.join(known)}."
+            )
+        loss = task.loss(data.decoder, data.splits["train"], class_weights(settings.class_weights, data.labels))
+        own = data.settings  # The seeds and trials of one command share a cache. Token ids give the text away.
+        cache_dir = own.cache_dir or (storage.join(own.output_dir, "tokenized") if own.show_text else None)
+        encoder = task.encoder(_spec(settings, data, start), cache_dir if cluster.is_chief else None)
+        # A classifier's batch counts texts, however many windows they have. Any other model's counts rows.
+        count = len(data.training_texts if task.head is CLASSIFIER else data.training_rows(encoder).lengths)
+        per_epoch = math.ceil(count / settings.batch_size)
+        settings = _with_length(settings, data, per_epoch)
+        settings = settings.with_defaults(
+            eval_every=per_epoch,
+            learning_rate=start.finetuning_rate(_FITTED_RATE if settings.fit_head else task.rate_share),
+            head_dropout=0.0 if settings.fit_head else None,  # Fitted weights are large, and would magnify its noise.
+        )
+        if settings.fit_head and task.head is not CLASSIFIER:
+            raise UserError(f"--fit_head means nothing in {task.name}. Drop it.")
+        return cls(settings, data, start, _spec(settings, data, start), encoder, loss, per_epoch, cluster)
+
+    def with_seed(self, seed: int, paths: RunPaths) -> Self:
+        return dataclasses.replace(self, settings=self.settings.changed(seed=seed, seeds=1, output_dir=paths.root))
+
+    @property
+    def metric(self) -> str:
+        return self.settings.metric or ""
+
+    @property
+    def steps(self) -> int | None:
+        """It is None for a run that goes by the clock."""
+        return math.ceil(self.settings.epochs * self.per_epoch) if self.settings.epochs else self.settings.train_steps
+
+    @property
+    def most_windows(self) -> int | None:
+        """How many windows of a text are pooled in one step, or None if none are."""
+        pools = self.encoder.truncation == "windows" and self.data.task.head is CLASSIFIER
+        return self.settings.max_windows or _MOST_WINDOWS if pools else None
+
+    @property
+    def rows(self) -> Rows:
+        return self.data.training_rows(self.encoder)
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether an epoch is long enough to repay the time that compiling kernels takes."""
+        work = int(self.rows.lengths.sum()) * self.spec.shape["num_hidden_layers"] * self.spec.shape["hidden_size"]
+        return work - self.per_epoch * _SMALL_STEP > _LONG_EPOCH
+
+    def identity(self) -> dict[str, Any]:
+        return run_identity("fine-tuning", self.settings, self.spec, **self.data.fingerprints())
+
+    def __str__(self) -> str:
+        settings, data, length = self.settings, self.data, self.encoder.length
+        labels = f" with {len(data.labels):,} labels" * (len(data.labels) > 1 and not data.task.head.outputs)
+        texts = {"windows": f"whole, in windows of {length:,} tokens", "head": f"their first {length:,} tokens"}
+        duration = f"{self.steps:,} steps" if self.steps else f"{settings.train_minutes:g} minutes"
+        epochs = f" ({settings.epochs:g} epochs)" if settings.epochs else ""
+        fitted = ", after fitting the output layer" * bool(settings.fit_head)
+        kept = f"the best by dev {self.metric}, scored every {settings.eval_every:,} steps"
+        return (
+            f"Plan: {data.task.name}{labels}, from {settings.init_from or f'a random {settings.model}'}\n"
+            f"  Texts: {texts.get(self.encoder.truncation, f'{length:,} tokens from their two ends')}\n"
+            f"  Training: {duration}{epochs} in batches of {settings.batch_size:,}, "
+            f"at a rate of {settings.learning_rate:g}{fitted}\n"
+            f"  Weights: {kept if settings.eval_every else 'those of the last step'}"
+        )
+
+
+def remembered_flags(settings: FinetuneSettings, data: Dataset) -> dict[str, Any]:
+    """What a saved model keeps, so that it reads texts and decides as it did in training."""
+    names = ("seq_length", "truncation", "window_overlap", "threshold", "max_answer_length")
+    return {name: getattr(settings, name) for name in names} | {"positive_label": data.decoder.positive_label}
+
+
+def _spec(settings: FinetuneSettings, data: Dataset, start: ModelSpec) -> ModelSpec:
+    spec = start.with_dropout(settings.dropout).without_labels().changed(**data.task.config(data.labels))
+    if spec.definition:
+        return for_contrast(spec.redefined(length=settings.seq_length))
+    if settings.head_dropout is not None:
+        spec = spec.changed(**{spec.family.head_dropout_key: settings.head_dropout})
+    return spec.remembering(task=data.task.name, **remembered_flags(settings, data), **data.remembered)
+
+
+def _with_length(settings: FinetuneSettings, data: Dataset, per_epoch: int) -> FinetuneSettings:
+    """A student, and a model with few examples, get more than the usual epochs, so that they get enough updates."""
+
+    def enough(updates: int) -> float:
+        return float(np.clip(math.ceil(updates / per_epoch), _USUAL_EPOCHS, _MOST_EPOCHS))
+
+    if data.teacher:
+        return settings.with_defaults(epochs=enough(_FEWEST_WITH_A_TEACHER))
+    is_given = settings.epochs or settings.train_steps or settings.train_minutes
+    if is_given or settings.embeds or _USUAL_EPOCHS * per_epoch >= _FEWEST_UPDATES:
+        return settings.with_defaults(epochs=float(_USUAL_EPOCHS))
+    settings = settings.with_defaults(fit_head=(bool(settings.init_from) and data.task.head is CLASSIFIER) or None)
+    can_choose = len(data.splits["dev"]) >= _ENOUGH_TO_CHOOSE_ON or settings.patience
+    updates = _FEWEST_UPDATES // 2 if settings.fit_head else _FEWEST_UPDATES
+    return settings.with_defaults(epochs=enough(updates), eval_every=None if can_choose else 0)

@@ -1,0 +1,172 @@
+"""From files to a `Dataset`: every example is read, checked and put in a split before any training."""
+
+import contextlib
+import dataclasses
+from collections import Counter
+from typing import Any
+
+from finetune.data import glue, splits
+from finetune.data.duplicates import near_pairs, warn_of_overlap
+from finetune.data.examples import Examples, Splits, is_empty
+from finetune.data.labels import first_index, point_out_missing, read_names, with_class_names, without_missing
+from finetune.dataset import Dataset
+from finetune.inference.decoder import Decoder
+from finetune.settings import FinetuneSettings
+from finetune.tasks import TASKS, classification
+from finetune.tasks.choosing import task_for, task_of
+from finetune.tasks.task import Task
+from maskwright.console import say
+from maskwright.errors import UserError
+from maskwright.models.heads import Config
+from maskwright.tables.sources import open_tables
+
+
+def read_dataset(settings: FinetuneSettings, trained: Config | None = None) -> Dataset:
+    """`trained` is the config of a model that is to be scored or to teach, whose task, labels and columns hold."""
+    names, remembered = read_names(settings.label_names) if settings.label_names else None, {}
+    if trained is not None and not settings.embeds:
+        (own, decoder), remembered = task_of(trained), trained.get("maskwright", {})
+        if settings.task not in (None, own.name) or (
+            names and decoder.labels not in (names, own.reader.labels_for(names))
+        ):
+            raise UserError(f"This model is one for {own.name}, with its own labels. Drop --task and --label_names.")
+        kept = {
+            name: getattr(settings, name) or remembered.get(name) for name in ("positive_label", "max_answer_length")
+        }
+        settings, names = settings.changed(task=own.name, **kept), decoder.labels
+    elif names and settings.task:
+        names = TASKS[settings.task].reader.labels_for(names)
+    asked = TASKS[settings.task] if settings.task else classification.TASK  # The labels may yet show another.
+    benchmark = glue.named(settings.glue_task) if settings.glue_task else None
+
+    read, reading = _read_files(asked, settings, benchmark, remembered, names)
+    read, names = _by_declared_names(read, names) if "label_names" in asked.flags else (read, names)
+    read = {name: _complete_rows(examples, asked, settings, benchmark) for name, examples in read.items()}
+    if names and not benchmark and "first_label" in asked.flags and settings.first_label is None:
+        settings = settings.changed(first_label=remembered.get("first_label") or first_index(read, names) or None)
+    task = task_for(settings.task, next(iter(read.values())), bool(names))
+    _check_flags(task, settings)
+    decoder, targets = task.reader.parse(read, names, settings)
+    if not settings.missing_label and not task.reader.exact:
+        point_out_missing(next(iter(read.values())))
+
+    read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
+    read = capped(
+        _split(read, task, decoder.labels, settings) if "train" in read else read, task, decoder.labels, settings
+    )
+    if settings.trains:
+        _check_training(task, decoder, read["train"], settings.show_text)
+    tests = benchmark.unlabelled_tests(settings.data_dir or "") if benchmark and not settings.max_examples else {}
+    say("Examples: " + ", ".join(f"{len(examples):,} {name}" for name, examples in read.items()))
+    return Dataset(settings, task, decoder, read, reading | {"first_label": settings.first_label}, tests)
+
+
+def _read_files(
+    task: Task, settings: FinetuneSettings, benchmark: glue.GlueTask | None, trained: Config, names: list[str] | None
+) -> tuple[Splits, dict[str, Any]]:
+    found = benchmark.files(settings.data_dir or "") if benchmark else {}
+    files = {name: (path, "data_dir") for name, path in found.items()}
+    for name in ("train", "dev", "test"):
+        if path := getattr(settings, f"{name}_file"):
+            files[name] = (path, f"{name}_file")
+    remembered = {flag: name for flag, name in trained.items() if flag.endswith("_column") and flag != "group_column"}
+    known, exact = benchmark.columns if benchmark else remembered, task.reader.exact
+    sought = [getattr(settings, f"{one}_column") or known.get(f"{one}_column", one) for one in ("text", "label")]
+    options: dict[str, Any] = {"bare_tabs": bool(benchmark), "columns": sought, "exact": exact, "documents": not exact}
+    with contextlib.ExitStack() as keep:
+        tables = {name: open_tables(*file, settings, keep, **options) for name, file in files.items()}
+        read, reading = task.reader.read(tables, known, settings, names or ())
+    if settings.missing_label:
+        read = {name: without_missing(examples, settings.missing_label) for name, examples in read.items()}
+    return read, reading
+
+
+def _by_declared_names(read: Splits, names: list[str] | None) -> tuple[Splits, list[str] | None]:
+    """The examples and the labels with the class names that files declare, unless the user or a model has others."""
+    declared = next((examples.class_names for examples in read.values() if examples.class_names), None)
+    if not declared or (names and not set(declared) <= set(names)):
+        return read, names
+    return {name: with_class_names(one) if one.class_names else one for name, one in read.items()}, names or declared
+
+
+def _complete_rows(
+    examples: Examples, task: Task, settings: FinetuneSettings, benchmark: glue.GlueTask | None
+) -> Examples:
+    """The rows that have a text and a label. Any other row stops the command, or is skipped and counted."""
+    empty = [row for row in examples.rows if is_empty(row.text)]
+    if empty and settings.empty_text == "skip":
+        say(f"{examples.where(empty)}: {len(empty):,} row(s) without text are skipped.")
+        examples = examples.take([at for at, row in enumerate(examples.rows) if not is_empty(row.text)])
+    if not examples.rows:
+        raise UserError(f"No row of {examples.path} has both a text and a label. Check the columns.")
+    policy = benchmark.unlabelled if benchmark and settings.unlabelled == "error" else settings.unlabelled
+    if policy != "keep" and (bare := [row for row in examples.rows if not any(row.cells)]):
+        if policy == "error" or len(bare) == len(examples):
+            may_keep = "unlabelled=keep" in task.flags or len(bare[0].cells) > 1
+            keep = ", or --unlabelled=keep if no label applies" * may_keep
+            raise UserError(f"{examples.where(bare)}: there is no label. Fill it in, or give --unlabelled=skip{keep}.")
+        say(f"{examples.where(bare)}: {len(bare):,} row(s) without a label are skipped.")
+        examples = examples.take([at for at, row in enumerate(examples.rows) if any(row.cells)])
+    if empty := [row for row in examples.rows if not all(row.parts)]:
+        if not benchmark:
+            raise UserError(f"{examples.where(empty)}: there is no text. Fill it in, or give --empty_text=skip.")
+        say(f"warning: {examples.where(empty)}: a text is empty. The benchmark is used as it stands.")
+    if settings.group_column and (loose := [row for row in examples.rows if not row.group.strip()]):
+        raise UserError(f"{examples.where(loose)}: --group_column={settings.group_column} is empty. Fill it in.")
+    return examples
+
+
+def _check_flags(task: Task, settings: FinetuneSettings) -> None:
+    for flag in sorted({flag for other in TASKS.values() for flag in other.flags} - set(task.flags)):
+        name, _, value = flag.partition("=")
+        if (given := getattr(settings, name)) and value in ("", given):
+            takers = " or ".join(other.name for other in TASKS.values() if flag in other.flags)
+            raise UserError(f"--{flag} means nothing in {task.name}, and would need --task={takers}. Drop it.")
+
+
+def _split(read: Splits, task: Task, labels: list[str], settings: FinetuneSettings) -> Splits:
+    """The splits, with those that no file gives cut from the training file."""
+    rest, whole, made, linked = read["train"], len(read["train"]), {}, None
+    if settings.group_near_duplicates:  # This is done once, since the pairs that are found depend on the other rows.
+        linked = splits.families(rest.rows, near_pairs(rest.rows).tolist())
+    for name, fraction in (("test", settings.test_fraction), ("dev", settings.dev_fraction)):
+        if name in read or not fraction:
+            continue
+        strata, families = task.reader.strata(rest.targets, labels), linked or splits.families(rest.rows)
+        if not (held := splits.stratified(strata, families, fraction * whole / len(rest), settings.split_seed, name)):
+            raise UserError(
+                f"{rest.path} has too few distinct texts or groups to split. Add examples, or give a --dev_file."
+            )
+        left = [at for at in range(len(rest)) if at not in held]
+        made[name], rest, linked = rest.take(sorted(held)), rest.take(left), linked and [linked[at] for at in left]
+    read = {"train": rest} | {name: (read | made)[name] for name in sorted({*read, *made} - {"train"})}
+    warn_of_overlap(read, made, settings.group_near_duplicates)
+    return read
+
+
+def capped(read: Splits, task: Task, labels: list[str], settings: FinetuneSettings) -> Splits:
+    """The splits with a fair sample in place of each one that has more than `--max_examples`."""
+    kept, most = dict(read), settings.max_examples
+    for name, examples in read.items():
+        if most and len(examples) > most:
+            say(f"--max_examples keeps {most:,} of the {len(examples):,} {name} examples.")
+            strata = task.reader.strata(examples.targets, labels)
+            kept[name] = examples.take(splits.sample(strata, most, settings.split_seed or 0))
+    return kept
+
+
+def _check_training(task: Task, decoder: Decoder, train: Examples, show_text: bool) -> None:
+    first, *others = task.scorecard(decoder, train).true()
+    if all(one == first for one in others):
+        raise UserError(
+            f"Every training row of {train.path} has the same label. Check --label_column, or add examples."
+        )
+    if "class_weights" not in task.flags:  # Only a task that can weigh its labels has one stratum for each.
+        return
+    counts = Counter(label for own in task.reader.strata(train.targets, decoder.labels) for label in own)
+    for count, problem in ((0, "no training example"), (1, "only one example, which stays in training")):
+        if rare := [
+            repr(name) if show_text else f"number {at}" for at, name in enumerate(decoder.labels) if counts[at] == count
+        ]:
+            more = f" and {len(rare) - 10:,} more" * (len(rare) > 10)
+            say(f"warning: {len(rare):,} label(s) have {problem}: {', '.join(rare[:10])}{more}.")

@@ -1,0 +1,1 @@
+"""What tasks are scored with: formulas, baselines, linear probes and pictures."""

@@ -1,0 +1,64 @@
+"""Which task some examples are for, and which a saved model was trained for."""
+
+import re
+
+from finetune.data.examples import Examples
+from finetune.data.numbers import readings
+from finetune.inference.decoder import Decoder
+from finetune.tasks import TASKS, classification, multilabel, regression
+from finetune.tasks.task import Task
+from maskwright.console import say
+from maskwright.errors import UserError
+from maskwright.hub import Repo
+from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, EMBEDDER, MASKED_LM, Config
+
+_WITH_LABELS = [task for task in TASKS.values() if task.head is not EMBEDDER]
+
+
+def task_for(asked: str | None, examples: Examples, has_names: bool) -> Task:
+    """`--task`, or else what the labels show. Scores and lists of labels are never taken for classes in silence."""
+    if asked and (task := TASKS[asked]) is not classification.TASK:
+        return next((variant for variant in task.variants if variant.reader.suits(examples)), task)
+    cells, about = {row.cells[0] for row in examples.rows} - {""}, f"The labels of {examples.path}"
+    lists = set(filter(multilabel.is_list, cells))
+    mixed = any("," in cell and '"' in cell for cell in lists)  # fastText's rows have a list only for several labels.
+    if not asked and (len(examples.label_columns) > 1 or mixed or lists == cells):
+        say(f"{about} come several to a row, so this is --task=multilabel.")
+        return multilabel.TASK
+    values = [readings(cell, set()) for cell in cells]
+    numeric, doubt = sum(map(bool, values)) > 0.9 * len(values), None
+    if any(len(parts := re.split(r"\s*[,;|]\s*", cell)) > 1 and set(parts) <= cells for cell in cells):
+        doubt = "look like lists, which need --task=multilabel"
+        doubt += ", or like scores, which need --task=regression" * numeric
+    elif numeric and any(value and not value[0].is_integer() for value in values):
+        doubt = "look like scores, which need --task=regression"
+    if doubt and not asked:
+        raise UserError(f"{about} {doubt}. If each value is a class, give --task=classification.")
+    if doubt:
+        say(f"warning: {about} {doubt}. Each of the {len(values):,} values is taken for a class.")
+    elif numeric and len(values) > 2 and not has_names:
+        say(f"{about} are numbers, taken for {len(values):,} classes. If they are scores, give --task=regression.")
+    return classification.TASK
+
+
+def is_fine_tuned(repo: Repo) -> bool:
+    """Whether a model has the head of one of the tasks. One with the head of a task that we lack is refused."""
+    saved = str(next(iter(repo.json("config.json").get("architectures") or ()), ""))
+    if any(task.head.suffix in saved for task in _WITH_LABELS):
+        return True
+    if "For" in saved and not saved.endswith((MASKED_LM.suffix, DISCRIMINATOR.suffix)):
+        raise UserError(
+            f"{repo.flag} is a {saved}, and its task is not one of {', '.join(TASKS)}. Use it through Transformers, "
+            "or give it as --init_from to fine-tune its encoder."
+        )
+    return False
+
+
+def task_of(config: Config) -> tuple[Task, Decoder]:
+    """A saved model's task and decoder, with what Transformers assumes where its config.json is silent."""
+    names = config.get("id2label") or {str(id_): f"LABEL_{id_}" for id_ in range(config.get("num_labels", 2))}
+    labels, remembered = [names[id_] for id_ in sorted(names, key=int)], config.get("maskwright", {})
+    saved, problem = str(config.get("architectures") or CLASSIFIER.suffix), config.get("problem_type")
+    fitting = (task for task in _WITH_LABELS if task.head.suffix in saved and task.problem_type in (problem, None))
+    task = TASKS.get(remembered.get("task")) or next(fitting, (classification if labels[1:] else regression).TASK)
+    return task, task.decoder(labels, *map(remembered.get, ("threshold", "positive_label", "max_answer_length")))
