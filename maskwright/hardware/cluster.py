@@ -24,7 +24,7 @@ from maskwright.errors import TRY_AGAIN, UserError
 from maskwright.hardware.settings import DeviceSettings
 from maskwright.runtime import tf
 
-_PRESENT = b"maskwright"
+_GREETING = b"maskwright"
 _FIRST_WORDS, _MORE_WORDS = 64, 16_384  # an all-reduce must keep its shape, so values travel in blocks
 _RESTART = "See its log. Start all workers again to resume."
 _LOST = ("Unavailable", "Aborted", "Cancelled", "DeadlineExceeded")
@@ -37,26 +37,23 @@ class ClusterSpec:
     addresses: list[str]  # the chief's first
     index: int
 
-    def as_tf_config(self) -> str:
-        return json.dumps({"cluster": {"worker": self.addresses}, "task": {"type": "worker", "index": self.index}})
-
-    def assemble(self) -> None:
+    def wait_for_all(self) -> None:
         """Return when every worker has started. TensorFlow's own wait has no end, and cannot be interrupted."""
         host, _, port = self.addresses[0].rpartition(":")
         if self.index == 0:
-            _call_the_roll(int(port), len(self.addresses) - 1)
+            _wait_for_callers(int(port), len(self.addresses) - 1)
             return
         while True:
             with contextlib.suppress(OSError), socket.create_connection((host.strip("[]"), int(port)), 5) as chief:
-                chief.sendall(_PRESENT)
+                chief.sendall(_GREETING)
                 chief.settimeout(None)
-                if chief.recv(len(_PRESENT), socket.MSG_WAITALL) == _PRESENT:
+                if chief.recv(len(_GREETING), socket.MSG_WAITALL) == _GREETING:
                     return
             time.sleep(0.2)
 
 
-def _call_the_roll(port: int, others: int) -> None:
-    """On the port that TensorFlow takes next."""
+def _wait_for_callers(port: int, others: int) -> None:
+    """Wait until the other workers have called this port, which TensorFlow takes next, and then answer them all."""
     both = {"family": socket.AF_INET6, "dualstack_ipv6": True} if socket.has_dualstack_ipv6() else {}
     present: list[socket.socket] = []
     with socket.create_server(("", port), **both) as server:  # type: ignore[arg-type]
@@ -64,10 +61,10 @@ def _call_the_roll(port: int, others: int) -> None:
             caller, _ = server.accept()
             caller.settimeout(5)
             with contextlib.suppress(OSError):
-                present += [caller] * (caller.recv(len(_PRESENT)) == _PRESENT)
+                present += [caller] * (caller.recv(len(_GREETING)) == _GREETING)
     for caller in present:
         with caller:
-            caller.sendall(_PRESENT)
+            caller.sendall(_GREETING)
 
 
 def configured() -> ClusterSpec | None:
@@ -84,9 +81,8 @@ def _from_tf_config(text: str) -> ClusterSpec | None:
         if others := sorted(jobs.keys() - {"chief", "master", "worker"}):
             raise UserError(f"TF_CONFIG has {others[0]!r} tasks. Only a chief and workers are used: remove the rest.")
         addresses = [address for job in ("chief", "master", "worker") for address in jobs.get(job, [])]
-        if len(set(addresses)) < len(addresses) or not all(
-            address.rpartition(":")[2].isdecimal() for address in addresses
-        ):
+        have_ports = all(address.rpartition(":")[2].isdecimal() for address in addresses)
+        if len(set(addresses)) < len(addresses) or not have_ports:
             raise ValueError
         return ClusterSpec(addresses, addresses.index(jobs[config["task"]["type"]][int(config["task"]["index"])]))
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -109,26 +105,26 @@ def _from_slurm() -> ClusterSpec:
 
 
 class Cluster:
-    """One process alone."""
+    """A single process that trains alone. `Workers` has the same methods for several."""
 
     index, size = 0, 1
     strategy: tf.distribute.Strategy | None = None
 
     @property
     def is_chief(self) -> bool:
-        """The chief alone writes."""
+        """Whether this is the first worker, which alone writes the run's files."""
         return self.index == 0
 
     def gather(self, value: Any = None) -> list[Any]:
-        """Every worker's value, which JSON must be able to hold. No worker goes on until all have called this."""
+        """Return every worker's value, which JSON must be able to hold. No worker goes on until all have called."""
         return [value]
 
     def gather_arrays(self, arrays: Iterable[np.ndarray]) -> Sequence[Iterable[np.ndarray]]:
-        """The same for float32 arrays, whose numbers would each take a Python object."""
+        """Return every worker's float32 arrays, without making a Python object of each number as `gather` would."""
         return [arrays]
 
     def waiting(self) -> contextlib.AbstractContextManager[None]:
-        """Around anything that needs the others."""
+        """Return a context for anything that needs the other workers. It ends the process if one of them is lost."""
         return contextlib.nullcontext()
 
 
@@ -138,20 +134,21 @@ class Workers(Cluster):
         self._deadline: float | None = None
         self._stderr = os.dup(2)
         threading.Thread(target=self._watch, daemon=True).start()
-        os.environ["TF_CONFIG"] = place.as_tf_config()
+        task = {"type": "worker", "index": place.index}
+        os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": place.addresses}, "task": task})
         with self.waiting(), runtime.silenced():
-            place.assemble()
+            place.wait_for_all()
             self.strategy = strategy = tf.distribute.MultiWorkerMirroredStrategy()
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the strategy's own handler would swallow it
 
+        @tf.autograph.experimental.do_not_convert
         def on_replica(block: tf.Tensor) -> tf.Tensor:
             share = block * (self.size / strategy.num_replicas_in_sync)  # each of a worker's replicas adds it
             return tf.distribute.get_replica_context().all_reduce("sum", share)
 
         def add_up(block: tf.Tensor) -> tf.Tensor:
-            plain = tf.autograph.experimental.do_not_convert(on_replica)
-            return strategy.experimental_local_results(strategy.run(plain, (block,)))[0]
+            return strategy.experimental_local_results(strategy.run(on_replica, (block,)))[0]
 
         self._add_up = tf.function(add_up, autograph=False)
 
@@ -184,14 +181,14 @@ class Workers(Cluster):
             self._deadline = outer and time.monotonic() + self.timeout
 
     def _exchange(self, words: np.ndarray, width: int) -> np.ndarray:
-        """Each fills its own row. float64 holds them exactly, and every kind of all-reduce takes it."""
+        """Return all workers' words `[workers, width]`. They travel as float64, which every all-reduce sums exactly."""
         block = np.zeros((self.size, width))
         block[self.index, : len(words)] = words
         with self.waiting():
             return self._add_up(block).numpy().round().astype(np.uint32)
 
     def _watch(self) -> None:
-        """A peer that is stuck, or never starts, raises no error."""
+        """End the process when a wait passes its deadline, because a peer that is stuck raises no error here."""
         while not ((deadline := self._deadline) and time.monotonic() > deadline):
             time.sleep(0.5)
         self._give_up(f"Another worker has not answered in --peer_timeout={self.timeout:g} seconds. {_RESTART}")
@@ -203,12 +200,9 @@ class Workers(Cluster):
 
 
 def join_cluster(settings: DeviceSettings) -> Cluster:
-    """The first call must come before any TensorFlow operation."""
-    return (
-        _joined(settings.strategy, settings.peer_timeout)
-        if settings.strategy in ("auto", "multi_worker")
-        else Cluster()
-    )
+    """Return this process's cluster. The first call must come before any TensorFlow operation."""
+    may_join = settings.strategy in ("auto", "multi_worker")
+    return _joined(settings.strategy, settings.peer_timeout) if may_join else Cluster()
 
 
 @functools.cache
@@ -220,7 +214,7 @@ def _joined(strategy: str, timeout: float) -> Cluster:
 
 
 def merge_positions(positions: list[Any]) -> Any:
-    """The workers' positions in the data as one. Each has zeros for what only the others read."""
+    """Merge the workers' positions in the data into one. Each has zeros for what only the others read."""
     if isinstance(positions[0], dict):
         return {key: merge_positions([position[key] for position in positions]) for key in positions[0]}
     return np.max(positions, axis=0).tolist()

@@ -8,7 +8,7 @@ import re
 _MADV_HUGEPAGE, _MADV_COLLAPSE = 14, 25  # from Linux's mman-common.h
 _INFO = pathlib.Path("/proc/cpuinfo")
 _HUGE_PAGES = pathlib.Path("/sys/kernel/mm/transparent_hugepage/enabled")
-_HEAP_HAS_GROWN = (2, 100)  # after this many calls of a step: mostly, and then fully
+_HEAP_HAS_GROWN = (2, 100)  # after this many calls of a step, the heap has most of its size, and then all
 
 
 def use_huge_pages_after(calls: int) -> None:
@@ -19,7 +19,7 @@ def use_huge_pages_after(calls: int) -> None:
 def use_huge_pages() -> None:
     """Move the heap, as far as it has grown, to huge pages, on which a large step is a tenth faster.
 
-    Linux 6.1 does so at once, and older ones by and by. It is only advice, so a refusal is no error.
+    Linux 6.1 does so at once, and older versions in the background. It is only advice, so a refusal is no error.
     """
     with contextlib.suppress(OSError):
         if "[madvise]" not in _HUGE_PAGES.read_text():  # they are in use already, or forbidden

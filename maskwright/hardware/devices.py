@@ -58,7 +58,7 @@ class Devices:
 
     @classmethod
     def for_predicting(cls) -> Self:
-        """On a CPU, a second batch uses the cores that the first one's small operations leave idle."""
+        """Return the default device. On a CPU it runs batches side by side, since one alone leaves cores idle."""
         one_core_each = tf.config.threading.get_intra_op_parallelism_threads() == 1  # as training's shards leave it
         shards = max(2, min(_cores(), _MOST_SHARDS) * one_core_each)
         return dataclasses.replace(cls.one(), shards=1 if tf.config.get_visible_devices("GPU") else shards)
@@ -75,7 +75,7 @@ class Devices:
 
     @property
     def local_replicas(self) -> int:
-        """Those that this process drives."""
+        """The number of replicas that this process drives."""
         return self.strategy.num_replicas_in_sync // self.cluster.size
 
     def on_each_host(self, function: Callable[..., Any], feed: Feed, *more: Feed) -> Feed:
@@ -89,7 +89,7 @@ class Devices:
         return tuple(results)
 
     def run(self, function: Callable[..., Any], feed: Feed, *shared: tf.Tensor) -> tuple[Any, ...]:
-        """Inside a `tf.function`: each local replica's result. Rows are split on the host, so each gets its own."""
+        """Return each local replica's result on its own share of the rows. Call this inside a `tf.function`."""
         by_host = isinstance(feed, tuple)
         each = self.local_replicas // (len(feed) if by_host else 1)
         parts = self.on_each_host(lambda rows: tf.split(rows, each) if each > 1 else [rows], feed)
@@ -103,14 +103,14 @@ class Devices:
         return self.strategy.experimental_local_results(self.strategy.run(plain, (rows, *shared)))
 
     def forward(self, function: Callable[..., Any], signature: Any = None) -> Callable[[Feed], tuple[Any, ...]]:
-        """`run` for a function without a gradient, with results in NumPy. It needs no other worker."""
+        """Trace `run` for a function without a gradient. The result gives NumPy arrays, and needs no other worker."""
 
         @tf.function(input_signature=signature and [signature], autograph=False)
         def traced(batch: Feed) -> tuple[Any, ...]:  # a TPU names operations after it, which a lambda's name cannot be
             return self.run(function, batch)
 
         def call(batch: Feed) -> tuple[Any, ...]:
-            with self.cluster.waiting():  # which says whose failure it was
+            with self.cluster.waiting():  # so that a failure says whether it is this worker's own
                 try:
                     return tf.nest.map_structure(np.asarray, traced(batch))
                 except (tf.errors.ResourceExhaustedError, MemoryError):
@@ -130,12 +130,12 @@ class Devices:
             yield
 
     def rows_at_once(self, settings: DeviceSettings) -> int:
-        """How many rows go through the model together, which is therefore known to fit."""
+        """Return how many rows go through the model together in training, and so are known to fit in memory."""
         return settings.batch_size // (settings.accumulation_steps * self.strategy.num_replicas_in_sync * self.shards)
 
 
 def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
-    """Kernels and shards are worth their set-up only in `heavy` training."""
+    """Choose where and how to run, and say so. Kernels and shards repay their set-up only in `heavy` training."""
     cluster, on_tpu = join_cluster(settings), settings.strategy == "tpu"
     one_cpu = settings.strategy in ("auto", "single") and cluster.size == 1 and not tf.config.get_visible_devices("GPU")
     shards = _share_out_cores(settings) if one_cpu and heavy and settings.xla is None else 1
@@ -158,7 +158,7 @@ def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
         )
     fastest = "bfloat16" if on_tpu else _fastest_precision()
     if len(set(cluster.gather(fastest))) > 1:
-        fastest = "float32"  # they must agree on scaling the loss
+        fastest = "float32"  # the workers must agree on scaling the loss
     precision = fastest if settings.precision == "auto" else settings.precision
     if on_tpu:
         mode = Mode.TPU
@@ -180,7 +180,7 @@ def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
 
 
 def _pod_hosts(cores: list[str]) -> tuple[str, ...]:
-    """None on a TPU VM, whose cores are attached to the host that runs the command."""
+    """Return the hosts that a pod's cores are attached to. A TPU VM has none but the one that runs the command."""
     specs = (tf.DeviceSpec.from_string(core).replace(device_type="CPU", device_index=0) for core in cores)
     return tuple(dict.fromkeys(spec.to_string() for spec in specs if spec.job != "localhost"))
 
@@ -190,7 +190,7 @@ def _cores() -> int:
 
 
 def _share_out_cores(settings: DeviceSettings) -> int:
-    """The number of shards. Cores that each have their own rows never wait for each other within an operation."""
+    """Return the number of shards. If each core gets one, give operations one thread, so that no core waits."""
     cores, rows = _cores(), settings.batch_size // settings.accumulation_steps
     most = min(cores, _MOST_SHARDS, rows * (settings.seq_length or 0) // _SMALLEST_SHARD)
     shards = max((count for count in range(1, most + 1) if rows % count == 0), default=1)
@@ -221,12 +221,12 @@ def _tpu(name: str) -> tf.distribute.Strategy:
 
 @functools.cache
 def mirrored(*names: str) -> tf.distribute.Strategy:
-    """One for the whole process: a second would reuse the keys of the first one's all-reduces, for other shapes."""
+    """Return the process's one strategy for these devices. A second would reuse the first one's all-reduce keys."""
     return tf.distribute.MirroredStrategy(list(names))
 
 
 def _working_gpus() -> list[tf.config.LogicalDevice]:
-    """Falling back to the CPU in silence would turn hours into weeks."""
+    """Return the GPUs, and refuse any that does not work: training on the CPU instead would take weeks."""
     try:
         gpus = tf.config.list_logical_devices("GPU")
         for gpu in gpus:
@@ -246,7 +246,7 @@ def _working_gpus() -> list[tf.config.LogicalDevice]:
 
 
 def _probe() -> None:
-    """A step in small. cuBLAS can work where TensorFlow's own kernels, or XLA's compiler and its libraries, do not."""
+    """Try a tiny step with and without XLA. A product alone can work where TensorFlow's kernels or XLA do not."""
 
     def gradient(table: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
@@ -262,7 +262,7 @@ def _probe() -> None:
 
 
 def _nvidia_cards() -> list[str]:
-    """WSL2 shows a card of any make as /dev/dxg, and NVIDIA's driver beside it."""
+    """Return the files that show an NVIDIA card. WSL2 has /dev/dxg for any make, so there the driver must exist."""
     return glob.glob("/dev/nvidia[0-9]*") or (glob.glob("/dev/dxg") and glob.glob(_WSL_DRIVER))
 
 

@@ -20,8 +20,9 @@ from maskwright.runtime import tf
 LONGEST_WHOLE = 1024  # tokens; up to here, keeping all scores is faster than computing them twice
 _SMALLEST_TILE, _QUERIES_AT_ONCE = 32, 256
 _HEAD_SPACING = 1 << 20  # between the heads' dropout counters; it is more than twice the longest row
-# Relative positions. From a whole row's scores, scaled queries and keys, each `[batch, heads, 1, length, ...]`.
+# Adds relative positions to scores. It takes scores, scaled queries and keys, each `[batch, heads, 1, length, ...]`.
 Rescore = Callable[["tf.Tensor", "tf.Tensor", "tf.Tensor"], "tf.Tensor"]
+Rotary = tuple["tf.Tensor", "tf.Tensor"]  # the `sinusoids` of a row's columns
 
 
 class Visible(NamedTuple):
@@ -29,11 +30,11 @@ class Visible(NamedTuple):
 
     reach: int | None
     mask: tf.Tensor | None = None  # [batch, 1, tiles, queries, keys], unless it would be too large to keep
-    tile: int | None = None  # None if the row is one
+    tile: int | None = None  # the number of queries in a tile, or None if the row is not cut
 
 
 class Tokens:
-    """An encoder's input. All are `[batch, length]`; segments count from 1 in each row, and 0 is padding."""
+    """An encoder's input. Its ids are `[batch, length]`. Segments count from 1 in each row, and 0 marks padding."""
 
     def __init__(
         self,
@@ -56,7 +57,7 @@ class Tokens:
 
     @functools.cached_property
     def positions(self) -> tf.Tensor:
-        """`[batch, length]`, from 0 in each segment."""
+        """Each token's position `[batch, length]`, which counts from 0 in each segment."""
         changes = self.segment_ids != tf.pad(self.segment_ids[:, :-1], [(0, 0), (1, 0)], constant_values=-1)
         run = tf.cumsum(tf.cast(changes, tf.int32), axis=1) - 1 + tf.range(self.batch)[:, None] * self.length
         columns = tf.broadcast_to(self.columns, [self.batch, self.length])
@@ -64,71 +65,62 @@ class Tokens:
 
     @functools.cached_property
     def identities(self) -> tf.Tensor:
-        """Int32 `[tokens]`: a hash of each token's row number and column, from which its dropout is drawn."""
+        """An int32 hash `[tokens]` of each token's row number and column, from which its dropout is drawn."""
         rows = tf.range(self.batch) if self.rows is None else self.rows
         return tf.reshape(tf.bitcast(randomness.bits(rows[:, None], self.columns), tf.int32), [-1])
 
     @property
     def firsts(self) -> tf.Tensor:
-        """`[texts]`: where each begins among all tokens. A row is one text, unless they are `PackedTokens`."""
+        """The index `[texts]` of each text's first token among all tokens. A text is a row, unless packed."""
         return tf.range(self.batch) * self.length
 
     @property
     def is_real(self) -> tf.Tensor:
-        """`[texts, length]`."""
+        """Whether each place `[texts, length]` holds a token and not padding."""
         return self.segment_ids > 0
 
     def by_text(self, x: tf.Tensor) -> tf.Tensor:
-        """`[tokens, width]` to `[texts, length, width]`."""
+        """Arrange `[tokens, width]` as `[texts, length, width]`."""
         return tf.reshape(x, [self.batch, self.length, x.shape[-1]])
 
     @property
     def distances(self) -> tf.Tensor:
-        """`[2 * length]`: a query's column less a key's, in the order that `by_key` takes."""
+        """Every distance `[2 * length]`, as a query's column less a key's, in the order that `by_key` takes."""
         return self.length - tf.concat([self.columns, self.columns + self.length], axis=0)
 
-    def whole(self) -> Visible:
-        """At any length, for attention that cannot be cut into tiles."""
-        return Visible(None, self.seen_from(self.columns)[:, None, None])
-
     def seen_from(self, columns: tf.Tensor, reach: int | None = None) -> tf.Tensor:
-        """`[batch, columns, length]`. Padding sees padding, so that no softmax is empty."""
+        """Return the mask `[batch, 1, 1, columns, length]` of these queries. Padding sees padding, so none is empty."""
         own = tf.gather(self.segment_ids, tf.minimum(columns, self.length - 1), axis=1)
         together = own[:, :, None] == self.segment_ids[:, None, :]
-        return together if reach is None else together & (tf.abs(columns[:, None] - self.columns) <= reach)
+        seen = together if reach is None else together & (tf.abs(columns[:, None] - self.columns) <= reach)
+        return seen[:, None, None]
 
-    def visible(self, reach: int | None = None) -> Visible:
+    def visible(self, reach: int | None = None, whole: bool = False) -> Visible:
+        """Return what each query sees. `whole` asks for one mask at any length, for attention that has no tiles."""
         if reach is None or not (tile := self._tile(reach)):
-            return Visible(reach, None if self.long else self.seen_from(self.columns, reach)[:, None, None])
+            return Visible(reach, None if self.long and not whole else self.seen_from(self.columns, reach))
         segments = _tiled(self.segment_ids[:, None, :, None] + 1, tile)  # 0 is now beyond the row
         near = tf.abs(tf.range(tile)[:, None] - tf.range(-reach, tile + reach)) <= reach
         return Visible(reach, (segments == tf.linalg.matrix_transpose(_with_margins(segments, reach))) & near, tile)
 
     def _tile(self, reach: int) -> int | None:
-        """None unless tiles spare half of the scores. Only a long row is padded to fit them."""
+        """Return a tile size that saves half of the scores, or None. Only a long row is padded to fit its tiles."""
         length, least = self.ids.shape[1], max(reach, _SMALLEST_TILE)
         if self.long:
             return least if least + 2 * reach <= (length or LONGEST_WHOLE) // 2 else None
         return next((size for size in range(least, (length or 0) // 2 - 2 * reach + 1) if length % size == 0), None)
 
 
-class Rotary(NamedTuple):
-    """Rotary positions (Su et al. 2021). Scores depend only on distances, so columns serve as well as positions."""
+def sinusoids(places: tf.Tensor, width: int, theta: float) -> Rotary:
+    """Return cosines and sines `[places, width / 2]`, at frequencies that fall from 1 towards `1 / theta`."""
+    angles = tf.cast(places, tf.float32)[:, None] * (theta ** -(np.arange(0, width, 2) / width)).astype(np.float32)
+    return tf.cos(angles), tf.sin(angles)
 
-    cos: tf.Tensor  # [length, head_width / 2]
-    sin: tf.Tensor
 
-    @classmethod
-    def of(cls, tokens: Tokens, head_width: int, theta: float) -> Rotary:
-        frequencies = (theta ** -(np.arange(0, head_width, 2) / head_width)).astype(np.float32)
-        angles = tf.cast(tokens.columns, tf.float32)[:, None] * frequencies
-        return cls(tf.cos(angles), tf.sin(angles))
-
-    def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        """Rotate `[batch, heads, length, head_width]`."""
-        first, second = tf.split(x, 2, axis=-1)
-        cos, sin = map(tf.stop_gradient, self)
-        return tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
+def _rotated(x: tf.Tensor, rotary: Rotary) -> tf.Tensor:
+    """Apply rotary positions (Su et al. 2021). Only distances matter to them, so columns can stand for positions."""
+    (first, second), (cos, sin) = tf.split(x, 2, axis=-1), map(tf.stop_gradient, rotary)
+    return tf.concat([first * cos - second * sin, second * cos + first * sin], axis=-1)
 
 
 def attend(
@@ -140,7 +132,7 @@ def attend(
     rotary: Rotary | None = None,
     rescore: Rescore | None = None,
 ) -> tf.Tensor:
-    """Fused queries, keys and values `[tokens, 3 * hidden]` to contexts `[tokens, hidden]`."""
+    """Return the contexts `[tokens, hidden]` for queries, keys and values side by side, `[tokens, 3 * hidden]`."""
     hidden = qkv.shape[-1] // 3
     qkv = tf.reshape(qkv, [tokens.batch, tokens.length, 3, heads, hidden // heads])
     margin = (visible.reach or 0) if visible.tile else 0
@@ -152,41 +144,36 @@ def attend(
     if visible.mask is None:
         context = _tile_by_tile(query, key, value, tokens, visible.reach, drop)
     else:
-        context = _context(query, key, value, visible.mask, drop, rescore)
-    context = _untiled(context, tokens.length) if tokens.long else context
+        scores = tf.matmul(query, key, transpose_b=True)
+        context = tf.matmul(_softmax(rescore(scores, query, key) if rescore else scores, visible.mask, drop), value)
+    if tokens.long:  # its last tile may have been filled up
+        context = tf.reshape(context, [tokens.batch, heads, -1, hidden // heads])[:, :, : tokens.length]
     context = tf.reshape(context, [tokens.batch, heads, tokens.length, hidden // heads])
     return tf.reshape(tf.transpose(context, [0, 2, 1, 3]), [-1, hidden])
 
 
 def by_key(scores: tf.Tensor) -> tf.Tensor:
-    """From each query's scores for `Tokens.distances`, those for each key (Dai et al. 2019, appendix B)."""
+    """Turn each query's scores for `Tokens.distances` into its scores for each key (Dai et al. 2019, appendix B)."""
     *rows, length, _ = sizes_of(scores)
     shifted = tf.reshape(scores, [*rows, 2 * length * length])[..., length:]
     return tf.reshape(shifted, [*rows, length, 2 * length - 1])[..., :length]
 
 
-def _context(
-    query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, visible: tf.Tensor, drop: Mask, rescore: Rescore | None = None
-) -> tf.Tensor:
-    scores = tf.matmul(query, key, transpose_b=True)
-    return tf.matmul(_softmax(rescore(scores, query, key) if rescore else scores, visible, drop), value)
-
-
 def _tile_by_tile(
     query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, tokens: Tokens, reach: int | None, drop: Mask
 ) -> tf.Tensor:
-    """`[batch, heads, tiles, queries, head_width]`. No tile's scores outlive it."""
+    """Return contexts `[batch, heads, tiles, queries, head_width]`, holding only one tile's scores at a time."""
     count = -(-tokens.length // _QUERIES_AT_ONCE)
     size = -(-tokens.length // count)
     starts = _tiled(drop.starts[:, :, 0, :, None], size)[..., 0] if drop.rate else None
 
     def one(index: tf.Tensor, queries: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
-        visible = tokens.seen_from(index * size + tf.range(size), reach)[:, None, None]
+        visible = tokens.seen_from(index * size + tf.range(size), reach)
         own = drop._replace(starts=tf.gather(starts, index[None], axis=2)) if drop.rate else drop
-        return _context(queries, key, value, visible, own)
+        return tf.matmul(_softmax(tf.matmul(queries, key, transpose_b=True), visible, own), value)
 
     def each_tile(work: Callable[..., Any], like: tf.Tensor, *sums: tf.Tensor) -> list[tf.Tensor]:
-        """`work` gives a tile that is shaped as those of `like`, and a term for each of the sums."""
+        """Run `work` for each tile. It returns a tile shaped as those of `like`, and a term for each of the sums."""
 
         def turn(index: tf.Tensor, tiles: tf.TensorArray, sums: list[tf.Tensor]) -> tuple[Any, ...]:
             tile, *terms = work(index, lambda x: tf.gather(x, index[None], axis=2))
@@ -216,27 +203,22 @@ def _tile_by_tile(
 
 @kernel(linear=1)
 def _by_head(qkv: tf.Tensor, rotary: Rotary | None, tile: int | None, margin: int) -> list[tf.Tensor]:
-    """Queries, keys and values, each `[batch, heads, tiles, columns, head_width]`."""
+    """Return scaled queries, keys and values, each `[batch, heads, tiles, columns, head_width]`."""
     query, key, value = (tf.transpose(part, [0, 2, 1, 3]) for part in tf.unstack(tf.cast(qkv, tf.float32), axis=2))
     if rotary:
-        query, key = rotary(query), rotary(key)
+        query, key = _rotated(query, rotary), _rotated(key, rotary)
     query, key, value = (_tiled(part, tile) for part in (query * qkv.shape[-1] ** -0.5, key, value))
     return [tf.cast(part, qkv.dtype) for part in (query, _with_margins(key, margin), _with_margins(value, margin))]
 
 
 def _tiled(x: tf.Tensor, size: tf.Tensor | int | None) -> tf.Tensor:
-    """`[batch, heads, length, width]` to `[batch, heads, tiles, size, width]`, filled up with zeros."""
+    """Cut `[batch, heads, length, width]` into `[batch, heads, tiles, size, width]`, filled up with zeros."""
     if size is None:
         return x[:, :, None]
     batch, heads, length, width = sizes_of(x)
     if tf.get_static_value(spare := -length % size) != 0:
         x = tf.pad(x, [(0, 0), (0, 0), (0, spare), (0, 0)])
     return tf.reshape(x, [batch, heads, (length + spare) // size, size, width])
-
-
-def _untiled(x: tf.Tensor, length: tf.Tensor | int) -> tf.Tensor:
-    batch, heads, tiles, size, width = sizes_of(x)
-    return tf.reshape(x, [batch, heads, tiles * size, width])[:, :, :length]
 
 
 def _with_margins(x: tf.Tensor, margin: int) -> tf.Tensor:
@@ -250,6 +232,6 @@ def _with_margins(x: tf.Tensor, margin: int) -> tf.Tensor:
 
 @kernel()
 def _softmax(scores: tf.Tensor, visible: tf.Tensor, drop: Mask) -> tf.Tensor:
-    # Adding has a cheaper gradient than choosing.
+    # Adding to the scores has a cheaper gradient than `tf.where` on them.
     weights = tf.nn.softmax(tf.cast(scores, tf.float32) + tf.where(visible, 0.0, -1e30))
     return tf.cast(drop(weights), scores.dtype)

@@ -1,4 +1,4 @@
-"""One vector for each text, as a `Definition` says. It is the same in all families."""
+"""The head that makes one vector of each text, as a `Definition` says. It is the same in all families."""
 
 from __future__ import annotations
 
@@ -9,28 +9,22 @@ from maskwright.models.heads import Encoder
 from maskwright.models.layers import ACTIVATIONS, Dense, Function, Scope
 from maskwright.runtime import tf
 
-_ACTIVATIONS: dict[str, Function] = ACTIVATIONS | {
-    "identity": lambda x: x,
-    "tanh": lambda x: tf.tanh(x),
-    "sigmoid": lambda x: tf.sigmoid(x),
-}
-
 
 class Embedder:
     def __init__(self, scope: Scope, encoder: Encoder, definition: Definition) -> None:
         def projection(at: int, one: Projection) -> Function:
-            dense = Dense(scope / "projections" / at, one.in_features, one.out_features, 0.02, one.bias)
-            return lambda x: _ACTIVATIONS[one.activation](dense(x))
+            dense = Dense(scope / "projections" / at, one.in_features, one.out_features, one.bias, deviation=0.02)
+            return lambda x: ACTIVATIONS[one.activation](dense(x))
 
         self.encoder, self.definition = encoder, definition
         self.modules = [projection(at, one) if one else unit for at, one in enumerate(definition.modules, 2)]
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
-        """Float32 `[batch, width]`, for rows of one segment each."""
+        """Return float32 vectors `[batch, width]`, for rows of one segment each."""
         return self.segments(tokens, dropout, 1)[:, 0]
 
     def segments(self, tokens: Tokens, dropout: Dropout, count: int) -> tf.Tensor:
-        """Float32 `[batch, count, width]`, for the segments numbered up to `count`. A row may lack some."""
+        """Return float32 vectors `[batch, count, width]` of each row's first `count` segments, which it may lack."""
         states = tf.cast(self.encoder(tokens, dropout), tf.float32)
         states = tf.reshape(states, [tokens.batch, tokens.length, states.shape[-1]])
         pooled = tokens.segment_ids if tokens.unpooled is None else tokens.segment_ids * (1 - tokens.unpooled)
@@ -47,7 +41,7 @@ def unit(vectors: tf.Tensor) -> tf.Tensor:
 
 
 def _pool(mode: str, states: tf.Tensor, members: tf.Tensor, tokens: Tokens) -> tf.Tensor:
-    """`members` `[batch, segments, length]` is 1 for the tokens of each."""
+    """Pool each segment's states. `members` `[batch, segments, length]` is 1 at the segment's tokens."""
     if mode == "max":
         peaks = tf.reduce_max(tf.where(members[..., None] > 0, states[:, None], -1e30), axis=2)
         return peaks * tf.reduce_max(members, axis=2, keepdims=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
-from maskwright.models.layers import Dense, Embedding, Function, LayerNorm, Scope, activate, project
+from maskwright.models.layers import Dense, Embedding, Function, Scope, project
 from maskwright.runtime import tf
 
 Config = dict[str, Any]  # the content of config.json
@@ -15,12 +15,12 @@ Config = dict[str, Any]  # the content of config.json
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Head:
-    """A kind of head. The embedder and those with an output for each token are the same in all families."""
+    """A kind of head. The embedder, and the heads with an output for each token, are built alike in all families."""
 
-    suffix: str  # of its class in Transformers
+    suffix: str  # how its class's name in Transformers ends
     pipeline_tag: str  # the Hub's name for what it does
-    output_name: str | None = None  # in Transformers, if it has an output for each token
-    outputs: int | None = None  # if they are not the labels
+    output_name: str | None = None  # of its last layer in Transformers, if it has an output for each token
+    outputs: int | None = None  # their number, unless there is one for each label
 
 
 MASKED_LM = Head("ForMaskedLM", "fill-mask")
@@ -35,37 +35,26 @@ class Encoder(Protocol):
     words: Embedding
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
-        """Final states `[tokens, hidden]`, or only their rows `at`, which spares the last layer most of its work."""
+        """Return the final states `[tokens, hidden]`, or only their rows `at`, which saves most of the last layer."""
 
 
-@dataclasses.dataclass
-class Transform:
-    """Dense, activation, norm: what BERT puts between its encoder and its vocabulary."""
-
-    dense: Dense
-    activation: Function
-    norm: LayerNorm
-
-    def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return self.norm(activate(self.dense(x), self.activation))
+def output_layer(scope: Scope, config: Config, outputs: int | None = None) -> Dense:
+    return Dense(scope / "classifier", config["hidden_size"], outputs or len(config["id2label"]))
 
 
 def is_tied(config: Config) -> bool:
-    """Whether the output embeddings are the input ones."""
+    """Return whether the output layer uses the input embeddings as its weights."""
     return bool(config.get("tie_word_embeddings", True))
 
 
 class MaskedLM:
-    def __init__(self, scope: Scope, config: Config, encoder: Encoder, transform: Transform, bias: bool = True) -> None:
-        self.encoder = encoder
-        self.transform = transform
-        self.weight = encoder.words.weight
-        if not is_tied(config):
-            self.weight = (scope / "decoder").normal("weight", tuple(self.weight.shape), config["initializer_range"])
+    def __init__(self, scope: Scope, config: Config, encoder: Encoder, transform: Function, bias: bool = True) -> None:
+        self.encoder, self.transform, words = encoder, transform, encoder.words.weight
+        self.weight = words if is_tied(config) else (scope / "decoder").normal("weight", tuple(words.shape))
         self.bias = (scope / "output").constant("bias", self.weight.shape[0], 0) if bias else None
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
-        """Logits `[len(at), vocabulary]` at these indices into the flattened batch, in the model's precision."""
+        """Return logits `[len(at), vocabulary]` at these indices into the flattened batch, in the model's precision."""
         return project(self.transform(self.encoder(tokens, dropout, at)), self.weight, self.bias)
 
 
@@ -100,12 +89,12 @@ class TokenClassifier:
     output: Dense
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
-        """Float32 logits `[texts, length, outputs]`."""
+        """Return float32 logits `[texts, length, outputs]`."""
         states = tf.cast(dropout(self.transform(self.encoder(tokens, dropout)), self.rate, tokens), tf.float32)
         return tokens.by_text(self.output(states))
 
 
 def mean_pooled(states: tf.Tensor, tokens: Tokens) -> tf.Tensor:
-    """`[tokens, hidden]` to `[texts, hidden]`, over each one's real tokens."""
+    """Average states `[tokens, hidden]` over each text's real tokens, to `[texts, hidden]`."""
     rows, real = tokens.by_text(tf.cast(states, tf.float32)), tf.cast(tokens.is_real, tf.float32)[:, :, None]
     return tf.cast(tf.reduce_sum(rows * real, 1) / tf.maximum(tf.reduce_sum(real, 1), 1), states.dtype)

@@ -18,7 +18,7 @@ import numpy as np
 from maskwright.runtime import tf
 
 F = TypeVar("F", bound=Callable[..., Any])
-_NAN = np.uint32(0x7FC0)
+_BFLOAT16_NAN = np.uint32(0x7FC0)
 
 
 @functools.cache
@@ -27,7 +27,7 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 
 class Switch(threading.local):
-    """Something that is on only for what is traced inside `with switch():`."""
+    """A setting that holds for whatever this thread traces inside `with switch():`."""
 
     on = False
 
@@ -43,39 +43,35 @@ class Switch(threading.local):
 using_kernels = Switch()  # off where there are many shapes, since each is compiled
 
 
-class Outlining(threading.local):
-    """An exporter learns here which stretches of a graph are kernels, since it may have an operation for one."""
-
-    calls: Callable[[str, tuple[Any, ...], Any], None] | None = None
+class _Outlining(threading.local):
+    calls: Callable[[str, tuple[Any, ...], Any], None] | None = None  # gets each kernel's name, arguments and result
 
 
-outlining = Outlining()
+outlining = _Outlining()  # tells an exporter which stretches of a graph it may have one operation for
 
 
-class _Forgotten(typing.NamedTuple):
-    """Stands for an argument whose values the gradient does not need."""
+class _ShapeOnly(typing.NamedTuple):
+    """A stand-in for an argument whose values the gradient does not need."""
 
     sizes: list[int | tf.Tensor]
     dtype: tf.DType
 
-    def zeros(self) -> tf.Tensor:
-        return tf.zeros(self.sizes, self.dtype)
-
 
 def sizes_of(x: tf.Tensor) -> list[Any]:
-    """Numbers where the graph knows them."""
+    """Return the size of each axis: a number where the graph knows it, and else a tensor."""
     return [tf.shape(x)[axis] if size is None else size for axis, size in enumerate(x.shape)]
 
 
 def kernel(linear: int = 0) -> Callable[[F], F]:
     """Make a kernel of a function whose arguments are tensors and constants, nested at will.
 
-    Its gradient computes it again, so only its arguments are kept, but for the first `linear`, in which it is linear.
+    The gradient runs the function again, so only its arguments are kept in memory. Not even the first `linear` of
+    them are, because the function must be linear in those.
     """
 
     def decorate(function: F) -> F:
         def backward(kept: list[Any], upstream: list[tf.Tensor]) -> list[tf.Tensor]:
-            arguments = [x.zeros() if isinstance(x, _Forgotten) else x for x in kept]
+            arguments = [tf.zeros(*x) if isinstance(x, _ShapeOnly) else x for x in kept]
             with tf.GradientTape() as tape:
                 tape.watch(sources := _floats(arguments))
                 outputs = tf.nest.flatten(function(*arguments))
@@ -89,7 +85,7 @@ def kernel(linear: int = 0) -> Callable[[F], F]:
                     outline(function.__name__, arguments, result)
                 return result
             arguments = tf.nest.map_structure(lambda x: tf.convert_to_tensor(x) if tf.is_tensor(x) else x, arguments)
-            kept = [*(_Forgotten(sizes_of(x), x.dtype) for x in arguments[:linear]), *arguments[linear:]]
+            kept = [*(_ShapeOnly(sizes_of(x), x.dtype) for x in arguments[:linear]), *arguments[linear:]]
 
             def gradient(*upstream: tf.Tensor) -> list[tf.Tensor]:
                 return _compiled(backward)(kept, list(map(tf.convert_to_tensor, upstream)))
@@ -102,7 +98,7 @@ def kernel(linear: int = 0) -> Callable[[F], F]:
 
 
 def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """`tf.cast` for kernels. XLA's own rounding to bfloat16 gives the same bits, but halves the speed of a GELU."""
+    """Cast inside a kernel. XLA's own rounding to bfloat16 gives the same bits, but halves the speed of a GELU."""
     if not using_kernels.on or {x.dtype, dtype} != {tf.float32, tf.bfloat16}:
         return tf.cast(x, dtype)
 
@@ -115,15 +111,15 @@ def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
 
 
 def unfoldable_zero(x: tf.Tensor) -> tf.Tensor:
-    """An int32 0 that is known only once `x` is. TensorFlow cannot fold what it is added to into a large constant."""
+    """Return an int32 0 that depends on `x`, so that TensorFlow cannot fold a sum with it into a large constant."""
     return tf.bitwise.bitwise_and(tf.cast(x, tf.int32), 0)
 
 
 def _rounded(x: tf.Tensor) -> tf.Tensor:
-    """To the nearest bfloat16, which is a float32's upper half. Ties go to the even one."""
+    """Round to the nearest bfloat16, which is a float32's upper half. Ties go to the even one."""
     bits = tf.bitcast(x, tf.uint32)
     odd = tf.bitwise.right_shift(bits, 16) & 1
-    upper = tf.where(tf.math.is_nan(x), _NAN, tf.bitwise.right_shift(bits + 0x7FFF + odd, 16))
+    upper = tf.where(tf.math.is_nan(x), _BFLOAT16_NAN, tf.bitwise.right_shift(bits + 0x7FFF + odd, 16))
     return tf.bitcast(tf.cast(upper, tf.uint16), tf.bfloat16)
 
 

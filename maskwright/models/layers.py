@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -26,97 +26,90 @@ recomputing = Switch()  # gradient checkpointing, for the layers that are traced
 class Scope:
     """A dotted name within a model. `scope / "name"` is a scope inside it; all share one table of variables.
 
-    A variable that is in the table beforehand is shared with the model that it came from.
+    Asking again for a variable that is in the table gives the same one, which is how layers and models share it.
     """
 
     dtype: tf.DType  # of the arithmetic; variables are always float32
     seed: int
+    deviation: float  # of random first weights, for each layer that names none of its own
     path: str = ""
     variables: dict[str, tf.Variable] = dataclasses.field(default_factory=dict)
 
     def __truediv__(self, name: str | int) -> Scope:
         return dataclasses.replace(self, path=f"{self.path}{name}.")
 
+    @property
+    def root(self) -> Scope:
+        return dataclasses.replace(self, path="")
+
     def constant(self, name: str, size: int, value: float) -> tf.Variable:
-        return self._add(name, np.full(size, value, np.float32))
+        return self._variable(name, lambda: np.full(size, value, np.float32))
 
-    def normal(self, name: str, shape: tuple[int, ...], deviation: float) -> tf.Variable:
-        """Cut at two deviations, as in BERT. The values depend on the seed and the name, not on the order of making."""
-        generator = np.random.default_rng(hashed(self.seed, self.path, name))
-        values = generator.standard_normal(math.prod(shape), np.float32)
-        outside = np.flatnonzero(np.abs(values) > 2)
-        while outside.size:
-            values[outside] = generator.standard_normal(outside.size, np.float32)
-            outside = outside[np.abs(values[outside]) > 2]
-        return self._add(name, values.reshape(shape) * np.float32(deviation))
+    def normal(self, name: str, shape: tuple[int, ...], deviation: float = 0.0) -> tf.Variable:
+        """Return a normal variable, cut at two deviations as in BERT. Its values follow from the seed and its name."""
 
-    def _add(self, name: str, values: np.ndarray) -> tf.Variable:
-        name = self.path + name
-        if name not in self.variables:
-            self.variables[name] = tf.Variable(values, name=name)
+        def values() -> np.ndarray:
+            generator = np.random.default_rng(hashed(self.seed, self.path, name))
+            drawn = generator.standard_normal(math.prod(shape), np.float32)
+            outside = np.flatnonzero(np.abs(drawn) > 2)
+            while outside.size:
+                drawn[outside] = generator.standard_normal(outside.size, np.float32)
+                outside = outside[np.abs(drawn[outside]) > 2]
+            return drawn.reshape(shape) * np.float32(deviation or self.deviation)
+
+        return self._variable(name, values)
+
+    def _variable(self, name: str, values: Callable[[], np.ndarray]) -> tf.Variable:
+        if (name := self.path + name) not in self.variables:
+            self.variables[name] = tf.Variable(values(), name=name)
         return self.variables[name]
 
 
 class Dense:
-    def __init__(self, scope: Scope, inputs: int, outputs: int, deviation: float, bias: bool = True) -> None:
+    def __init__(self, scope: Scope, inputs: int, outputs: int, bias: bool = True, deviation: float = 0.0) -> None:
         self.weight = scope.normal("weight", (outputs, inputs), deviation)
         self.bias = scope.constant("bias", outputs, 0) if bias else None
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return project(x, self.weight, self.bias)
 
-    def part(self, x: tf.Tensor, index: int, parts: int) -> tf.Tensor:
-        """One of several projections that are stacked along the outputs."""
-        bias = None if self.bias is None else tf.split(self.bias, parts)[index]
-        return project(x, tf.split(self.weight, parts)[index], bias)
-
-    def halves(self, x: tf.Tensor) -> list[tf.Tensor]:
-        """Cutting the weights costs less than cutting the result, and joining its gradient."""
-        biases = [None, None] if self.bias is None else tf.split(self.bias, 2)
-        return [project(x, weight, bias) for weight, bias in zip(tf.split(self.weight, 2), biases, strict=True)]
+    def split(self, parts: int) -> list[Function]:
+        """Return the projections that are stacked along the outputs. That is cheaper than cutting up their result."""
+        biases = [None] * parts if self.bias is None else tf.split(self.bias, parts)
+        pairs = zip(tf.split(self.weight, parts), biases, strict=True)
+        return [functools.partial(project, weight=weight, bias=bias) for weight, bias in pairs]
 
 
 class Embedding:
-    def __init__(self, scope: Scope, entries: int, width: int, deviation: float) -> None:
-        self.weight = scope.normal("weight", (entries, width), deviation)
-        self.narrowed: Narrowed | None = None
+    def __init__(self, scope: Scope, entries: int, width: int) -> None:
+        self.weight = scope.normal("weight", (entries, width))
+        self.learning: tf.Variable | None = None  # after `narrow`, the rows that learn, in place of theirs in `weight`
+
+    def narrow(self, ids: np.ndarray) -> tf.Variable:
+        """Move these rows to a variable of their own, and return it. The others then get no gradient."""
+        self.learning_ids, self.learning = ids, tf.Variable(self.weight.numpy()[ids])
+        self._places = np.full(self.weight.shape[0], -1, np.int32)
+        self._places[ids] = range(len(ids))
+        return self.learning
 
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
-        """`[batch, length]` to `[tokens, width]`, in float32."""
+        """Return float32 vectors `[tokens, width]` for ids `[batch, length]`."""
         ids = tf.reshape(ids, [-1])
         vectors = tf.gather(tf.convert_to_tensor(self.weight), ids)
-        return self.narrowed(ids, vectors) if self.narrowed else vectors
-
-
-class Narrowed:
-    """The only rows of a table that learn, as a variable of their own. The others need no gradient and no update."""
-
-    def __init__(self, table: tf.Variable, ids: np.ndarray) -> None:
-        self.table, self.ids = table, ids
-        self.rows = tf.Variable(table.numpy()[ids])
-        self._places = np.full(table.shape[0], -1, np.int32)
-        self._places[ids] = range(len(ids))
-
-    def __call__(self, ids: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+        if self.learning is None:
+            return vectors
         places = tf.gather(self._places, ids)
-        learned = tf.gather(tf.convert_to_tensor(self.rows), tf.maximum(places, 0))
-        return tf.where(places[:, None] >= 0, learned, tf.stop_gradient(otherwise))
-
-    def whole(self, variable: tf.Variable) -> np.ndarray:
-        """The table, given `rows`. Given an optimizer's slot for them, that of the table: 0 in the other rows."""
-        values = np.array(self.table.numpy()) if variable is self.rows else np.zeros(self.table.shape, np.float32)
-        values[self.ids] = variable.numpy()
-        return values
+        learned = tf.gather(tf.convert_to_tensor(self.learning), tf.maximum(places, 0))
+        return tf.where(places[:, None] >= 0, learned, tf.stop_gradient(vectors))
 
 
 class LayerNorm:
-    """Computed in float32 whatever the precision."""
+    """A layer norm, which is computed in float32 whatever the precision."""
 
     def __init__(self, scope: Scope, width: int, epsilon: float, bias: bool = True) -> None:
         self.weight = scope.constant("weight", width, 1)
         self.bias = scope.constant("bias", width, 0) if bias else None
-        self.epsilon = epsilon
-        self.dtype = scope.dtype
+        self.epsilon, self.dtype = epsilon, scope.dtype
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return _normalize(x, self.weight, self.bias, self.epsilon, self.dtype)
@@ -133,7 +126,7 @@ def _affine(x: tf.Tensor, weight: tf.Tensor, *bias: tf.Tensor) -> tf.Tensor:
 
 
 def _weights_first(x: tf.Tensor, weight: tf.Tensor, *bias: tf.Tensor) -> tuple[tf.Tensor, object]:
-    """With every core busy, TensorFlow would put off the weights' gradients, and keep their inputs until the end."""
+    """`_affine`, with the weights' gradients found first. A busy TensorFlow would keep their inputs until the end."""
 
     def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
         upstream = tf.convert_to_tensor(upstream)
@@ -147,13 +140,13 @@ def _weights_first(x: tf.Tensor, weight: tf.Tensor, *bias: tf.Tensor) -> tuple[t
 
 
 def pick(x: tf.Tensor, at: tf.Tensor | None) -> tf.Tensor:
-    """The rows `at` of `[tokens, width]`, or all of them."""
+    """Return the rows `at` of `[tokens, width]`, or all of them."""
     return x if at is None else tf.gather(x, at)
 
 
 @kernel(linear=2)
 def add(x: tf.Tensor, update: tf.Tensor, drop: Mask) -> tf.Tensor:
-    """A residual connection, in the precision of `x`."""
+    """Add a residual branch to `x` after its dropout, in the precision of `x`."""
     return cast(cast(x, tf.float32) + drop(cast(update, tf.float32)), x.dtype)
 
 
@@ -186,27 +179,33 @@ def gelu(x: tf.Tensor) -> tf.Tensor:
     return (tf.math.erf(x * math.sqrt(0.5)) + 1) * 0.5 * x
 
 
-def tanh(x: tf.Tensor) -> tf.Tensor:
-    return tf.tanh(x)
-
-
 ACTIVATIONS: dict[str, Function] = {
     "gelu": gelu,
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh"), lambda x: tf.nn.gelu(x, approximate=True)),
     "relu": lambda x: tf.nn.relu(x),
     **dict.fromkeys(("silu", "swish"), lambda x: tf.nn.silu(x)),
+    "tanh": lambda x: tf.tanh(x),
+    "sigmoid": lambda x: tf.sigmoid(x),
+    "linear": lambda x: x,
 }
 
 
-def run_layer(layer: Callable[..., tf.Tensor], x: tf.Tensor, dropout: Dropout, **others: object) -> tf.Tensor:
-    """While `recomputing`, its activations are not kept, and it runs again for its gradient."""
-    if not recomputing.on:
-        return layer(x, dropout=dropout, **others)
+def run_layers(
+    layers: Sequence[Callable[..., tf.Tensor]], x: tf.Tensor, dropout: Dropout, at: tf.Tensor | None, **others: object
+) -> tf.Tensor:
+    """Run the layers in turn, the last only at the rows `at`. While `recomputing`, each runs again for its gradient."""
+    for layer in layers:
+        run = functools.partial(layer, at=at if layer is layers[-1] else None, **others)
+        x = _recomputed(run, x, dropout) if recomputing.on else run(x, dropout)
+    return x
+
+
+def _recomputed(layer: Callable[..., tf.Tensor], x: tf.Tensor, dropout: Dropout) -> tf.Tensor:
     first, passes = dropout.calls, []
 
     def once(x: tf.Tensor) -> tf.Tensor:
         passes.append(Dropout(dropout.seed, first))  # each pass draws the same masks
-        return layer(x, dropout=passes[-1], **others)
+        return layer(x, passes[-1])
 
     y = tf.recompute_grad(once)(x)
     dropout.calls = passes[0].calls

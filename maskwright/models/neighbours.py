@@ -18,11 +18,13 @@ from maskwright.runtime import tf
 CONFIG_KEY = "start_with_neighbours"
 _FREQUENCIES = 2.4 * 0.6 ** np.arange(8)  # their cosines add up to one sharp peak at distance 0
 WIDTH = 2 * len(_FREQUENCIES)
-_CONSTANT, _PEAK, _AIMED_LAYERS = 3, 32, 3  # in deviations of the table, in logits, and from the first
+_CONSTANT = 3  # the value of the dimension that all tokens share, in deviations of the table
+_PEAK = 32  # the attention logit that a head gives its neighbour
+_AIMED_LAYERS = 3
 
 
 def start(variables: Mapping[str, tf.Variable], config: Config) -> None:
-    """Overwrite parts of these freshly made variables."""
+    """Overwrite parts of a new model's variables, so that its first layer attends to neighbours."""
     for name, variable in variables.items():
         values = variable.numpy()
         if name in ("words.weight", "types.weight"):
@@ -30,7 +32,7 @@ def start(variables: Mapping[str, tf.Variable], config: Config) -> None:
         elif name == "positions.weight":
             angles = np.arange(len(values))[:, None] * _FREQUENCIES
             values[:] = 0
-            # As loud as the word and type embeddings together.
+            # They are as large as the word and type embeddings together.
             values[:, :WIDTH] = 2 * config["initializer_range"] * np.hstack([np.cos(angles), np.sin(angles)])
         elif name == "widen.weight":
             values[:WIDTH] = np.eye(WIDTH, values.shape[1])
@@ -40,18 +42,18 @@ def start(variables: Mapping[str, tf.Variable], config: Config) -> None:
 
 
 def start_rotary(variables: Mapping[str, tf.Variable], encoder: modernbert.Encoder) -> None:
-    """Rotary positions make the sinusoids themselves, out of one dimension that all tokens share."""
+    """Do as `start` for rotary positions, which make the sinusoids out of one dimension that all tokens share."""
     table, heads = variables["words.weight"].numpy(), encoder.config["num_attention_heads"]
     table[:, 0] = _CONSTANT * table.std()
     variables["words.weight"].assign(table)
     width = table.shape[1] // heads
-    for index, kind in enumerate(encoder.kinds[:_AIMED_LAYERS]):
+    for index, layer in enumerate(encoder.layers[:_AIMED_LAYERS]):
         qkv = variables[f"layers.{index}.qkv.weight"].numpy()
         # The slower half of the frequencies, and half of a global layer's heads, stay free to match words.
         queries, keys, _ = qkv.reshape(3, heads, 2, width // 2, -1)[:, :, :, : max(width // 4, 1)]
-        frequencies = encoder.thetas[kind] ** (-2 * np.arange(keys.shape[2]) / width)
+        frequencies = encoder.thetas[layer.kind] ** (-2 * np.arange(keys.shape[2]) / width)
         gain = np.sqrt(_PEAK / len(frequencies) * np.sqrt(width)) / _CONSTANT
-        for head in range(heads if kind == modernbert.LOCAL else heads // 2):
+        for head in range(heads if layer.kind == modernbert.LOCAL else heads // 2):
             queries[head] = keys[head] = 0
             queries[head, :, :, 0] = gain * np.stack([turn(frequencies * _offset(head)) for turn in (np.cos, np.sin)])
             keys[head, 0, :, 0] = gain
@@ -59,7 +61,7 @@ def start_rotary(variables: Mapping[str, tf.Variable], encoder: modernbert.Encod
 
 
 def _offset(head: int) -> int:
-    """-1, 1, -2, 2 and so on."""
+    """Return the distance at which a head looks: -1, 1, -2, 2 and so on."""
     return (head // 2 + 1) * (1 if head % 2 else -1)
 
 

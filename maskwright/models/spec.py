@@ -10,7 +10,7 @@ from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.definition import MODULES, Definition
-from maskwright.models.families import FAMILIES, complete
+from maskwright.models.families import FAMILIES
 from maskwright.models.families.family import Family
 from maskwright.models.heads import Config, is_tied
 from maskwright.models.presets import PRESETS
@@ -20,6 +20,8 @@ from maskwright.tokenizer.tokenizer import Tokenizer
 
 _LABEL_KEYS = ("id2label", "label2id", "problem_type", "maskwright")
 _PRETRAINED_LENGTH = "maskwright_pretrained_length"
+# A config that names no type is told by a key that only its family has.
+_TELLING_KEYS = {"dim": "distilbert", "d_inner": "xlnet", "q_groups": "squeezebert", "num_hidden_groups": "albert"}
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
@@ -29,11 +31,11 @@ class ModelSpec:
     tokenizer: Tokenizer
     repo: Repo | None = None
     trained_with: Tokenizer | None = None  # set if `tokenizer` extends the one that the weights know
-    definition: Definition | None = None  # of its vectors, if it gives them or hands that on
+    definition: Definition | None = None  # how it makes vectors, if it does so or its start did
 
     @classmethod
     def new(cls, model: str, tokenizer: Tokenizer) -> "ModelSpec":
-        """From `--model`: a preset or a config.json."""
+        """Describe a model with random weights. `model` is a preset's name or the path of a config.json."""
         if model in PRESETS:
             given = PRESETS[model]
         elif storage.is_folder(model):
@@ -48,15 +50,15 @@ class ModelSpec:
         ids = {"pad": tokenizer.pad_id, "cls": tokenizer.cls_id, "sep": tokenizer.sep_id}
         ids |= {"bos": tokenizer.cls_id, "eos": tokenizer.sep_id}
         config = {"vocab_size": tokenizer.size, **given, **{f"{role}_token_id": id_ for role, id_ in ids.items()}}
-        config.pop(_PRETRAINED_LENGTH, None)  # of the model whose config this was
-        config = complete(config, f"--model={model}")
+        config.pop(_PRETRAINED_LENGTH, None)  # it was true of the model whose config this was
+        config = _completed(config, f"--model={model}")
         _check_room(config, tokenizer, f"--model={model}")
         return cls(config, tokenizer)
 
     @classmethod
     def saved(cls, repo: Repo, tokenizer: Tokenizer | None = None) -> "ModelSpec":
-        """A trained model. `tokenizer` may be its own with entries added, or stand in where it has none."""
-        config = complete(repo.json("config.json"), repo.flag)
+        """Describe a trained model. `tokenizer` may be its own with entries added, or stand in where it has none."""
+        config = _completed(repo.json("config.json"), repo.flag)
         own = tokenizer or tokenizer_of(repo)
         if tokenizer and has_tokenizer(repo):
             with contextlib.redirect_stderr(io.StringIO()):  # only its ids matter, and not how its case is inferred
@@ -73,24 +75,23 @@ class ModelSpec:
         return cls(config | {"vocab_size": max(config["vocab_size"], tokenizer.size)}, tokenizer, repo, own)
 
     def weights(self) -> Tensors:
-        """The repo's weights under today's names, with rows for the entries that the tokenizer adds."""
+        """Read the repo's weights under today's names, with rows for the entries that the tokenizer adds."""
         assert self.repo
         family, stored = self.family, read_weights(self.repo)
         prefix = family.prefix + "."
         bare = not any(name.startswith(prefix) for name in stored)  # saved without a head
-        tensors = {prefix * bare + _respelled(name, _OLD_NAMES | dict(family.renamed)): stored[name] for name in stored}
-        words, bias = f"{family.names['words']}.weight", f"{family.names['output']}.bias"
-        decoder, tied = f"{family.decoder}.weight", is_tied(self.config)
+        tensors = {prefix * bare + _renamed(name, {**_OLD_NAMES, **family.renamed}): stored[name] for name in stored}
+        words, output, decoder = (family.names[name] for name in ("words", "output", "decoder"))
+        words, bias, tied = f"{words}.weight", f"{output}.bias", is_tied(self.config)
         # Of two tied tensors, a file may have either or both. If untied, the decoder's bias is the one that counts.
-        if (twin := tensors.pop(f"{family.decoder}.bias", None)) is not None:
+        if (twin := tensors.pop(f"{decoder}.bias", None)) is not None:
             tensors[bias] = tensors.get(bias, twin) if tied else twin
-        if tied and (twin := tensors.pop(decoder, None)) is not None:
+        if tied and (twin := tensors.pop(f"{decoder}.weight", None)) is not None:
             tensors.setdefault(words, twin)
         for folder, one in self.definition.projections.items() if self.definition else ():
             tensors |= {f"{folder}/{name}": value for name, value in read_weights(self.repo, one.source).items()}
-        return (
-            grow(tensors, [words, decoder, bias], self.trained_with, self.tokenizer) if self.trained_with else tensors
-        )
+        by_token = [words, f"{decoder}.weight", bias]
+        return grow(tensors, by_token, self.trained_with, self.tokenizer) if self.trained_with else tensors
 
     @property
     def is_embedder(self) -> bool:
@@ -98,13 +99,13 @@ class ModelSpec:
         return bool(self.repo and self.repo.find(MODULES))
 
     def defined(self) -> "ModelSpec":
-        """With the definition that it was saved with, or else that of a plain encoder."""
+        """Return a copy with the `Definition` that the model was saved with, or else that of a plain encoder."""
         width, longest = self.shape["hidden_size"], self.max_length
         definition = Definition.read(self.repo, width, longest) if self.repo else Definition(longest)
         return dataclasses.replace(self, definition=definition)
 
     def embedding(self) -> "ModelSpec":
-        """Ready to give vectors."""
+        """Return a copy that can give vectors: it has a `Definition` and its tokenizer, and no labels."""
         spec = self.without_labels().framed().defined()
         assert spec.definition
         return dataclasses.replace(spec, tokenizer=spec.definition.reader(spec.tokenizer))
@@ -119,12 +120,12 @@ class ModelSpec:
         return self.redefined(prompts=self.definition.prompts | given)
 
     def fingerprint(self) -> str | None:
-        """Of the trained weights, if it has any."""
+        """Return a hash of the trained weights, or None for a new model."""
         return fingerprint(self.repo) if self.repo else None
 
     @property
     def shape(self) -> Config:
-        """The config, with BERT's names for the sizes."""
+        """The config as the layers read it, in which every family has BERT's names for the sizes."""
         return self.family.in_common_terms(self.config)
 
     @property
@@ -133,15 +134,15 @@ class ModelSpec:
 
     @property
     def max_length(self) -> int:
-        return self.shape["max_position_embeddings"] - self.family.position_offset(self.config)
+        return self.shape["max_position_embeddings"] - self.shape.get("position_offset", 0)
 
     @property
     def text_length(self) -> int:
-        """Where texts are cut: as in fine-tuning, if it was fine-tuned here."""
+        """The number of tokens at which texts are cut: that of its fine-tuning, if it was fine-tuned here."""
         return self.remembered.get("seq_length", self.definition.length if self.definition else self.max_length)
 
     def finetuning_rate(self, share: float = 1) -> float:
-        """Narrow models need a far higher rate, so it falls as a power of the width."""
+        """Return `share` of the usual learning rate, which falls as a power of the model's width."""
         narrow, base = self.family.finetuning_rates
         along = math.log(max(self.shape["hidden_size"], 128) / 128, 768 / 128)
         return float(f"{share * narrow * (base / narrow) ** along:.0e}")
@@ -156,9 +157,8 @@ class ModelSpec:
 
     @property
     def has_token_types(self) -> bool:
-        return (
-            "type_vocab_size" in self.family.in_common_terms(self.family.defaults) and self.shape["type_vocab_size"] > 1
-        )
+        in_the_family = "type_vocab_size" in self.family.in_common_terms(self.family.defaults)
+        return in_the_family and self.shape["type_vocab_size"] > 1
 
     @property
     def pretrained_length(self) -> int:
@@ -172,7 +172,7 @@ class ModelSpec:
         return dataclasses.replace(self, config=self.config | config)
 
     def framed(self, strictly: bool = False) -> "ModelSpec":
-        """See `Tokenizer.framed`. A model that is already fine-tuned must read texts as it learned to."""
+        """Return a copy with `Tokenizer.framed`. A model that is already fine-tuned must keep its own tokenizer."""
         return dataclasses.replace(self, tokenizer=self.tokenizer.framed(strictly))
 
     def without_labels(self) -> "ModelSpec":
@@ -182,11 +182,33 @@ class ModelSpec:
         return self if rate is None else self.changed(**dict.fromkeys(self.family.dropout_keys, rate))
 
     def row_length(self, asked: int | None) -> int:
-        """`--seq_length` or its default, if this model can take it."""
+        """Return `--seq_length` or its default, and refuse a length that is past the model's positions."""
         length = asked or min(128, self.max_length)
         if length > self.max_length:
             raise UserError(f"--seq_length={length} is past this model's {self.max_length} positions. Lower it.")
         return length
+
+
+def _completed(given: Config, flag: str) -> Config:
+    """Find a config's family, and return the config as that family completes it."""
+    model_type = given.get("model_type") or _guess_type(given)
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        raise UserError(f"{flag} is a model of type {model_type!r}. Choose one of these types: {', '.join(FAMILIES)}.")
+    if "AutoModel" in given.get("auto_map", ()):
+        raise UserError(f"{flag} brings its own code, which is never run here. Choose a model of a stock architecture.")
+    return FAMILIES[model_type].complete(given | {"model_type": model_type}, flag)
+
+
+def _guess_type(config: Config) -> str:
+    """Guess the type of a config that names none, as those from before 2020 and Google's own do not."""
+    if architectures := config.get("architectures"):
+        stem = str(architectures[0]).partition("For")[0].removesuffix("Model").lower()
+        return {name.replace("-", ""): name for name in FAMILIES}.get(stem, stem)
+    if told := [name for key, name in (_TELLING_KEYS | {"embedding_size": "electra"}).items() if key in config]:
+        return told[0]
+    if config.get("type_vocab_size") == 1 and config.get("max_position_embeddings") == 514:
+        return "roberta"
+    return "bert" if "hidden_size" in config else "unknown"
 
 
 def _check_room(config: Config, tokenizer: Tokenizer, flag: str) -> None:
@@ -197,7 +219,7 @@ def _check_room(config: Config, tokenizer: Tokenizer, flag: str) -> None:
         )
 
 
-def _respelled(name: str, spellings: dict[str, str]) -> str:
+def _renamed(name: str, spellings: dict[str, str]) -> str:
     for old, new in spellings.items():
         name = name.replace(old, new)
     return name

@@ -24,7 +24,7 @@ _FLOATS = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": ml_d
 
 
 def read_weights(repo: Repo, folder: str = "") -> Tensors:
-    """Every floating-point tensor of a model, or of a module in one of its folders, in float32."""
+    """Read every floating-point tensor of a model, or of a module in one of its folders, in float32."""
     tensors: Tensors = {}
     for path in _files(repo, folder):
         tensors |= read_safetensors(path) if path.endswith(".safetensors") else _read_pickle(path)
@@ -46,7 +46,7 @@ def read_safetensors(path: str) -> Tensors:
 
 
 def as_safetensors(shapes: Mapping[str, tuple[int, ...]], tensors: Iterable[np.ndarray]) -> Iterator[bytes]:
-    """A float32 file, a tensor at a time. The library's writer would hold three copies of them all."""
+    """Yield a float32 file, a tensor at a time. The library's writer would hold three copies of them all."""
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for name, shape in shapes.items():
@@ -59,7 +59,7 @@ def as_safetensors(shapes: Mapping[str, tuple[int, ...]], tensors: Iterable[np.n
 
 
 def fingerprint(repo: Repo) -> str:
-    """Sampled bytes of the weights, which tell two trainings of one shape apart."""
+    """Return a hash of sampled bytes of the weights, which tells two trainings of one shape apart."""
     digest = hashlib.sha256()
     for path in map(storage.listed, _files(repo)):
         size = storage.size(path)
@@ -90,14 +90,14 @@ def _files(repo: Repo, folder: str = "") -> list[str]:
         if path := repo.find(name):
             return [path]
         if parts := repo.json(f"{name}.index.json").get("weight_map"):
-            return [_part(repo, part) for part in sorted(set(parts.values()))]
+            return [_shard_path(repo, part) for part in sorted(set(parts.values()))]
     remedy = "Check the name and the network" if repo.on_hub else "Give a folder that holds a whole model"
     raise UserError(
         f"{repo.flag} has neither model.safetensors nor pytorch_model.bin{f' in {folder}' * bool(folder)}. {remedy}."
     )
 
 
-def _part(repo: Repo, name: str) -> str:
+def _shard_path(repo: Repo, name: str) -> str:
     if name != posixpath.basename(name) or not (path := repo.find(name)):
         raise UserError(f"{repo.flag} lacks {name}, which its index lists. Copy or download the model again.")
     return path

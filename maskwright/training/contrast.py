@@ -8,24 +8,24 @@ from maskwright.randomness import hashed
 from maskwright.runtime import tf
 
 TEMPERATURE = 0.05
-FAST_TABLE = "fast_table"  # in config.json
+FAST_TABLE = "fast_table"  # the key in config.json that lets the word embeddings learn at a higher rate
 
 
 def for_contrast(spec: ModelSpec) -> ModelSpec:
-    """A plain encoder's vectors are normalized from now on, and its table will learn fast in any fine-tuning."""
+    """Return the spec with cosine similarity. A plain encoder also gets normalized vectors, and `FAST_TABLE`."""
     spec = spec if spec.is_embedder else spec.redefined(modules=(None,)).changed(**{FAST_TABLE: True})
     return spec.redefined(similarity="cosine")
 
 
 def key_of(*content: object) -> int:
-    """Equal for texts that are the same. It is never 0, and float32 holds it."""
+    """Return a number that identifies a text. It is never 0, and float32 holds it exactly."""
     return hashed(*content) % (2**24 - 1) + 1
 
 
 def contrast(
     vectors: tf.Tensor, keys: tf.Tensor, queries: int, temperature: float = TEMPERATURE
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each query's loss and whether it finds its document, `[rows, queries]`, with 0 where a row has no such query.
+    """Return each query's loss and whether it finds its document, both `[rows, queries]` and 0 for an absent query.
 
     A row of `vectors` `[rows, segments, width]` has its queries, then their document, then any wrong ones. `keys`
     `[rows, segments]` are from `key_of`, or 0. A document that any row pairs with a query is not held against it.

@@ -23,24 +23,24 @@ class Objective(abc.ABC):
 
     @property
     def parameters(self) -> list[Parameter]:
-        """Each once, even if models share it."""
+        """The parameters of all models, each listed once even if models share it."""
         return list({id(p.variable): p for model in self.models.values() for p in model.parameters()}.values())
 
     def prepare(self, batch: Batch) -> Batch:
-        """Work that needs no gradient, such as masking."""
+        """Return the batch after any work that needs no gradient, such as masking."""
         return batch
 
     @abc.abstractmethod
     def counts(self, batch: Batch) -> Sums:
-        """The losses' denominators, and `tokens`. They are added over the whole batch before any gradient."""
+        """Return the losses' denominators, and `tokens`. They are added over the whole batch before any gradient."""
 
     @abc.abstractmethod
     def sums(self, batch: Batch, dropout: Dropout) -> Sums:
-        """The losses, and any other statistics, summed over these rows."""
+        """Return the losses, and any other statistics, summed over these rows."""
 
     @abc.abstractmethod
     def means(self, totals: Mapping[str, Any]) -> Sums:
-        """Sums over counts, for reports. `loss` is what is minimized, and must be linear in the sums."""
+        """Divide the sums by their counts. The mean named `loss` is minimized, and must be linear in the sums."""
 
     def report(self, totals: Mapping[str, np.ndarray]) -> dict[str, float]:
         means = self.means({name: tf.constant(value, tf.float32) for name, value in totals.items()})
@@ -48,22 +48,22 @@ class Objective(abc.ABC):
 
 
 class Joint(Objective):
-    """One whose loss compares each row with all others of the batch, whichever device has them."""
+    """An objective whose loss compares each row with all others of the batch, whichever device has them."""
 
     @abc.abstractmethod
     def vectors(self, batch: Batch, dropout: Dropout) -> tf.Tensor:
-        """Float32 `[rows, segments, width]`, each from its own row alone."""
+        """Return float32 vectors `[rows, segments, width]`, each of which depends on its own row alone."""
 
     @abc.abstractmethod
     def joint_sums(self, vectors: tf.Tensor, targets: tf.Tensor) -> Sums:
-        """From the whole batch's vectors, and its float32 `targets`."""
+        """Return what `sums` does, from the whole batch's vectors and its float32 `targets`."""
 
     def sums(self, batch: Batch, dropout: Dropout) -> Sums:
         return self.joint_sums(self.vectors(batch, dropout), batch["targets"])
 
 
 def add(totals: Mapping[str, Any], more: Mapping[str, Any]) -> Totals:
-    """In float64, since float32 stops counting at 16 million."""
+    """Add `more` to the totals in float64, since float32 stops counting at 16 million."""
     return {name: totals.get(name, 0) + np.asarray(value, np.float64) for name, value in more.items()}
 
 
@@ -72,5 +72,5 @@ def count(condition: tf.Tensor) -> tf.Tensor:
 
 
 def at(progress: tf.Tensor | float, batch: Batch) -> Batch:
-    """With the run's `progress` in [0, 1], for an objective that changes on the way."""
+    """Return the batch with the run's `progress` from 0 to 1 in it, for an objective that changes on the way."""
     return batch | {"progress": tf.fill(batch["segment_ids"].shape[:1], tf.cast(progress, tf.float32))}

@@ -62,7 +62,8 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
 
     def sums_after(self, logits: tf.Tensor, batch: Batch, dropout: Dropout) -> Sums:
         corrupted = self.corrupt(batch, logits)
-        scores = self.models[""].network(Tokens(corrupted, batch["segment_ids"], rows=batch["row"]), dropout)
+        tokens = Tokens(corrupted, batch["segment_ids"], rows=batch["row"])
+        scores = tf.reshape(self.models[""].network(tokens, dropout), [-1])
         # A sample that happens to be right counts as original.
         replaced, real = tf.reshape(corrupted != batch["ids"], [-1]), tf.reshape(batch["segment_ids"] > 0, [-1])
         losses = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(replaced, tf.float32), scores)

@@ -92,7 +92,7 @@ def test_a_replicas_whole_step_compiles_as_on_a_tpu_with_accumulation_and_severa
         return step.several([batch], 4, [0.0], 1.0, [0.0])[0]["loss"]
 
     assert loss_on(0) == loss_on(int(kind != "contrastive"))  # its dropout does not follow its number
-    assert step.on_replica.experimental_get_tracing_count() == step.repeat.run.experimental_get_tracing_count() == 1
+    assert step.on_replica.experimental_get_tracing_count() == step._many.experimental_get_tracing_count() == 1
 
 
 @pytest.mark.parametrize("kind", ["rtd", "contrastive", "multilabel"])
@@ -177,13 +177,13 @@ def test_several_recomputed_steps_on_two_replicas_equal_single_ones_and_overflow
     batches, rates = [packed(seed=seed) for seed in range(3)], [1e-2, 2e-2, 1e-2]
     single, plain = stepper(files, "modernbert", adam_epsilon=1e-4)
     mirrored, looped = stepper(files, "modernbert", replicas=2, mode=Mode.XLA, recompute=True, adam_epsilon=1e-4)
-    looped.repeat.most = 4
+    looped.devices = dataclasses.replace(looped.devices, steps_per_call=4)
     expected = [plain(batch, update, rate) for update, (batch, rate) in enumerate(zip(batches, rates, strict=True), 1)]
     first, second = looped.several(batches[:1] * 2, 1, [1.0, 1.0], np.inf, [0, 0])
     assert not np.isfinite([first["gradient_norm"], second["gradient_norm"]]).any()
     assert looped.several(batches, 1, rates, 1.0, [0] * 3) == [pytest.approx(totals, rel=1e-4) for totals in expected]
     assert_close(mirrored.export(), single.export(), 1e-5)
-    assert looped.repeat.run.experimental_get_tracing_count() == 1
+    assert looped._many.experimental_get_tracing_count() == 1
 
 
 def test_running_out_of_memory_suggests_the_flags_that_would_fit(files):
@@ -191,7 +191,7 @@ def test_running_out_of_memory_suggests_the_flags_that_would_fit(files):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
 
     _, step = stepper(files, batch_size=24, accumulation_steps=2)
-    step._once = exhausted
+    step._one = exhausted
     with pytest.raises(UserError, match=r"12 row\(s\) at once.*--accumulation_steps=4 or --recompute"):
         step(packed(), 1, 0.1)
     with pytest.raises(UserError, match=r"Evaluating ran out of memory, with 8 row\(s\) of 24 tokens"):

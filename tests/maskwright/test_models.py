@@ -15,7 +15,7 @@ from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, MASKED_LM, SPANS,
 from maskwright.models.model import Loaded, Model
 from maskwright.models.spec import ModelSpec
 from tests import samples
-from tests.models import PRETRAINABLE, padded, tiny
+from tests.models import PRETRAINABLE, assert_close, padded, tiny
 
 each_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -180,6 +180,16 @@ def test_a_config_that_cannot_be_built_is_refused(config, message, tmp_path):
 def test_weights_that_lack_part_of_the_encoder_are_refused(files):
     with pytest.raises(UserError, match=r"lack bert\.encoder\.layer\.2"):
         tiny(files, "bert", num_hidden_layers=3).load(tiny(files, "bert").export())
+
+
+def test_a_narrowed_table_also_takes_the_stored_rows_that_do_not_learn(files):
+    trained = tiny(files, "bert", TAGGER)
+    narrowed = Model(trained.spec, TAGGER)
+    narrowed.narrow(np.array([5, 7]))
+    narrowed.load(trained.export())
+    narrowed.assign(Model(trained.spec, TAGGER, seed=1).export(), lambda variable: tf.Variable(variable))  # as to slots
+    assert_close(narrowed.export(), trained.export(), 0)
+    np.testing.assert_array_equal(run(narrowed, *padded()), run(trained, *padded()))
 
 
 def test_electra_tiny_starts_with_each_head_on_a_neighbour():

@@ -1,27 +1,19 @@
-"""BERT (Devlin et al. 2019): learned positions, and a norm after each residual sum."""
+"""BERT (Devlin et al. 2019): learned positions, and a norm after each residual sum.
+
+Most families are BERT with a few options changed. They share this encoder and these heads, through `with_options`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+from maskwright.models import layers
 from maskwright.models.attention import Rescore, Tokens, Visible, attend
 from maskwright.models.dropout import Dropout
 from maskwright.models.families.family import Family
-from maskwright.models.heads import CLASSIFIER, MASKED_LM, Classifier, Config, Head, MaskedLM, Transform
-from maskwright.models.layers import (
-    ACTIVATIONS,
-    Dense,
-    Embedding,
-    Function,
-    LayerNorm,
-    Scope,
-    activate,
-    add,
-    pick,
-    run_layer,
-    tanh,
-)
+from maskwright.models.heads import CLASSIFIER, MASKED_LM, Classifier, Config, MaskedLM, output_layer
+from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, Function, LayerNorm, Scope, activate, add, pick
 from maskwright.runtime import tf
 
 DEFAULTS: Config = {
@@ -39,100 +31,98 @@ DEFAULTS: Config = {
     "initializer_range": 0.02,
     "layer_norm_eps": 1e-12,
 }
-DROPOUT_KEYS = ("hidden_dropout_prob", "attention_probs_dropout_prob")
-FIXED: Config = {"position_embedding_type": "absolute", "is_decoder": False}
+
+
+def with_options(config: Config, **differences: Any) -> Config:
+    """Add the options in which BERT's relatives differ, with BERT's own value for each that is not given."""
+    given = config | differences
+    head_rate = given["hidden_dropout_prob"] if given.get("classifier_dropout") is None else given["classifier_dropout"]
+    usual = {
+        "embedding_width": given["hidden_size"],
+        "widens_before_norm": False,  # if the embeddings are narrower than the layers
+        "has_positions": True,
+        "position_offset": 0,
+        "attention_output_dropout": given["hidden_dropout_prob"],
+        "activation_dropout": 0.0,
+        "lm_activation": given["hidden_act"],
+        "summary": "cls",
+        "pooler_activation": "tanh",
+        "pooler_dropout": head_rate if differences.get("drops_before_pooler") else 0.0,
+        "head_dropout": head_rate,
+    }
+    return config | usual | differences
 
 
 class Layer:
+    is_relative = False  # whether it has a `rescore`, which needs a whole row's scores at once
+
     def __init__(self, scope: Scope, config: Config) -> None:
-        hidden, inner = config["hidden_size"], config["intermediate_size"]
-        self.config = config
+        hidden, inner, self.config = config["hidden_size"], config["intermediate_size"], config
         self.qkv = self.projection(scope, "qkv", hidden, 3 * hidden)
         self.attention_output = self.projection(scope, "attention_output", hidden, hidden)
         self.attention_norm = LayerNorm(scope / "attention_norm", hidden, config["layer_norm_eps"])
         self.expand = self.projection(scope, "expand", hidden, inner)
-        self.activation = ACTIVATIONS[config["hidden_act"]]
         self.contract = self.projection(scope, "contract", inner, hidden)
         self.output_norm = LayerNorm(scope / "output_norm", hidden, config["layer_norm_eps"])
 
     def projection(self, scope: Scope, name: str, inputs: int, outputs: int) -> Function:
-        return Dense(scope / name, inputs, outputs, self.config["initializer_range"])
+        return Dense(scope / name, inputs, outputs)
 
-    def rescore(self, tokens: Tokens, dropout: Dropout) -> Rescore | None:
-        """For the relatives of BERT that have relative positions."""
+    def rescore(self, tokens: Tokens, dropout: Dropout, **shared: tf.Tensor) -> Rescore | None:
+        """Return what adds relative positions to the attention scores, in the families that have them."""
         return None
 
     def __call__(
-        self, x: tf.Tensor, tokens: Tokens, visible: Visible, dropout: Dropout, at: tf.Tensor | None
+        self, x: tf.Tensor, dropout: Dropout, at: tf.Tensor | None, tokens: Tokens, visible: Visible, **shared: Any
     ) -> tf.Tensor:
-        drop_weights = dropout.draw(self.config["attention_probs_dropout_prob"], tokens)
-        heads, rescore = self.config["num_attention_heads"], self.rescore(tokens, dropout)
-        context = attend(self.qkv(x), tokens, heads, visible, drop_weights, rescore=rescore)
-        rate: float = self.config["hidden_dropout_prob"]
+        config, rescore = self.config, self.rescore(tokens, dropout, **shared)
+        drop = dropout.draw(config["attention_probs_dropout_prob"], tokens)
+        context = attend(self.qkv(x), tokens, config["num_attention_heads"], visible, drop, rescore=rescore)
         update = self.attention_output(pick(context, at))
-        x = self.attention_norm(
-            add(pick(x, at), update, dropout.draw(self.config.get("attention_output_dropout", rate), tokens, at))
-        )
-        update = self.contract(activate(self.expand(x), self.activation))
-        return self.output_norm(add(x, update, dropout.draw(rate, tokens, at)))
+        x = self.attention_norm(add(pick(x, at), update, dropout.draw(config["attention_output_dropout"], tokens, at)))
+        inner = activate(self.expand(x), ACTIVATIONS[config["hidden_act"]])
+        update = self.contract(dropout(inner, config["activation_dropout"], tokens, at))
+        return self.output_norm(add(x, update, dropout.draw(config["hidden_dropout_prob"], tokens, at)))
 
 
 class Encoder:
-    def __init__(self, scope: Scope, config: Config, width: int | None = None, position_offset: int = 0) -> None:
-        """`width` is that of the embeddings, where it differs from the layers'."""
-        hidden, deviation = config["hidden_size"], config["initializer_range"]
-        width = width or hidden
-        self.rate = config["hidden_dropout_prob"]
-        self.words = Embedding(scope / "words", config["vocab_size"], width, deviation)
-        self.positions = Embedding(scope / "positions", config["max_position_embeddings"], width, deviation)
-        self.position_offset = position_offset
-        types = config["type_vocab_size"]
-        self.types = Embedding(scope / "types", types, width, deviation) if types else None
-        self.norm = LayerNorm(scope / "embedding_norm", width, config["layer_norm_eps"])
-        self.widen: Function = tf.identity if width == hidden else Dense(scope / "widen", width, hidden, deviation)
-        self.layers = [self.layer(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])]
-
-    def layer(self, scope: Scope, config: Config) -> Layer:
-        return Layer(scope, config)
-
-    def visible(self, tokens: Tokens) -> Visible:
-        return tokens.visible()
+    def __init__(self, scope: Scope, config: Config, layer: Callable[[Scope, Config], Layer] = Layer) -> None:
+        hidden, width, self.config = config["hidden_size"], config["embedding_width"], config
+        positions, types = config["max_position_embeddings"], config["type_vocab_size"]
+        self.words = Embedding(scope / "words", config["vocab_size"], width)
+        self.positions = Embedding(scope / "positions", positions, width) if config["has_positions"] else None
+        self.types = Embedding(scope / "types", types, width) if types else None
+        early = self.widens_early = config["widens_before_norm"]
+        self.norm = LayerNorm(scope / "embedding_norm", hidden if early else width, config["layer_norm_eps"])
+        self.widen = tf.identity if width == hidden else Dense(scope / "widen", width, hidden, bias=not early)
+        self.layers = [layer(scope / "layers" / index, config) for index in range(config["num_hidden_layers"])]
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
-        x = self.words(tokens.ids) + self.positions(tokens.positions + self.position_offset)
+        x = self.words(tokens.ids)
+        if self.positions:
+            x += self.positions(tokens.positions + self.config["position_offset"])
         if self.types:
             x += self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
-        x = self.widen(dropout(self.norm(x), self.rate, tokens))
-        visible = self.visible(tokens)
-        for layer in self.layers:
-            x = run_layer(
-                layer, x, dropout, tokens=tokens, visible=visible, at=at if layer is self.layers[-1] else None
-            )
-        return x
+        x = dropout(self.norm(self.widen(x) if self.widens_early else x), self.config["hidden_dropout_prob"], tokens)
+        x = x if self.widens_early else self.widen(x)
+        visible = tokens.visible(whole=self.layers[0].is_relative)
+        return layers.run_layers(self.layers, x, dropout, at, tokens=tokens, visible=visible)
 
 
-def heads(
-    encoder: Callable[[Scope, Config], Any], lm_activation: Function | None, pooling: Function, drop_first: bool
-) -> dict[Head, Callable[[Scope, Config], Any]]:
-    """BERT's heads, as its relatives vary them. Without an `lm_activation`, the config's is used."""
-
-    def masked_lm(scope: Scope, config: Config) -> MaskedLM:
-        width = (body := encoder(scope, config)).words.weight.shape[1]
-        dense = Dense(scope / "transform", config["hidden_size"], width, config["initializer_range"])
-        norm = LayerNorm(scope / "transform_norm", width, config["layer_norm_eps"])
-        return MaskedLM(scope, config, body, Transform(dense, lm_activation or ACTIVATIONS[config["hidden_act"]], norm))
-
-    def classifier(scope: Scope, config: Config) -> Classifier:
-        body, hidden, deviation = encoder(scope, config), config["hidden_size"], config["initializer_range"]
-        rate = config["hidden_dropout_prob"] if config["classifier_dropout"] is None else config["classifier_dropout"]
-        dense = Dense(scope / "pooler", hidden, hidden, deviation)
-        output = Dense(scope / "classifier", hidden, len(config["id2label"]), deviation)
-        return Classifier(body, lambda x: pooling(dense(x)), (rate * drop_first, rate), output)
-
-    return {MASKED_LM: masked_lm, CLASSIFIER: classifier}
+def _masked_lm(scope: Scope, config: Config, encoder: Any) -> MaskedLM:
+    dense = Dense(scope / "transform", config["hidden_size"], config["embedding_width"])
+    norm = LayerNorm(scope / "transform_norm", config["embedding_width"], config["layer_norm_eps"])
+    return MaskedLM(scope, config, encoder, lambda x: norm(activate(dense(x), ACTIVATIONS[config["lm_activation"]])))
 
 
-def encoder_names(prefix: str) -> dict[str, str | tuple[str, ...]]:
+def classifier(scope: Scope, config: Config, encoder: Any) -> Classifier:
+    dense = Dense(scope / "pooler", config["hidden_size"], config["hidden_size"])
+    activation, rates = ACTIVATIONS[config["pooler_activation"]], (config["pooler_dropout"], config["head_dropout"])
+    return Classifier(encoder, lambda x: activation(dense(x)), rates, output_layer(scope, config), config["summary"])
+
+
+def names(prefix: str) -> dict[str, str | tuple[str, ...]]:
+    """Return BERT's table of names, for an encoder whose weights have this prefix."""
     layer = prefix + ".encoder.layer.{}"
     return {
         "words": f"{prefix}.embeddings.word_embeddings",
@@ -145,6 +135,12 @@ def encoder_names(prefix: str) -> dict[str, str | tuple[str, ...]]:
         "layers.{}.expand": f"{layer}.intermediate.dense",
         "layers.{}.contract": f"{layer}.output.dense",
         "layers.{}.output_norm": f"{layer}.output.LayerNorm",
+        "transform": "cls.predictions.transform.dense",
+        "transform_norm": "cls.predictions.transform.LayerNorm",
+        "output": "cls.predictions",
+        "decoder": "cls.predictions.decoder",
+        "pooler": f"{prefix}.pooler.dense",
+        "classifier": "classifier",
     }
 
 
@@ -153,17 +149,9 @@ BERT = Family(
     prefix="bert",
     defaults=DEFAULTS,
     encoder=Encoder,
-    heads=heads(Encoder, None, tanh, drop_first=False),
-    names={
-        **encoder_names("bert"),
-        "transform": "cls.predictions.transform.dense",
-        "transform_norm": "cls.predictions.transform.LayerNorm",
-        "output": "cls.predictions",
-        "pooler": "bert.pooler.dense",
-        "classifier": "classifier",
-    },
-    decoder="cls.predictions.decoder",
-    dropout_keys=DROPOUT_KEYS,
-    fixed=FIXED,
-    carried=("bert.pooler.dense.weight", "bert.pooler.dense.bias"),
+    heads={MASKED_LM: _masked_lm, CLASSIFIER: classifier},
+    names=names("bert"),
+    dropout_keys=("hidden_dropout_prob", "attention_probs_dropout_prob"),
+    in_common_terms=with_options,
+    fixed={"position_embedding_type": "absolute", "is_decoder": False},
 )

@@ -2,74 +2,76 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Callable
 
-from maskwright.models.attention import Rescore, Tokens, by_key
+from maskwright.models.attention import Rescore, Tokens, Visible, by_key
 from maskwright.models.dropout import Dropout
 from maskwright.models.families import bert
-from maskwright.models.families.family import Family
-from maskwright.models.heads import CLASSIFIER, Classifier, Config
-from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, LayerNorm, Scope, pick, run_layer, tanh
+from maskwright.models.heads import Config
+from maskwright.models.layers import ACTIVATIONS, Dense, LayerNorm, Scope, pick
 from maskwright.runtime import tf
 
 _LAYER = "deberta.encoder.layer.{}"
-_ACTIVATIONS = ACTIVATIONS | {"tanh": tanh}
+_UNUSED_TABLES = ("position_embeddings.weight", "position_embeddings._weight", "word_embeddings._weight")
 
 
-def _options(config: Config, key: str) -> list[str]:
-    """A list, or words between bars."""
+def _listed(config: Config, key: str) -> list[str]:
+    """Return an option that a config gives either as a list or as words between bars."""
     given = config.get(key) or []
     return [word.strip() for word in given.lower().split("|")] if isinstance(given, str) else given
 
 
 class Distances:
-    """The table that all layers share. With buckets, near distances have a row each, and far ones share."""
+    """The embeddings of distances that all layers share. With buckets, several far distances have the same row."""
 
     def __init__(self, scope: Scope, config: Config) -> None:
-        hidden, self.buckets = config["hidden_size"], config["position_buckets"]
+        hidden, self.buckets, self.dtype = config["hidden_size"], config["position_buckets"], scope.dtype
         self.farthest = max(config["max_relative_positions"], 0) or config["max_position_embeddings"]
         self.span = self.buckets if self.buckets > 0 else self.farthest
-        self.weight = Embedding(scope / "distances", 2 * self.span, hidden, config["initializer_range"]).weight
-        self.norm: Callable[[tf.Tensor], tf.Tensor] = lambda x: tf.cast(x, scope.dtype)
-        if "layer_norm" in _options(config, "norm_rel_ebd"):
-            self.norm = LayerNorm(scope / "distance_norm", hidden, config["layer_norm_eps"])
+        self.weight = (scope / "distances").normal("weight", (2 * self.span, hidden))
+        has_norm = "layer_norm" in _listed(config, "norm_rel_ebd")
+        self.norm = LayerNorm(scope / "distance_norm", hidden, config["layer_norm_eps"]) if has_norm else tf.identity
 
     def table(self) -> tf.Tensor:
-        return self.norm(tf.convert_to_tensor(self.weight))
+        return tf.cast(self.norm(tf.convert_to_tensor(self.weight)), self.dtype)
 
     def rows(self, distances: tf.Tensor) -> tf.Tensor:
+        """Return the number of each distance's row in the table."""
         if self.buckets > 0:
             near, size = self.buckets // 2, tf.abs(distances)
-            along = tf.math.log(tf.cast(tf.maximum(size, near), tf.float32) / near) / math.log(
-                (self.farthest - 1) / near
-            )
+            growth = tf.math.log(tf.cast(tf.maximum(size, near), tf.float32) / near)
             # The margin keeps a device's rounding from moving the farthest distance into the next bucket.
-            far = tf.cast(tf.math.ceil(along * (near - 1) - 2e-5), tf.int32) + near
-            distances = tf.where(size <= near, distances, far * tf.sign(distances))
+            beyond = tf.math.ceil(growth / math.log((self.farthest - 1) / near) * (near - 1) - 2e-5)
+            distances = tf.where(size <= near, distances, (near + tf.cast(beyond, tf.int32)) * tf.sign(distances))
         return tf.clip_by_value(distances + self.span, 0, 2 * self.span - 1)
 
 
 class Layer(bert.Layer):
-    def __init__(self, scope: Scope, config: Config, distances: Distances | None) -> None:
-        super().__init__(scope, config)
-        hidden, self.distances = config["hidden_size"], distances
-        self.terms = [term for term in ("c2p", "p2c") if term in _options(config, "pos_att_type")]
-        own = self.terms if distances and not config["share_att_key"] else ()
-        self.own = {
-            term: self.projection(scope, {"c2p": "keys", "p2c": "queries"}[term], hidden, hidden) for term in own
-        }
+    """In "c2p" a token's query meets the distances' keys, and in "p2c" its key meets the distances' queries."""
 
-    def rescore(self, tokens: Tokens, dropout: Dropout) -> Rescore:
+    is_relative = True
+    qkv: Dense
+
+    def __init__(self, scope: Scope, config: Config) -> None:
+        super().__init__(scope, config)
+        hidden, names = config["hidden_size"], {"c2p": "keys", "p2c": "queries"}
+        self.distances = Distances(scope.root, config) if config["relative_attention"] else None
+        self.terms = [term for term in names if term in _listed(config, "pos_att_type")]
+        unshared = self.terms if self.distances and not config["share_att_key"] else ()
+        self.unshared = {term: Dense(scope / names[term], hidden, hidden) for term in unshared}
+        is_first = scope.path == "layers.0."
+        self.convolution = Convolution(scope.root, config) if is_first and config["conv_kernel_size"] else None
+
+    def rescore(self, tokens: Tokens, dropout: Dropout, **shared: tf.Tensor) -> Rescore:
         heads, hidden = self.config["num_attention_heads"], self.config["hidden_size"]
         projected = {}
         if self.distances:
             table = self.distances.table()
             table = dropout(table, self.config["hidden_dropout_prob"], None, tf.range(table.shape[0]))
-            # Content to position takes the distances' keys, and position to content their queries.
             for term in self.terms:
                 rows = tf.gather(table, self.distances.rows(tokens.distances if term == "c2p" else -tokens.distances))
-                rows = self.own[term](rows) if self.own else self.qkv.part(rows, int(term == "c2p"), 3)  # type: ignore[attr-defined]
+                rows = self.unshared[term](rows) if self.unshared else self.qkv.split(3)[term == "c2p"](rows)
                 projected[term] = tf.reshape(rows, [-1, heads, hidden // heads])
 
         def rescore(scores: tf.Tensor, query: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
@@ -82,14 +84,19 @@ class Layer(bert.Layer):
 
         return rescore
 
+    def __call__(
+        self, x: tf.Tensor, dropout: Dropout, at: tf.Tensor | None, tokens: Tokens, visible: Visible, **_: tf.Tensor
+    ) -> tf.Tensor:
+        y = super().__call__(x, dropout, None if self.convolution else at, tokens, visible)
+        return pick(self.convolution(x, y, tokens, dropout), at) if self.convolution else y
+
 
 class Convolution:
-    """Beside the first layer of the largest v2 models. It reaches no further than a token's own segment."""
+    """The largest v2 models have this beside their first layer. It reaches no further than a token's own segment."""
 
     def __init__(self, scope: Scope, config: Config) -> None:
         hidden, self.config = config["hidden_size"], config
-        shape = (hidden, hidden, config["conv_kernel_size"])
-        self.weight = (scope / "convolution").normal("weight", shape, config["initializer_range"])
+        self.weight = (scope / "convolution").normal("weight", (hidden, hidden, config["conv_kernel_size"]))
         self.bias = (scope / "convolution").constant("bias", hidden, 0)
         self.norm = LayerNorm(scope / "convolution_norm", hidden, config["layer_norm_eps"])
 
@@ -103,66 +110,36 @@ class Convolution:
             neighbours = tf.reshape(rows[:, at : at + tokens.length] * together, [-1, x.shape[-1]])
             update = tf.matmul(neighbours, weight, transpose_b=True) + update
         update = dropout(update, self.config["hidden_dropout_prob"], tokens)
-        return self.norm(x + _ACTIVATIONS[self.config["conv_act"]](update))
+        return self.norm(x + ACTIVATIONS[self.config["conv_act"]](update))
 
 
-class Encoder:
-    def __init__(self, scope: Scope, config: Config) -> None:
-        hidden, deviation, self.rate = config["hidden_size"], config["initializer_range"], config["hidden_dropout_prob"]
-        width, types = config.get("embedding_size") or hidden, config["type_vocab_size"]
-        positions = config["max_position_embeddings"] * config["position_biased_input"]
-        self.words = Embedding(scope / "words", config["vocab_size"], width, deviation)
-        self.positions = Embedding(scope / "positions", positions, width, deviation) if positions else None
-        self.types = Embedding(scope / "types", types, width, deviation) if types else None
-        self.widen = Dense(scope / "widen", width, hidden, deviation, bias=False) if width != hidden else tf.identity
-        self.norm = LayerNorm(scope / "embedding_norm", hidden, config["layer_norm_eps"])
-        distances = Distances(scope, config) if config["relative_attention"] else None
-        self.layers = [
-            Layer(scope / "layers" / index, config, distances) for index in range(config["num_hidden_layers"])
-        ]
-        self.convolution = Convolution(scope, config) if config["conv_kernel_size"] else None
-
-    def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
-        x = self.words(tokens.ids)
-        if self.positions:
-            x += self.positions(tokens.positions)
-        if self.types:
-            x += self.types(tf.zeros([1], tf.int32) if tokens.type_ids is None else tokens.type_ids)
-        x, visible = dropout(self.norm(self.widen(x)), self.rate, tokens), tokens.whole()
-        for layer in self.layers:
-            kept, convolves = at if layer is self.layers[-1] else None, layer is self.layers[0] and self.convolution
-            y = run_layer(layer, x, dropout, tokens=tokens, visible=visible, at=None if convolves else kept)
-            x = pick(convolves(x, y, tokens, dropout), kept) if convolves else y
-        return x
-
-
-def _classifier(scope: Scope, config: Config) -> Classifier:
-    encoder, hidden, deviation = Encoder(scope, config), config["hidden_size"], config["initializer_range"]
-    dense, activation = Dense(scope / "pooler", hidden, hidden, deviation), ACTIVATIONS[config["pooler_hidden_act"]]
-    return Classifier(
-        encoder,
-        lambda x: activation(dense(x)),
-        (config["pooler_dropout"], config["hidden_dropout_prob" if config["cls_dropout"] is None else "cls_dropout"]),
-        Dense(scope / "classifier", hidden, len(config["id2label"]), deviation),
+def _in_common_terms(config: Config) -> Config:
+    return bert.with_options(
+        {"conv_act": "tanh"} | config,
+        embedding_width=config.get("embedding_size") or config["hidden_size"],
+        widens_before_norm=True,
+        has_positions=config["position_biased_input"],
+        pooler_activation=config["pooler_hidden_act"],
+        pooler_dropout=config["pooler_dropout"],
+        classifier_dropout=config["cls_dropout"],
     )
 
 
-def _unsupported(config: Config) -> str | None:
+def _unsupported(config: Config) -> list[str]:
     hidden, size = config["hidden_size"], config["conv_kernel_size"]
     implied = {"pooler_hidden_size": hidden, "attention_head_size": hidden // config["num_attention_heads"]}
-    odd = [key for key, value in implied.items() if config.get(key, value) != value]
-    odd += ["conv_act"] * (config["conv_act"] not in list(_ACTIVATIONS)) + ["conv_kernel_size"] * (
-        size > 0 and size % 2 == 0
-    )
-    return f"{odd[0]} is {config[odd[0]]!r}" if odd else None
+    wrong = {key: config.get(key, value) != value for key, value in implied.items()}
+    wrong |= {"conv_act": config["conv_act"] not in list(ACTIVATIONS), "conv_kernel_size": size and size % 2 == 0}
+    return [key for key in wrong if wrong[key]]
 
 
-def _respelled(config: Config) -> Config:
-    """Transformers has two masked-LM heads that compute the same. The one that is not `legacy` is always tied."""
+def _without_aliases(config: Config) -> Config:
+    """Ask for the `legacy` masked-LM head. Transformers' other one computes the same, and is always tied."""
     return config if config.get("legacy", True) else config | {"legacy": True, "tie_word_embeddings": True}
 
 
-DEBERTA_V2 = Family(
+DEBERTA_V2 = dataclasses.replace(
+    bert.BERT,
     name="DebertaV2",
     prefix="deberta",
     defaults={
@@ -186,11 +163,9 @@ DEBERTA_V2 = Family(
         "pooler_hidden_act": "gelu",
         "cls_dropout": None,
     },
-    encoder=Encoder,
-    heads=bert.heads(Encoder, None, tanh, drop_first=False) | {CLASSIFIER: _classifier},
+    encoder=lambda scope, config: bert.Encoder(scope, config, Layer),
     names={
-        **bert.BERT.names,
-        **bert.encoder_names("deberta"),
+        **bert.names("deberta"),
         "widen": "deberta.embeddings.embed_proj",
         "distances": "deberta.encoder.rel_embeddings",
         "distance_norm": "deberta.encoder.LayerNorm",
@@ -201,21 +176,16 @@ DEBERTA_V2 = Family(
         "layers.{}.queries": f"{_LAYER}.attention.self.pos_query_proj",
         "pooler": "pooler.dense",
     },
-    decoder=bert.BERT.decoder,
-    dropout_keys=bert.DROPOUT_KEYS,
     head_dropout_key="cls_dropout",
     optional=("embedding_size", "conv_act"),
-    respelled=_respelled,
+    without_aliases=_without_aliases,
     renamed={
         "lm_predictions.lm_head.bias": "cls.predictions.bias",
         "lm_predictions.lm_head.": "cls.predictions.transform.",
     },
-    idle=tuple(
-        f"deberta.embeddings.{name}"
-        for name in ("position_embeddings.weight", "position_embeddings._weight", "word_embeddings._weight")
-    ),
+    ignored_weights=tuple(f"deberta.embeddings.{name}" for name in _UNUSED_TABLES),
     fixed={"conv_groups": 1},
     unsupported=_unsupported,
     finetuning_rates=(4e-4, 2e-5),
-    in_common_terms=lambda config: {"conv_act": "tanh"} | config,
+    in_common_terms=_in_common_terms,
 )

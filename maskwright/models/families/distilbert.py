@@ -1,30 +1,33 @@
 """DistilBERT (Sanh et al. 2019): BERT under other names, without token types."""
 
+import dataclasses
+
 from maskwright.models.families import bert
-from maskwright.models.families.family import Family
 from maskwright.models.heads import Config
-from maskwright.models.layers import ACTIVATIONS
 
 _LAYER = "distilbert.transformer.layer.{}"
 
 
-def _as_bert(config: Config) -> Config:
-    return config | {
-        "hidden_size": config["dim"],
-        "num_hidden_layers": config["n_layers"],
-        "num_attention_heads": config["n_heads"],
-        "intermediate_size": config["hidden_dim"],
-        "hidden_act": config["activation"],
-        "hidden_dropout_prob": config["dropout"],
-        "attention_probs_dropout_prob": config["attention_dropout"],
-        "attention_output_dropout": 0.0,
-        "classifier_dropout": config["seq_classif_dropout"],
-        "layer_norm_eps": 1e-12,
-        "type_vocab_size": 0,
-    }
+def _in_common_terms(config: Config) -> Config:
+    return bert.with_options(
+        config,
+        hidden_size=config["dim"],
+        num_hidden_layers=config["n_layers"],
+        num_attention_heads=config["n_heads"],
+        intermediate_size=config["hidden_dim"],
+        hidden_act=config["activation"],
+        hidden_dropout_prob=config["dropout"],
+        attention_probs_dropout_prob=config["attention_dropout"],
+        attention_output_dropout=0.0,
+        classifier_dropout=config["seq_classif_dropout"],
+        layer_norm_eps=1e-12,
+        type_vocab_size=0,
+        pooler_activation="relu",
+    )
 
 
-DISTILBERT = Family(
+DISTILBERT = dataclasses.replace(
+    bert.BERT,
     name="DistilBert",
     prefix="distilbert",
     defaults={
@@ -40,12 +43,8 @@ DISTILBERT = Family(
         "max_position_embeddings": 512,
         "initializer_range": 0.02,
     },
-    encoder=bert.Encoder,
-    heads=bert.heads(bert.Encoder, None, ACTIVATIONS["relu"], drop_first=False),
     names={
-        "words": "distilbert.embeddings.word_embeddings",
-        "positions": "distilbert.embeddings.position_embeddings",
-        "embedding_norm": "distilbert.embeddings.LayerNorm",
+        **bert.names("distilbert"),
         "layers.{}.qkv": tuple(f"{_LAYER}.attention.{part}_lin" for part in "qkv"),
         "layers.{}.attention_output": f"{_LAYER}.attention.out_lin",
         "layers.{}.attention_norm": f"{_LAYER}.sa_layer_norm",
@@ -55,11 +54,11 @@ DISTILBERT = Family(
         "transform": "vocab_transform",
         "transform_norm": "vocab_layer_norm",
         "output": "vocab_projector",
+        "decoder": "vocab_projector",
         "pooler": "pre_classifier",
-        "classifier": "classifier",
     },
-    decoder="vocab_projector",
     dropout_keys=("dropout", "attention_dropout"),
     head_dropout_key="seq_classif_dropout",
-    in_common_terms=_as_bert,
+    in_common_terms=_in_common_terms,
+    fixed={},
 )

@@ -6,39 +6,43 @@ right and taking the last real token gives the same result.
 
 from __future__ import annotations
 
-import numpy as np
-
-from maskwright.models.attention import Tokens, attend, by_key
+from maskwright.models.attention import Rescore, Tokens, by_key, sinusoids
 from maskwright.models.dropout import Dropout
+from maskwright.models.families import bert
 from maskwright.models.families.family import Family
-from maskwright.models.heads import CLASSIFIER, SPANS, Classifier, Config
-from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, LayerNorm, Scope, pick, run_layer
+from maskwright.models.heads import CLASSIFIER, SPANS, Config
+from maskwright.models.layers import Embedding, Function, Scope, project, run_layers
 from maskwright.runtime import tf
 
-_LONGEST = 4096  # it has no limit of its own, but attention's memory grows with the square
 
-
-class Attention:
-    """Indices: b rows, i queries, j keys, r distances, h hidden, n heads, d a head's width, s same or other."""
+class Layer(bert.Layer):
+    """In the sums, b is a row, n a head, t the one tile, i a query, r a distance, and s the same or another text."""
 
     def __init__(self, scope: Scope, config: Config) -> None:
-        self.hidden, self.rate, deviation = config["d_model"], config["dropout"], config["initializer_range"]
-        heads = (config["n_head"], self.hidden // config["n_head"])
-        shapes: dict[str, tuple[int, ...]] = dict.fromkeys("qkvor", (self.hidden, *heads))
+        heads = (config["n_head"], config["d_model"] // config["n_head"])
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys("qkvor", (config["d_model"], *heads))
         shapes |= {"r_w_bias": heads, "r_r_bias": heads, "r_s_bias": heads, "seg_embed": (2, *heads)}
-        self.weights = {name: scope.normal(name, shape, deviation) for name, shape in shapes.items()}
-        self.scale = heads[1] ** -0.5
+        self.weights = {name: (scope / "attention").normal(name, shape) for name, shape in shapes.items()}
+        super().__init__(scope, config)
 
-    def __call__(self, x: tf.Tensor, tokens: Tokens, distances: tf.Tensor, dropout: Dropout) -> tf.Tensor:
-        w = {name: tf.cast(weight, x.dtype) for name, weight in self.weights.items()}
-        qkv = x @ tf.concat([tf.reshape(w[name], [self.hidden, -1]) for name in "qkv"], axis=1)
-        qkv += tf.pad(tf.reshape(w["r_w_bias"], [-1]), [(0, 2 * self.hidden)])
+    def projection(self, scope: Scope, name: str, inputs: int, outputs: int) -> Function:
+        def qkv(x: tf.Tensor) -> tf.Tensor:
+            weight = tf.concat([tf.reshape(self.weights[part], [inputs, -1]) for part in "qkv"], axis=1)
+            bias = tf.pad(tf.reshape(self.weights["r_w_bias"], [-1]), [(0, 2 * inputs)])
+            return project(x, tf.transpose(weight), bias)
 
+        if name == "attention_output":
+            return lambda x: project(x, tf.reshape(self.weights["o"], [outputs, -1]), None)
+        return qkv if name == "qkv" else super().projection(scope, name, inputs, outputs)
+
+    def rescore(self, tokens: Tokens, dropout: Dropout, **shared: tf.Tensor) -> Rescore:
         def rescore(scores: tf.Tensor, query: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-            def query_with(bias: str) -> tf.Tensor:
-                return query + (w[bias] - w["r_w_bias"])[:, None, None] * self.scale
+            w = {name: tf.cast(weight, query.dtype) for name, weight in self.weights.items()}
 
-            distance_keys = tf.einsum("rh,hnd->nrd", distances, w["r"])
+            def query_with(bias: str) -> tf.Tensor:
+                return query + (w[bias] - w["r_w_bias"])[:, None, None] * w[bias].shape[1] ** -0.5
+
+            distance_keys = tf.einsum("rh,hnd->nrd", shared["distances"], w["r"])
             scores += by_key(tf.einsum("bntid,nrd->bntir", query_with("r_r_bias"), distance_keys))
             if tokens.type_ids is None:
                 return scores
@@ -46,66 +50,39 @@ class Attention:
             same = tokens.type_ids[:, None, None, :, None] == tokens.type_ids[:, None, None, None, :]
             return scores + tf.where(same, by_text[..., :1], by_text[..., 1:])
 
-        drop = dropout.draw(self.rate, tokens)
-        context = attend(qkv, tokens, w["o"].shape[1], tokens.whole(), drop, rescore=rescore)
-        return tf.matmul(context, tf.reshape(w["o"], [self.hidden, -1]), transpose_b=True)
-
-
-class Layer:
-    def __init__(self, scope: Scope, config: Config) -> None:
-        hidden, inner, deviation = config["d_model"], config["d_inner"], config["initializer_range"]
-        self.rate = config["dropout"]
-        self.attention = Attention(scope / "attention", config)
-        self.attention_norm = LayerNorm(scope / "attention_norm", hidden, config["layer_norm_eps"])
-        self.expand = Dense(scope / "expand", hidden, inner, deviation)
-        self.activation = ACTIVATIONS[config["ff_activation"]]
-        self.contract = Dense(scope / "contract", inner, hidden, deviation)
-        self.output_norm = LayerNorm(scope / "output_norm", hidden, config["layer_norm_eps"])
-
-    def __call__(
-        self, x: tf.Tensor, tokens: Tokens, distances: tf.Tensor, dropout: Dropout, at: tf.Tensor | None
-    ) -> tf.Tensor:
-        update = pick(self.attention(x, tokens, distances, dropout), at)
-        x = self.attention_norm(pick(x, at) + dropout(update, self.rate, tokens, at))
-        update = self.contract(dropout(self.activation(self.expand(x)), self.rate, tokens, at))
-        return self.output_norm(x + dropout(update, self.rate, tokens, at))
+        return rescore
 
 
 class Encoder:
     def __init__(self, scope: Scope, config: Config) -> None:
-        self.hidden, self.rate, deviation = config["d_model"], config["dropout"], config["initializer_range"]
-        self.dtype = scope.dtype
-        self.words = Embedding(scope / "words", config["vocab_size"], self.hidden, deviation)
-        (scope / "query_stream").normal("mask_emb", (1, 1, self.hidden), deviation)  # unused, but Transformers wants it
+        self.hidden, self.rate, self.dtype = config["d_model"], config["dropout"], scope.dtype
+        self.words = Embedding(scope / "words", config["vocab_size"], self.hidden)
+        (scope / "query_stream").normal("mask_emb", (1, 1, self.hidden))  # unused, but Transformers wants it
         self.layers = [Layer(scope / "layers" / index, config) for index in range(config["n_layer"])]
 
     def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
-        frequencies = (10000.0 ** -(np.arange(0, self.hidden, 2) / self.hidden)).astype(np.float32)
-        angles = tf.cast(tokens.distances, tf.float32)[:, None] * frequencies
-        distances = tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], axis=-1), self.dtype)
-        distances = dropout(distances, self.rate, None, tokens.distances)
+        cos, sin = sinusoids(tokens.distances, self.hidden, 10000.0)
+        distances = dropout(tf.cast(tf.concat([sin, cos], axis=-1), self.dtype), self.rate, None, tokens.distances)
+        visible = tokens.visible(whole=True)
         x = dropout(tf.cast(self.words(tokens.ids), self.dtype), self.rate, tokens)
-        for layer in self.layers:
-            kept = at if layer is self.layers[-1] else None
-            x = run_layer(layer, x, dropout, tokens=tokens, distances=distances, at=kept)
+        x = run_layers(self.layers, x, dropout, at, tokens=tokens, visible=visible, distances=distances)
         return dropout(x, self.rate, tokens, at)
 
 
-def _classifier(scope: Scope, config: Config) -> Classifier:
-    encoder, hidden, deviation = Encoder(scope, config), config["d_model"], config["initializer_range"]
-    dense = Dense(scope / "pooler", hidden, hidden, deviation)
-    output = Dense(scope / "classifier", hidden, len(config["id2label"]), deviation)
-    return Classifier(encoder, lambda x: tf.tanh(dense(x)), (0.0, config["summary_last_dropout"]), output, "last")
-
-
 def _in_common_terms(config: Config) -> Config:
-    return config | {
-        "hidden_size": config["d_model"],
-        "num_hidden_layers": config["n_layer"],
-        "num_attention_heads": config["n_head"],
-        "max_position_embeddings": _LONGEST,
-        "type_vocab_size": 3,
-    }
+    return bert.with_options(
+        config,
+        hidden_size=config["d_model"],
+        num_hidden_layers=config["n_layer"],
+        num_attention_heads=config["n_head"],
+        intermediate_size=config["d_inner"],
+        hidden_act=config["ff_activation"],
+        max_position_embeddings=4096,  # it has no limit of its own, but attention's memory grows with the square
+        type_vocab_size=3,
+        classifier_dropout=config["summary_last_dropout"],
+        summary="last",
+        **dict.fromkeys((*bert.BERT.dropout_keys, "activation_dropout"), config["dropout"]),
+    )
 
 
 XLNET = Family(
@@ -124,7 +101,7 @@ XLNET = Family(
         "layer_norm_eps": 1e-12,
     },
     encoder=Encoder,
-    heads={CLASSIFIER: _classifier},
+    heads={CLASSIFIER: bert.classifier},
     names={
         "words": "transformer.word_embedding",
         "query_stream": "transformer",
@@ -134,10 +111,10 @@ XLNET = Family(
         "layers.{}.contract": "transformer.layer.{}.ff.layer_2",
         "layers.{}.output_norm": "transformer.layer.{}.ff.layer_norm",
         "output": "lm_loss",
+        "decoder": "lm_loss",
         "pooler": "sequence_summary.summary",
         "classifier": "logits_proj",
     },
-    decoder="lm_loss",
     dropout_keys=("dropout",),
     head_dropout_key="summary_last_dropout",
     suffixes={SPANS: "ForQuestionAnsweringSimple"},
