@@ -70,7 +70,7 @@ def write(settings: StepSettings) -> None:
 
 
 def flops_per_token(config: dict[str, Any], length: int, rate: float) -> float:
-    """In the products that the model needs, forward and back. The last feed-forward runs at masked places only."""
+    """Count the products' arithmetic, forward and back. The last feed-forward runs at masked places only."""
     hidden, layers, masked = config["hidden_size"], config["num_hidden_layers"], math.ceil(rate * length) / length
     width, modern = config.get("embedding_size", hidden), config["model_type"] == "modernbert"
     windowed = layers - math.ceil(layers / config["global_attn_every_n_layers"]) if modern else 0

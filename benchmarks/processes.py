@@ -17,12 +17,12 @@ TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 
 
 
 def run(module: str, *flags: str, environment: dict[str, str] | None = None) -> str:
-    """The last line that the command printed."""
+    """Run a command, and return the last line that it printed."""
     return measured(module, *flags, environment=environment)[0]
 
 
 def measured(module: str, *flags: str, environment: dict[str, str] | None = None) -> tuple[str, float]:
-    """That line, and the command's peak resident memory in MB."""
+    """Run a command, and return the last line that it printed and its peak resident memory in MB."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         command = [sys.executable, "-m", module, *flags]
         process = subprocess.Popen(command, stdout=output, stderr=errors, env=os.environ | (environment or {}))
@@ -39,7 +39,7 @@ def logged(output_dir: str) -> list[dict[str, float]]:
 
 
 def spread(values: Sequence[float], digits: int = 0) -> str:
-    """The median and the range."""
+    """Format the median and the range of the values."""
     return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
 
 
@@ -59,7 +59,7 @@ class Worker(subprocess.Popen):
 def cluster(
     count: int, module: str, flags: Sequence[str], hosts: Mapping[str, str] | None = None
 ) -> Iterator[list[Worker]]:
-    """On loopback, or on `hosts`: network namespaces with their addresses. Whatever still runs at the end is killed."""
+    """Start workers on loopback, or in the namespaces that `hosts` maps to addresses, and kill them at the end."""
     with contextlib.ExitStack() as stack:
         probes = [stack.enter_context(socket.create_server(("localhost", 0))) for _ in range(count)]
         names = hosts.values() if hosts else ["localhost"] * count

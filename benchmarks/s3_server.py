@@ -49,7 +49,7 @@ class Server:
     url: str
 
     def set(self, delay: float = 0, failing: float = 0, denied: str = "") -> None:
-        """Seconds for each request, the share that fails, and the methods that are refused. The count starts anew."""
+        """Set each request's delay, the share that fails and the methods that are refused, and restart the count."""
         self._ask({"delay": delay, "failing": failing, "denied": denied})
 
     def requests(self) -> list[Request]:
@@ -65,7 +65,7 @@ class Server:
 
 @contextlib.contextmanager
 def serving() -> Iterator[Server]:
-    """Starts one with an empty `BUCKET`, and points this process and its children at it."""
+    """Start a server with an empty `BUCKET`, and point this process and its children at it."""
     with socket.create_server(("127.0.0.1", 0), backlog=512) as listener:
         server = Server(f"http://127.0.0.1:{listener.getsockname()[1]}")
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_S3"))]:

@@ -119,7 +119,7 @@ class Answering(Classifying):
 
 
 def log_of(clock: Clock, every: int) -> bytes:
-    """The lines that our metrics.jsonl would have."""
+    """Return the Trainer's progress as the lines that our metrics.jsonl would have."""
     last = len(clock.marks)
     lines = ({"step": step, "seconds": clock.marks[step - 1][0]} for step in (*range(every, last, every), last))
     return "\n".join(map(json.dumps, lines)).encode()

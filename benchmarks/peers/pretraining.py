@@ -27,7 +27,7 @@ UNTIMED_STEPS = 3
 
 
 class Clock(transformers.TrainerCallback):
-    """Notes the time and the tokens seen after each step. Given `seconds`, it warms up, holds and decays over them."""
+    """A record of the time and tokens after each step. Given `seconds`, it also schedules the rate over them."""
 
     def __init__(self, seconds: float | None) -> None:
         self.seconds = seconds
@@ -50,7 +50,7 @@ class Clock(transformers.TrainerCallback):
 
 
 class WholeWords:
-    """Transformers' own whole-word collator is far slower, and always puts in the mask token. For WordPiece."""
+    """A whole-word collator for WordPiece. Transformers' own is far slower, and always puts in the mask token."""
 
     def __init__(self, tokenizer: Any, rate: float) -> None:
         self.rate, self.mask_id, self.size = rate, tokenizer.mask_token_id, len(tokenizer)
@@ -91,7 +91,7 @@ def half_precision() -> dict[str, bool]:
 
 
 def documents(corpus: str) -> Iterator[list[str]]:
-    """Runs of lines, from each plain-text file of a folder or glob in turn."""
+    """Yield runs of lines from each plain-text file of a folder or glob in turn."""
     paths = (pathlib.Path(match) for match in sorted(glob.glob(corpus, recursive=True)))
     with contextlib.ExitStack() as stack:
         found = (file for path in paths for file in (path, *sorted(path.rglob("[!.]*"))) if file.is_file())
@@ -101,7 +101,7 @@ def documents(corpus: str) -> Iterator[list[str]]:
 
 
 def made_up_rows(about: dict[str, Any]) -> list[dict[str, torch.Tensor]]:
-    """A batch of full rows that are already masked, since the compiled step is timed without its input too."""
+    """Return a batch of full, masked rows, since the compiled step is also timed without its input."""
     ids = torch.randint(about["tokens"], (about["rows"], about["length"]))
     labels = torch.where(torch.rand(ids.shape) < about["mask_rate"], ids, -100)
     return [{"input_ids": row, "labels": own} for row, own in zip(ids, labels, strict=True)]

@@ -1,4 +1,7 @@
-"""Fifty float32 steps without dropout on one device, and how far other arrangements end from them."""
+"""Fifty float32 steps with dropout on one device, and how far other arrangements end from them.
+
+It exits with status 1 if one of them differs by more than rounding.
+"""
 
 import argparse
 import signal
@@ -13,7 +16,8 @@ from maskwright import runtime
 from maskwright.errors import TRY_AGAIN
 
 RECIPE = ("--model=bert-tiny", "--train_steps=50", "--batch_size=8", "--seq_length=64", "--learning_rate=1e-3")
-EXACT = ("--precision=float32", "--dropout=0", "--log_every=1", "--eval_rows=16")
+EXACT = ("--precision=float32", "--dropout=0.1", "--log_every=1", "--eval_rows=16")
+ROUNDING = 1e-5  # it has been under 1e-6, and training moves the weights by about 3e-2
 
 
 def on_two_cpu_devices() -> None:
@@ -47,17 +51,20 @@ def main() -> None:
 
         def distance(folder: str) -> float:
             ours, theirs = (load_file(f"{root}/{one}/model.safetensors") for one in (folder, f"{names[0]}/model"))
-            return max(np.abs(ours[name] - theirs[name]).max() for name in ours)
+            return np.max([np.abs(ours[name] - theirs[name]).max() for name in ours])
 
         def norms(name: str) -> np.ndarray:
             return np.array([line["gradient_norm"] for line in logged(f"{root}/{name}")])
 
         print(f"The weights moved by up to {distance(names[0] + '/checkpoints/step-000000001'):.1e}.\n")
         print("| | Largest difference in a weight | In a gradient norm, relative |\n|---|---|---|")
-        for name in names[1:]:
-            print(
-                f"| {name} | {distance(name + '/model'):.1e} | {np.abs(norms(name) / norms(names[0]) - 1).max():.1e} |"
-            )
+        found = {
+            name: (distance(f"{name}/model"), np.abs(norms(name) / norms(names[0]) - 1).max()) for name in names[1:]
+        }
+        for name, (weight, norm) in found.items():
+            print(f"| {name} | {weight:.1e} | {norm:.1e} |")
+        if differing := [name for name in found if not np.max(found[name]) <= ROUNDING]:  # NaN differs too
+            sys.exit(f"These differ from one device by more than {ROUNDING:g}: {'; '.join(differing)}.")
 
 
 if __name__ == "__main__":

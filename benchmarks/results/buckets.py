@@ -29,7 +29,7 @@ def lines(folder: str) -> list[dict[str, float]]:
 
 
 def speed(server: Server, local: str, flags: argparse.Namespace) -> None:
-    """From the first line of the log to the last, with the evaluations and checkpoints between them."""
+    """Measure from the log's first line to its last, with the evaluations and checkpoints between them."""
     rates = []
     for root in (local, BUCKET):
         server.set(DELAY)
@@ -77,7 +77,7 @@ def faults(server: Server, local: str, flags: argparse.Namespace) -> None:
 
 
 def records(server: Server, local: str, flags: argparse.Namespace) -> None:
-    """Less than one epoch, so that every block is a request."""
+    """Read less than one epoch, so that every block is a request."""
     for length in (128, 512):
         server.set()
         folder = f"records-{length}"

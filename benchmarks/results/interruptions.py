@@ -1,4 +1,7 @@
-"""Every command that writes, killed at random points and run again, against one that was left alone."""
+"""Every command that writes, killed at random points and run again, against one that was left alone.
+
+It exits with status 1 if a kill left half an output, or if a command then ended with another result.
+"""
 
 import argparse
 import contextlib
@@ -52,10 +55,13 @@ def main() -> None:
             "| Command | Kills | Of them, while it wrote | Half outputs seen | Same result | Left behind |\n"
             "|---|---|---|---|---|---|"
         )
+        failed = []
         for name, given in cases.items():
             case = Case(name, given, pathlib.Path(root))
-            if flags.only is None or name in flags.only:
-                case.interrupt(flags.rounds, choose)
+            if (flags.only is None or name in flags.only) and not case.survives(flags.rounds, choose):
+                failed.append(name)
+    if failed:
+        sys.exit(f"These did not survive their kills: {', '.join(failed)}.")
 
 
 class Case:
@@ -71,7 +77,7 @@ class Case:
         file = {"finetune.predict": "out.csv", "finetune.embed": "out.npy"}.get(self.name)
         return [*self.flags, f"--output={folder}/{file}" if file else f"--output_dir={folder}"]
 
-    def interrupt(self, rounds: int, choose: random.Random) -> None:
+    def survives(self, rounds: int, choose: random.Random) -> bool:
         """A round has a kill at a random time, and one as soon as the command is seen to write a file."""
         kills = writing = halves = same = left = 0
         for number in range(rounds):
@@ -97,9 +103,10 @@ class Case:
                 print(f"{self.name}, round {number + 1}, differs in {', '.join(sorted(differing))}", file=sys.stderr)
             left += len(partial_files(folder))
         print(f"| `{self.name}` | {kills} | {writing} | {halves} | {same} of {rounds} | {left} |", flush=True)
+        return same == rounds and not halves
 
     def _is_whole_or_absent(self, found: dict[str, bytes], before: dict[str, bytes]) -> bool:
-        """Nothing that was there is gone, and each file is the old one or the new one."""
+        """Return whether nothing that was there is gone, and each file is the old one or the new one."""
         return before.keys() <= found.keys() and all(
             data in (before.get(name), self.expected.get(name)) or name == "trials.json" for name, data in found.items()
         )

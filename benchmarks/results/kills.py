@@ -1,7 +1,11 @@
-"""A run with dropout that is killed again and again, each time after a new step, against an unbroken one."""
+"""A run with dropout that is killed again and again, each time after a new step, against an unbroken one.
+
+It exits with status 1 if their weights or logged losses differ.
+"""
 
 import argparse
 import pathlib
+import sys
 import tempfile
 
 from benchmarks.processes import cluster, logged, logged_step, run, until, until_step
@@ -34,8 +38,11 @@ def main() -> None:
             return {"weights": (folder / "model/model.safetensors").read_bytes(), "logged losses": losses}
 
         print(f"Killed {flags.kills} times, {half_written} of them with a checkpoint half written.")
-        for name, value in result(killed).items():
-            print(f"The {name} are {'identical' if value == result(unbroken)[name] else 'DIFFERENT'}.")
+        same = {name: value == result(unbroken)[name] for name, value in result(killed).items()}
+        for name in same:
+            print(f"The {name} are {'identical' if same[name] else 'DIFFERENT'}.")
+        if not all(same.values()):
+            sys.exit("The killed run did not end as the unbroken one did.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Memory over a long run, and the time to resume at its end and at step 10. A minute model leaves the rest to show."""
+"""Memory over a long run, and the time to resume at its end and at step 10. The model is too small to matter."""
 
 import argparse
 import json

@@ -21,6 +21,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from benchmarks.processes import Worker, cluster, logged, logged_step, run, until_step
+from benchmarks.results.agreement import ROUNDING
 from maskwright.errors import TRY_AGAIN
 
 RECIPE = ("--model=bert-tiny", "--train_steps=40", "--batch_size=12", "--seq_length=64", "--learning_rate=1e-3")
@@ -30,7 +31,7 @@ _TUNSETIFF, _IFF_TUN, _IFF_NO_PI = 0x400454CA, 0x1, 0x1000  # from Linux's if_tu
 
 
 class Switch(threading.Thread):
-    """Carries IP packets between TUN devices, each after a delay, which not every kernel can add by itself."""
+    """A carrier of IP packets between TUN devices. It delays each, which not every kernel can do by itself."""
 
     def __init__(self, wires: list[int], delay: float) -> None:
         super().__init__(daemon=True)
@@ -59,7 +60,7 @@ def ip(command: str) -> None:
 
 @contextlib.contextmanager
 def network(delay_ms: float) -> Iterator[tuple[Switch, dict[str, str]]]:
-    """The switch, and each host's namespace with its address. None of them has a way out."""
+    """Make the switch, and each host's namespace with its address. None of them can reach another network."""
     hosts, wires = {f"mw{os.getpid()}-{index}": f"10.77.0.{index + 1}" for index in range(WORKERS)}, []
     with contextlib.ExitStack() as stack:
         for name, address in hosts.items():
@@ -100,6 +101,8 @@ def main() -> None:
             ours, theirs = (np.array([line["loss"] for line in logged(f"{root}/{one}")]) for one in (name, "alone"))
             weights, losses = distance(f"{name}/model"), np.abs(ours - theirs).max()
             print(f"{title}: weights within {weights:.1e}, losses within {losses:.1e}.", flush=True)
+            if not weights <= ROUNDING:
+                sys.exit(f"That is more than rounding, {ROUNDING:g}.")
 
         print(f"On one device the weights moved by up to {distance('alone/checkpoints/step-000000001'):.1e}.")
         with cluster(WORKERS, "pretrain.run", whole, hosts) as workers:

@@ -28,7 +28,7 @@ LENGTH, ROWS, TOLERANCE = 192, 3, 1e-3  # long enough to pass ModernBERT's windo
 
 
 def reference(name: str, segments: list[list[int]], texts: list[str], head: bool) -> tuple[np.ndarray, list[list[int]]]:
-    """PyTorch's logits for each segment alone, one after another, and Transformers' ids for the texts."""
+    """Return PyTorch's logits for each segment alone, one after another, and Transformers' ids for the texts."""
     import torch
     import transformers
 

@@ -24,7 +24,7 @@ class Table:
         self.flags, self.data, self.root = flags, flags.data, pathlib.Path(flags.output_dir)
 
     def start(self, name: str, task: str) -> list[str]:
-        """Pretrains it, unless that is done."""
+        """Pretrain this start, unless that is done."""
         pmc, vocabulary = f"--corpus={self.data}/pmc/train", f"--tokenizer={self.data}/pmc/vocab.txt"
         search = ["--flagfile=embedding", f"--corpus={self.data}/scifact/corpus.jsonl", "--text_column=title,text"]
         if name == "random":
@@ -47,7 +47,7 @@ class Table:
         return f"--init_from={folder}"
 
     def run_of(self, name: str, task: str) -> pathlib.Path:
-        """Trains it, unless that is done. The last weights are scored, so the scored examples choose nothing."""
+        """Fine-tune, unless that is done. The last weights are scored, so the scored examples choose nothing."""
         rate = self.rate(RATE_OF.get(name, name), task) if task in self.flags.tuned else None
         folder, scored = self.root / task / (f"{name}_{rate:g}" if rate else name), TASKS[task][2].format(self.data)
         given = [*self.training(name, task), f"--dev_file={scored}", *[f"--learning_rate={rate}"] * bool(rate)]
@@ -59,7 +59,7 @@ class Table:
         return [*self.start(name, task), *(one.format(self.data) for one in TASKS[task][1]), "--eval_every=0"]
 
     def rate(self, name: str, task: str) -> float | None:
-        """The default is doubled, or else halved, while that helps on a fifth of the training file. None keeps it."""
+        """Double or halve the default rate while that helps on a fifth of the training file. None is the default."""
         if known := dict(one.split("=") for one in self.flags.rates).get(f"{task}/{name}"):
             return float(known)
         given = [*self.training(name, task), "--dev_fraction=0.2", "--test_fraction=0", "--baseline=false"]

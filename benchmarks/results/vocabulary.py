@@ -13,7 +13,7 @@ from maskwright.corpus.corpus import Corpus
 
 
 def tokens_per_word(folder: str, held_out: str) -> float:
-    """Words are counted by spaces, which is the same for both. An [UNK] counts as one token, which flatters it."""
+    """Count words by spaces, the same for both vocabularies. An [UNK] counts as one token, which flatters it."""
     tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
     documents = list(itertools.chain.from_iterable(Corpus(held_out).scattered()))
     tokens = sum(map(len, tokenizer.encode_batch(documents, add_special_tokens=False)))

@@ -58,7 +58,7 @@ def our_flags(case: Case, flags: argparse.Namespace, folder: str) -> list[str]:
 
 
 def one_round(case: Case, flags: argparse.Namespace, folder: str) -> tuple[float, float, float, float, float]:
-    """Our speed and the peer's, our memory and the peer's, and the arithmetic in a token."""
+    """Return our speed and the peer's, our memory and the peer's, and the arithmetic in a token."""
     both = [f"--corpus={flags.corpus}", f"--precision={case.precision}", *case.shape]
     _, our_memory = measured("pretrain.run", *our_flags(case, flags, folder))
     our_speed = statistics.harmonic_mean(

@@ -17,7 +17,7 @@ from pretrain.settings import PretrainSettings
 
 
 def rate(corpus: str, tokenizer: str, batches: int) -> float:
-    """From the first batch on, as `pretrain.run` reads it."""
+    """Measure the input's rate from its first batch on, read as `pretrain.run` reads it."""
     runtime.start_tensorflow()
 
     settings = PretrainSettings(corpus=corpus, tokenizer=tokenizer, output_dir=".", train_steps=batches)

@@ -20,7 +20,7 @@ OURS, PEER = "Maskwright", "Transformers' Trainer, tuned"
 
 
 def train(side: str, minutes: float, flags: argparse.Namespace) -> tuple[str, int, float]:
-    """The model's folder, the steps made, and the tokens a second."""
+    """Return the model's folder, the steps made, and the tokens a second."""
     if side == OURS:
         folder = f"{flags.output_dir}/ours-{minutes:g}"
         given = (f"--tokenizer={flags.tokenizer}", f"--train_minutes={minutes}", f"--output_dir={folder}")

@@ -14,7 +14,7 @@ PEERS = {"predict": ("pipeline", "sorted_pipeline"), "embed": ("sentence_transfo
 
 
 def timed(contender: str, *given: str) -> tuple[float, float, np.ndarray]:
-    """Its seconds, its peak MB, and each text's vector or highest score."""
+    """Return a command's seconds, its peak MB, and each text's vector or highest score."""
     command = [f"finetune.{contender}"] if contender in PEERS else ["benchmarks.peers.predicting", contender]
     with tempfile.TemporaryDirectory() as folder:
         path, started = pathlib.Path(folder, "out.jsonl" if contender == "predict" else "out.npy"), time.monotonic()

@@ -25,7 +25,7 @@ _TYPES = {"i1": "bool", "i32": "int32", "i64": "int64", "f32": "float32"}
 
 
 def load(text: str) -> tuple[Any, list[tuple[tuple[int, ...], str]]]:
-    """The compiled step, which updates its variables in place as it does in TensorFlow, and its arguments' types."""
+    """Return the compiled step, which updates its variables in place as in TensorFlow, and its arguments' types."""
     (signature,) = re.findall(r"@main\(.*?\) ->", text)
     argument = re.compile(r"%arg(\d+): tensor<((?:\d+x)*)(\w+)>")
     types = [(tuple(map(int, shape.split("x")[:-1])), _TYPES[kind]) for _, shape, kind in argument.findall(signature)]
@@ -40,7 +40,7 @@ def load(text: str) -> tuple[Any, list[tuple[tuple[int, ...], str]]]:
 
 
 def train(step: Any, types: list[tuple[tuple[int, ...], str]], about: dict[str, Any], steps: int) -> dict[str, Any]:
-    """On one batch. The first step is a warm-up, and is not timed."""
+    """Time the step on one batch. The first step is a warm-up, and is not timed."""
     random = np.random.default_rng(0)
     ids, *others = [np.ones(*kind) for kind in types[: INPUTS - 1]]
     inputs = jax.device_put([random.integers(about["tokens"], size=ids.shape, dtype=np.int32), *others, RATE])
