@@ -43,13 +43,6 @@ class Switch(threading.local):
 using_kernels = Switch()  # off where there are many shapes, since each is compiled
 
 
-class _Outlining(threading.local):
-    calls: Callable[[str, tuple[Any, ...], Any], None] | None = None  # gets each kernel's name, arguments and result
-
-
-outlining = _Outlining()  # tells an exporter which stretches of a graph it may have one operation for
-
-
 class _ShapeOnly(typing.NamedTuple):
     """A stand-in for an argument whose values the gradient does not need."""
 
@@ -80,10 +73,7 @@ def kernel(linear: int = 0) -> Callable[[F], F]:
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
             if not using_kernels.on:
-                result = function(*arguments)
-                if outline := outlining.calls:
-                    outline(function.__name__, arguments, result)
-                return result
+                return function(*arguments)
             arguments = tf.nest.map_structure(lambda x: tf.convert_to_tensor(x) if tf.is_tensor(x) else x, arguments)
             kept = [*(_ShapeOnly(sizes_of(x), x.dtype) for x in arguments[:linear]), *arguments[linear:]]
 

@@ -10,7 +10,7 @@ from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.definition import MODULES, Definition
-from maskwright.models.families import FAMILIES
+from maskwright.models.families import FAMILIES, complete
 from maskwright.models.families.family import Family
 from maskwright.models.heads import Config, is_tied
 from maskwright.models.presets import PRESETS
@@ -20,8 +20,6 @@ from maskwright.tokenizer.tokenizer import Tokenizer
 
 _LABEL_KEYS = ("id2label", "label2id", "problem_type", "maskwright")
 _PRETRAINED_LENGTH = "maskwright_pretrained_length"
-# A config that names no type is told by a key that only its family has.
-_TELLING_KEYS = {"dim": "distilbert", "d_inner": "xlnet", "q_groups": "squeezebert", "num_hidden_groups": "albert"}
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
@@ -51,14 +49,14 @@ class ModelSpec:
         ids |= {"bos": tokenizer.cls_id, "eos": tokenizer.sep_id}
         config = {"vocab_size": tokenizer.size, **given, **{f"{role}_token_id": id_ for role, id_ in ids.items()}}
         config.pop(_PRETRAINED_LENGTH, None)  # it was true of the model whose config this was
-        config = _completed(config, f"--model={model}")
+        config = complete(config, f"--model={model}")
         _check_room(config, tokenizer, f"--model={model}")
         return cls(config, tokenizer)
 
     @classmethod
     def saved(cls, repo: Repo, tokenizer: Tokenizer | None = None) -> "ModelSpec":
         """Describe a trained model. `tokenizer` may be its own with entries added, or stand in where it has none."""
-        config = _completed(repo.json("config.json"), repo.flag)
+        config = complete(repo.json("config.json"), repo.flag)
         own = tokenizer or tokenizer_of(repo)
         if tokenizer and has_tokenizer(repo):
             with contextlib.redirect_stderr(io.StringIO()):  # only its ids matter, and not how its case is inferred
@@ -134,7 +132,7 @@ class ModelSpec:
 
     @property
     def max_length(self) -> int:
-        return self.shape["max_position_embeddings"] - self.shape.get("position_offset", 0)
+        return self.shape["max_position_embeddings"] - self.shape["position_offset"]
 
     @property
     def text_length(self) -> int:
@@ -157,8 +155,7 @@ class ModelSpec:
 
     @property
     def has_token_types(self) -> bool:
-        in_the_family = "type_vocab_size" in self.family.in_common_terms(self.family.defaults)
-        return in_the_family and self.shape["type_vocab_size"] > 1
+        return self.shape["type_vocab_size"] > 1
 
     @property
     def pretrained_length(self) -> int:
@@ -187,28 +184,6 @@ class ModelSpec:
         if length > self.max_length:
             raise UserError(f"--seq_length={length} is past this model's {self.max_length} positions. Lower it.")
         return length
-
-
-def _completed(given: Config, flag: str) -> Config:
-    """Find a config's family, and return the config as that family completes it."""
-    model_type = given.get("model_type") or _guess_type(given)
-    if not isinstance(model_type, str) or model_type not in FAMILIES:
-        raise UserError(f"{flag} is a model of type {model_type!r}. Choose one of these types: {', '.join(FAMILIES)}.")
-    if "AutoModel" in given.get("auto_map", ()):
-        raise UserError(f"{flag} brings its own code, which is never run here. Choose a model of a stock architecture.")
-    return FAMILIES[model_type].complete(given | {"model_type": model_type}, flag)
-
-
-def _guess_type(config: Config) -> str:
-    """Guess the type of a config that names none, as those from before 2020 and Google's own do not."""
-    if architectures := config.get("architectures"):
-        stem = str(architectures[0]).partition("For")[0].removesuffix("Model").lower()
-        return {name.replace("-", ""): name for name in FAMILIES}.get(stem, stem)
-    if told := [name for key, name in (_TELLING_KEYS | {"embedding_size": "electra"}).items() if key in config]:
-        return told[0]
-    if config.get("type_vocab_size") == 1 and config.get("max_position_embeddings") == 514:
-        return "roberta"
-    return "bert" if "hidden_size" in config else "unknown"
 
 
 def _check_room(config: Config, tokenizer: Tokenizer, flag: str) -> None:

@@ -23,9 +23,9 @@ class Family:
     # Our name for each layer to Transformers', with {} for its number. Several names are stacked along the outputs.
     names: Mapping[str, str | tuple[str, ...]]
     dropout_keys: tuple[str, ...]  # the config's keys that `--dropout` sets
+    # Adds BERT's names for the sizes to a config, its `position_offset`, and any options that the layers read.
+    in_common_terms: Callable[[Config], Config]
     head_dropout_key: str = "classifier_dropout"
-    # Adds BERT's names for the sizes to a config, and any options that the layers read.
-    in_common_terms: Callable[[Config], Config] = dict
     # Makes what lies between the encoder and a head that has an output for each token.
     token_transform: Callable[[Scope, Config], Function] = lambda scope, config: ACTIVATIONS["linear"]
     output_names: Mapping[Head, str] = dataclasses.field(default_factory=dict)  # where not `Head.output_name`
