@@ -89,5 +89,18 @@ def during_step(number, action):
         yield
 
 
+@contextlib.contextmanager
+def watching_steps():
+    """Gives a list that gets each step's mode, and whether it had fewer rows than texts, as it is made."""
+    seen, usual = [], Step.__call__
+
+    def call(step, batch, *given):
+        seen.append((step.devices.mode, "packing" in batch and batch["packing"].shape[1] < batch["ids"].shape[0]))
+        return usual(step, batch, *given)
+
+    with mock.patch.object(Step, "__call__", call):
+        yield seen
+
+
 def terminate(step):
     signal.raise_signal(signal.SIGTERM)

@@ -1,92 +1,67 @@
 """The flags that say where the labelled examples are, and how they are read and split."""
 
+import functools
+
 from maskwright.flags import Topic, flag
 from maskwright.tables.settings import Reading
 
+# These may change when a run resumes, since it is tied to the examples that come out, and not to how they were named.
+_free = functools.partial(flag, None, free=True)
+_text = functools.partial(_free, literal=True)
+
 
 class DataSettings(Reading):
-    # A run is tied to the examples that these yield, and not to how they were named.
-    train_file: str | None = flag(
-        None,
+    train_file: str | None = _free(
         "Labelled examples: tables or globs of them, a data set, class folders or an archive.",
-        free=True,
         group="data",
         topic=Topic.DATA,
     )
-    dev_file: str | None = flag(
-        None, "Examples that choose the best weights. Default: a split of the above.", free=True
+    dev_file: str | None = _free("Examples that choose the best weights. Default: a part of --train_file.")
+    test_file: str | None = _free("Examples that are scored once, at the end.")
+    glue_task: str | None = _free("A GLUE task, such as mrpc, in place of files and columns.", group="data")
+    data_dir: str | None = _free("That task's folder, or the folder that holds all of GLUE.")
+    beir_dir: str | None = _free(
+        "For embedding: a folder with corpus.jsonl, queries.jsonl and qrels/. The splits' files are then qrels."
     )
-    test_file: str | None = flag(None, "Examples that are scored once, at the end.", free=True)
-    glue_task: str | None = flag(
-        None, "A GLUE task, such as mrpc, in place of files and columns.", free=True, group="data"
-    )
-    data_dir: str | None = flag(None, "That task's folder, or the folder that holds all of GLUE.", free=True)
-    beir_dir: str | None = flag(
-        None,
-        "For embedding: a folder with corpus.jsonl, queries.jsonl and qrels/. The splits' files are then qrels.",
-        free=True,
-    )
-    text_column: str | None = flag(
-        None,
-        "A header name or an index from 0; several, split by commas, are joined. Default: text.",
-        free=True,
-        literal=True,
+    empty_text: str = flag("error", "What to do with a row that has no text.", choices=("error", "skip"), free=True)
+
+    text_column: str | None = _text(
+        "The text's column, by name or by index from 0. Several, split by commas, are joined. Default: text.",
         topic=Topic.COLUMNS,
     )
-    text_pair_column: str | None = flag(None, "The second text of a pair.", free=True, literal=True)
-    label_column: str | None = flag(
-        None,
-        "The label's column, or several 0/1 columns such as joy,fear or 2:9. Default: label.",
-        free=True,
-        literal=True,
+    text_pair_column: str | None = _text("The second text of a pair.")
+    label_column: str | None = _text("The label's column, or 0/1 columns such as joy,fear or 2:9. Default: label.")
+    negative_column: str | None = _text(
+        "For embedding: columns with wrong documents. Default: negative, negative_1 and so on."
     )
-    negative_column: str | None = flag(
-        None,
-        "For embedding: columns with wrong documents. Default: negative, negative_1 and so on.",
-        free=True,
-        literal=True,
-    )
-    group_column: str | None = flag(
-        None, "Rows that agree here, such as one patient's, are split together.", free=True, literal=True
-    )
-    label_names: str | None = flag(
-        None, "A file with a label a line. Tables may then use indices.", free=True, topic=Topic.LABELS
-    )
-    first_label: int | None = flag(
-        None,
+    group_column: str | None = _text("Rows that agree here, such as one patient's, are split together.")
+
+    label_names: str | None = _free("A file with a label a line. Tables may then use indices.", topic=Topic.LABELS)
+    first_label: int | None = _free(
         "The index that means the first of the names. Default: 0, or 1 if the indices run from 1 to their number.",
         at_least=0,
         at_most=1,
-        free=True,
     )
     positive_label: str | None = flag(
         None, "Of two classes, the one that f1, precision and recall are about. Default: the second.", literal=True
     )
-    decimal_mark: str | None = flag(
-        None,
-        "For regression: what 1.200 and 1,200 mean. Default: as the other values show.",
-        choices=(".", ","),
-        free=True,
+    decimal_mark: str | None = _free(
+        "For regression: what 1.200 and 1,200 mean. Default: as the other values show.", choices=(".", ",")
     )
-    label_delimiter: str | None = flag(
-        None,
-        "What separates a row's labels, `space` or `tab`. Default: whichever of ; | , occurs.",
-        free=True,
-        literal=True,
+    label_delimiter: str | None = _text(
+        "What separates a row's labels: a character, `space` or `tab`. Default: whichever of ; | , occurs."
     )
     max_answer_length: int | None = flag(
         None, "For qa: the most tokens in an answer. Default: 30.", at_least=1, at_most=4096
     )
-    missing_label: str | None = flag(
-        None, "A value, such as -1, that means no label. --unlabelled then applies.", free=True, literal=True
-    )
+    missing_label: str | None = _text("A value, such as -1, that means no label. --unlabelled then applies.")
     unlabelled: str = flag(
         "error",
         "What to do with a row that has no label. keep, where that can be, takes it to mean that none applies.",
         choices=("error", "skip", "keep"),
         free=True,
     )
-    empty_text: str = flag("error", "What to do with a row that has no text.", choices=("error", "skip"), free=True)
+
     group_near_duplicates: bool = flag(False, "Texts that are nearly the same are split together.", topic=Topic.SPLITS)
     dev_fraction: float = flag(0.1, "The share of --train_file split off without a --dev_file.", above=0, below=1)
     test_fraction: float | None = flag(

@@ -25,13 +25,22 @@ def test_a_comparison_resumes_and_scores_each_start_as_a_run_of_its_own_would(fi
     assert (second["mean"], second["test"]["mean"]) == (own["dev"]["accuracy"], own["test"]["accuracy"])
     assert second["difference"] == pytest.approx(second["mean"] - first["mean"])
     assert second["pretraining_minutes"] == logged(pretrained)[-1]["seconds"] / 60
-    assert found["verdict"].startswith(f"{pretrained} is {second['verdict']}")
 
     with during_step(1, lambda _: pytest.fail("it trained again")):
         turned = api.compare(starts=[pretrained, "random"], **given)["starts"][1]
         assert turned["interval"] == pytest.approx([-bound for bound in second["interval"][::-1]])
         with pytest.raises(UserError, match="differs in --epochs"):
             api.compare(starts=["random", pretrained], **given | {"epochs": 5})
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "loss"])
+def test_a_model_that_knows_the_labels_is_called_better_than_one_that_does_not(metric, files, classifier, tmp_path):
+    given = {"train_file": files / "train.csv", "dev_file": files / "dev.csv", "output_dir": tmp_path, "seeds": 1}
+    given |= {"train_steps": 1, "learning_rate": 1e-9, "seq_length": 16, "metric": metric, "xla": False}
+    assert f"{classifier} is better than random" in api.compare(starts=["random", classifier], **given)["verdict"]
+    found = api.compare(starts=[classifier, classifier / "model", "random"], **given)
+    assert [one["verdict"] for one in found["starts"][1:]] == ["not distinguishable", "worse"]
+    assert found["verdict"].startswith(f"random is worse than {classifier}")
 
 
 def test_snapshots_come_between_a_runs_start_and_its_end(pretrained):

@@ -18,7 +18,7 @@ from maskwright.models.attention import Tokens
 from maskwright.models.heads import CLASSIFIER, TAGGER
 from maskwright.models.packed import PackedTokens
 from tests import samples
-from tests.commands import during_step, finetune, terminate, weights
+from tests.commands import during_step, finetune, terminate, watching_steps, weights
 from tests.finetune.parts import loss_of
 from tests.models import TWINS, assert_close, gradients_of, padded, tiny
 
@@ -109,7 +109,9 @@ def test_packing_and_narrowing_leave_a_taggers_gradient_as_it_was(files):
 
 def test_a_packed_run_resumes_exactly_and_keeps_the_embeddings_of_absent_tokens(files, pretrained, tmp_path):
     recipe = {"init_from": pretrained, "batch_size": 32, "seq_length": 16, "epochs": 2, "dropout": 0.1}
-    finetune(files, tmp_path / "unbroken", **recipe)
+    with watching_steps() as steps:
+        finetune(files, tmp_path / "unbroken", **recipe)
+    assert [is_packed for _, is_packed in steps] == [True] * 8
     with during_step(3, terminate), pytest.raises(Interrupted):
         finetune(files, tmp_path / "stopped", **recipe)
     finetune(files, tmp_path / "stopped", **recipe)
@@ -127,7 +129,9 @@ def test_a_packed_run_resumes_exactly_and_keeps_the_embeddings_of_absent_tokens(
 
 
 def test_a_packed_run_is_the_same_on_two_replicas_with_several_steps_in_a_call(files, tmp_path):
-    given = {"batch_size": 32, "epochs": 1, "dropout": 0, "baseline": False, "adam_epsilon": 1e-4}
-    finetune(files, tmp_path / "plain", **given)
+    given = {"batch_size": 32, "epochs": 1, "dropout": 0.1, "baseline": False, "adam_epsilon": 1e-4}
+    with watching_steps() as steps:
+        finetune(files, tmp_path / "plain", **given)
+    assert [is_packed for _, is_packed in steps] == [True] * 4
     finetune(files, tmp_path / "divided", **given, strategy="mirrored", steps_per_call=4, log_every=4)
     assert_close(*(weights(tmp_path / run / "model") for run in ("divided", "plain")), 1e-5)

@@ -1,0 +1,66 @@
+"""What a run chooses for itself, and says that it chose."""
+
+import pathlib
+import subprocess
+import sys
+
+import pytest
+
+from finetune.plan import Plan, before_reading
+from finetune.reading import read_dataset
+from finetune.settings import FinetuneSettings
+from maskwright import api
+from maskwright.hardware.devices import Mode
+from maskwright.training.run_folder import RunPaths
+from tests import samples
+from tests.commands import watching_steps
+
+ROOT = pathlib.Path(__file__).parents[2]
+
+
+def planned(folder, examples, **flags):
+    rows = [(f"text {at}", "ab"[at % 2]) for at in range(examples)]
+    table = str(samples.write_table(folder / "rows.csv", rows))
+    settings = before_reading(FinetuneSettings(train_file=table, output_dir=str(folder / "run"), **flags))
+    return Plan.of(settings, read_dataset(settings), RunPaths.under(settings.output_dir))
+
+
+@pytest.mark.parametrize(
+    ("examples", "flags", "expected"),
+    [
+        (2000, {}, {"epochs": 4, "eval_every": 50, "fit_head": None, "head_dropout": None, "batch_size": 32}),
+        (400, {}, {"epochs": 10, "eval_every": 0, "fit_head": True, "head_dropout": 0}),
+        (1200, {}, {"epochs": 4, "eval_every": 30, "fit_head": True}),
+        (40, {}, {"epochs": 40}),
+        (400, {"patience": 2}, {"eval_every": 10}),
+        (2000, {"truncation": "windows"}, {"batch_size": 8, "eval_every": 200}),
+    ],
+)
+def test_defaults_follow_from_the_size_of_the_table(examples, flags, expected, pretrained, tmp_path):
+    plan = planned(tmp_path, examples, init_from=str(pretrained), **flags)
+    assert {name: getattr(plan.settings, name) for name in expected} == expected
+    assert plan.steps == plan.settings.epochs * examples * 0.8 / plan.settings.batch_size
+    assert not (tmp_path / "run").exists()
+
+
+def test_with_no_other_flag_a_run_is_packed_and_compiled_and_says_its_plan(files, pretrained, tmp_path, capsys):
+    table = samples.write_table(tmp_path / "rows.csv", samples.labelled(400))
+    with watching_steps() as steps:
+        scores = api.finetune(train_file=table, init_from=pretrained, output_dir=tmp_path / "run", precision="float32")
+    assert set(steps) == {(Mode.XLA, True)} and scores["test"]["accuracy"] > 0.8
+    said = capsys.readouterr().err
+    assert f"Plan: classification with 2 labels, from {pretrained}\n  Texts: their first 128 tokens\n" in said
+    assert f"Training: {len(steps)} steps" in said and "after fitting the output layer" in said
+    assert "XLA" not in said and "XLA" in (tmp_path / "run/run.log").read_text()
+
+
+def test_decoders_import_nothing_but_numpy():
+    code = """
+import pkgutil, sys, numpy
+before = set(sys.modules)
+for one in pkgutil.iter_modules(["finetune/inference"]):
+    __import__(f"finetune.inference.{one.name}")
+print(*sorted({name.partition(".")[0] for name in sys.modules.keys() - before} - sys.stdlib_module_names - {"numpy"}))
+"""
+    found = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT, check=True)
+    assert found.stdout.split() == ["finetune", "maskwright"]
