@@ -17,6 +17,7 @@ from maskwright.tables.damage import StrictErrors
 LONGEST_RECORD = 1 << 26  # characters in a line of a table
 HEAD = 1 << 16  # A file's format, and a corpus's encoding, are judged by this many bytes at its start.
 LARGE_SAMPLE = 1 << 24  # A labelled table's encoding is judged by this many.
+_LEAST_CONFIDENCE = 0.1  # One sentence of Czech or Turkish reaches this, and English with a stray £ does not.
 UNDECODED = re.compile("[\udc80-\udcff]")  # `TextFile.lines` puts these in place of bytes that it cannot decode.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be", "mac_roman", "iso8859_2", "koi8_r"),
@@ -70,18 +71,18 @@ def decompressed(path: str) -> Iterator[IO[bytes]]:
 
 
 def _detected(data: bytes) -> str:
-    """Returns the encoding of a file's start. ASCII counts as UTF-8, which the rest of the file may need."""
+    """Returns chardet's choice. It allows UTF-8 no damaged line, and without evidence it would read £5 as Ł5."""
     import chardet
 
-    name = chardet.detect(data, max_bytes=LARGE_SAMPLE, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    return name if name and (name.startswith("utf") or not data.isascii()) else "utf-8"
+    found = chardet.detect(data, max_bytes=LARGE_SAMPLE, include_encodings=_ENCODINGS, compat_names=False)
+    name, text = found["encoding"] or "", data.decode(errors="replace")
+    if not name.startswith("utf") and 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
+        return "utf-8"
+    return name if name and found["confidence"] >= _LEAST_CONFIDENCE else "cp1252"
 
 
 def guess_warning(files: str, encoding: str) -> str:
-    return (
-        f"warning: {files}: this is not UTF-8, and is read as {encoding}. If that is wrong, give --encoding. "
-        "For UTF-8 with a few damaged lines, give --encoding=utf-8."
-    )
+    return f"warning: {files}: this is not UTF-8, and is read as {encoding}. If that is wrong, give --encoding."
 
 
 class TextFile:

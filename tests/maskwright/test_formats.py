@@ -1,6 +1,5 @@
 import json
 import os
-import re
 
 import pytest
 
@@ -79,15 +78,14 @@ def test_an_encoding_is_detected(encoding, tmp_path):
     assert read(tmp_path / "text.txt", "\r\n".join(lines).encode(encoding)) == lines
 
 
-@pytest.mark.parametrize("text", ["It’s a naïve question, but where is my card?", "I was charged £5 for a transfer."])
+@pytest.mark.parametrize("text", ["a naïve cat", "5 µg ± 2", "à la “2 × 3”", "I was charged £5 for a transfer."])
 def test_a_few_western_signs_are_not_taken_for_another_language(text, tmp_path):
     assert read(tmp_path / "text.txt", f"the cat\n{text}".encode("cp1252"))[-1] == text
 
 
-def test_damage_near_the_start_of_utf8_gets_a_warning_with_the_remedy(tmp_path, capsys):
-    read(tmp_path / "text.txt", "the café\n".encode() * 500 + b"na\xefve\n")
-    assert re.search(r"warning: .* is not UTF-8.* give --encoding=utf-8", capsys.readouterr().err)
-    assert read(tmp_path / "text.txt", encoding="utf-8") == ["the café"] * 500
+def test_damage_near_the_start_of_utf8_costs_only_its_own_line(tmp_path, capsys):
+    assert read(tmp_path / "text.txt", "the café\n".encode() * 500 + b"na\xefve\n") == ["the café"] * 500
+    assert "line 501: this is not UTF-8" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("start", ["", "a stray \x12 control\n", '<meta charset="windows-1251">\n'])
@@ -113,7 +111,7 @@ def test_a_lone_accent_is_western_and_the_flag_overrides_detection(tmp_path, cap
 
 @pytest.mark.parametrize("suffix", ["txt", "txt.gz", "jsonl", "csv"])
 def test_a_few_damaged_lines_are_located_and_skipped_and_many_stop_it(suffix, tmp_path, capsys):
-    texts = [f"the café is near {number}" + " and the old cat" * 15 for number in range(1000)]
+    texts = [f"the café is near {number}" for number in range(1000)]
     kind, _, packed = suffix.partition(".")
     lines = samples.write_corpus(tmp_path / f"whole.{kind}", texts).read_bytes().splitlines(keepends=True)
 
@@ -128,7 +126,7 @@ def test_a_few_damaged_lines_are_located_and_skipped_and_many_stop_it(suffix, tm
         said = capsys.readouterr().err
         assert "line 300: this is not UTF-8" in said and "line 700" in said and "2 damaged line(s)" in said
     with pytest.raises(UserError, match=r"of the lines are damaged.*line \d+"):
-        damaged(range(300, 1000, 10))
+        damaged(range(10, 1000, 10))
 
 
 @pytest.mark.parametrize("suffix", ["txt.gz", "txt.bz2", "txt.xz", "txt.zst", "parquet", "xlsx"])

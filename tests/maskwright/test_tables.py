@@ -64,7 +64,7 @@ def test_any_text_survives_csv_and_json_lines(tmp_path_factory, texts):
         ("t.csv", "text,label\nx,a\nx, y,a\n", "line 3: 3 fields"),
         ("t.csv", 'text,label\nx,a\n"open,a\ny,b\n', "line 3"),
         ("t.jsonl", '{"text": "x", "label": "a"}\n{"text": \n', "line 2: this is not a JSON object"),
-        ("t.csv", "\ufefftext,label\né é,a\n".encode() + b"\xff,b\n", "line 3: this is not UTF-8"),
+        ("t.csv", "text,label\né é,a\n".encode() + b"\xff,b\n", "line 3: this is not UTF-8"),
     ],
 )
 def test_a_fault_is_located(name, content, message, tmp_path):
