@@ -55,27 +55,27 @@ _TAKE_TABLES = ("corpus", "eval_corpus", "train_file", "dev_file", "test_file", 
 
 
 def build_vocab(**given: Any) -> str:
-    """As `vocab.build`. Returns the tokenizer's folder."""
+    """Run `vocab.build`, and return the tokenizer's folder."""
     with _settings(_vocab.VocabSettings, given) as settings:
         _vocab.build(settings)
     return settings.output_dir
 
 
 def extend_vocab(**given: Any) -> str:
-    """As `vocab.extend`. Returns the tokenizer's folder."""
+    """Run `vocab.extend`, and return the tokenizer's folder."""
     with _settings(_extend.ExtendSettings, given) as settings:
         _extend.extend(settings)
     return settings.output_dir
 
 
 def preflight(**given: Any) -> str:
-    """As `pretrain.preflight`. Prints the forecast as it becomes known, and returns it."""
+    """Run `pretrain.preflight`, which prints its forecast as it becomes known, and return that text."""
     with _settings(_preflight.PreflightSettings, given) as settings:
         return _preflight.preflight(settings)
 
 
 def prepare(**given: Any) -> str:
-    """As `pretrain.prepare`. Returns the records' folder."""
+    """Run `pretrain.prepare`, and return the records' folder."""
     # A new process would run the caller's script again, unless that guards against it.
     with _settings(_prepare.PrepareSettings, {"workers": 1} | given) as settings:
         _prepare.prepare(settings)
@@ -83,43 +83,43 @@ def prepare(**given: Any) -> str:
 
 
 def pretrain(**given: Any) -> str:
-    """As `pretrain.run`. Returns the model's folder."""
+    """Run `pretrain.run`, and return the model's folder."""
     with _settings(_pretrain.PretrainSettings, given) as settings:
         return _pretrain.pretrain(settings)
 
 
 def evaluate(**given: Any) -> dict[str, float]:
-    """What `pretrain.evaluate` prints."""
+    """Return what `pretrain.evaluate` prints."""
     with _settings(_evaluate.EvaluateSettings, given) as settings:
         return _evaluate.scores(settings)
 
 
 def fill_mask(model: str | os.PathLike[str], text: str, **given: Any) -> list[dict[str, Any]]:
-    """What `pretrain.fill_mask` prints, for each gap."""
+    """Return what `pretrain.fill_mask` prints, for each gap."""
     with _settings(_fill_mask.FillMaskSettings, {"model": model, "text": text, **given}) as settings:
         return _fill_mask.gaps(settings)
 
 
 def finetune(**given: Any) -> dict[str, Any] | None:
-    """As `finetune.run`. Returns what metrics.json holds; in a cluster, only on the chief."""
+    """Run `finetune.run`, and return what metrics.json holds; in a cluster, only on the chief."""
     with _settings(_finetune.FinetuneSettings, given) as settings:
         return _finetune.finetune(settings)
 
 
 def search(**given: Any) -> dict[str, Any]:
-    """What `finetune.search` prints: the best `trial`, its `dev` score, its `flags` and their `flagfile`."""
+    """Return what `finetune.search` prints: the best `trial`, its `dev` score, its `flags` and their `flagfile`."""
     with _settings(_search.SearchSettings, given) as settings:
         return _search.search(settings)
 
 
 def compare(**given: Any) -> dict[str, Any]:
-    """As `finetune.compare`. Returns what comparison.json holds."""
+    """Run `finetune.compare`, and return what comparison.json holds."""
     with _settings(_compare.CompareSettings, given) as settings:
         return _compare.compare(settings)
 
 
 def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:
-    """What `finetune.predict` prints, for each text, pair or row of a table."""
+    """Return what `finetune.predict` prints, for each text, pair or row of a table."""
     takes = {"top_n", "threshold", "batch_size", "show_text"}
     if is_table := _is_table(texts):
         takes |= {"text_column", "text_pair_column"}
@@ -132,7 +132,7 @@ def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dic
 
 
 def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray:
-    """As `finetune.embed`. Returns float32 `[texts, width]`, for strings or the rows of a table."""
+    """Run `finetune.embed`, and return float32 `[texts, width]`, for strings or the rows of a table."""
     takes = {"prompt", "prompt_name", "seq_length", "batch_size", "show_text"}
     if others := given.keys() - takes - ({"text_column"} if (is_table := _is_table(texts)) else set()):
         raise UserError(f"embed() does not take {min(others)} here. For files, use `python -m finetune.embed`.")
@@ -141,7 +141,7 @@ def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray
 
 
 def export(**given: Any) -> str:
-    """As `finetune.export`. Returns the export's folder."""
+    """Run `finetune.export`, and return the export's folder."""
     with _settings(_export.ExportSettings, given) as settings:
         _export.export(settings)
     return settings.output_dir
@@ -172,7 +172,7 @@ def _is_table(texts: Any) -> bool:
 
 
 def _are_paths(parts: Sequence[Any]) -> bool:
-    """A list of strings holds documents, unless each is a path, or is spelled as only a path would be."""
+    """Whether a list names files and is not a list of documents: each is a path, or is spelled as only one is."""
 
     def is_path(part: Any) -> bool:
         return (

@@ -25,6 +25,8 @@ NAMES = (
 
 @dataclasses.dataclass(frozen=True)
 class Command(Generic[flags.S]):
+    """A command line: the class of its flags, the function that takes them, and the first lines of its help."""
+
     settings: type[flags.S]
     work: Callable[[flags.S], object]
     about: str | None

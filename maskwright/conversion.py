@@ -14,12 +14,12 @@ from collections.abc import Iterator
 
 
 class ConversionError(Exception):
-    pass
+    """The converting process failed. The message is the last line that it printed."""
 
 
 @contextlib.contextmanager
 def converted(kind: str, *arguments: str) -> Iterator[str]:
-    """A temporary folder with what the converter of this kind wrote."""
+    """Give a temporary folder with the converted files. The `kind` is "weights" or "tokenizer"."""
     with tempfile.TemporaryDirectory() as folder:
         # -P keeps this file's neighbours from shadowing the libraries' own modules.
         result = subprocess.run(

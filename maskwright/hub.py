@@ -16,6 +16,8 @@ _HUB_NAME = re.compile(r"(?P<name>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>[\w./-]+
 
 @dataclasses.dataclass(frozen=True)
 class Repo:
+    """The files of one model or tokenizer, wherever they are."""
+
     flag: str  # what the user wrote, such as `--tokenizer=vocab/`, for messages
     location: str
     on_hub: bool = False
@@ -34,7 +36,7 @@ class Repo:
         return cls(given, match["name"], on_hub=True, revision=match["revision"])
 
     def find(self, name: str) -> str | None:
-        """The path of one of its files, downloaded if need be, or None if it has no such file."""
+        """Return the path of one of its files, downloaded if need be, or None if it has no such file."""
         if self.on_hub:
             found = _download(self, name)
         else:
@@ -42,6 +44,7 @@ class Repo:
         return found or (self.find(_OLDER_NAMES[name]) if name in _OLDER_NAMES else None)
 
     def json(self, name: str) -> dict[str, Any]:
+        """Return the object in one of its JSON files, or an empty one if it has no such file."""
         path = self.find(name)
         return storage.read_json(path) if path else {}
 

@@ -17,12 +17,11 @@ HEARTBEAT = 5.0  # seconds
 
 @contextlib.contextmanager
 def file_lock(folder: str, wait: bool, stem: str = "") -> Iterator[bool]:
-    """Gives False where the file system has no locks. Raises a TimeoutError if it is held and we are not to `wait`."""
+    """Lock a file in the folder, and give whether its file system can. Unless told to `wait`, raise TimeoutError."""
     with contextlib.ExitStack() as held:
         try:
-            lock = filelock.FileLock(
-                path := storage.join(folder, f"{stem}.lock"), blocking=wait, fallback_to_soft=False
-            )
+            path = storage.join(folder, f"{stem}.lock")
+            lock = filelock.FileLock(path, blocking=wait, fallback_to_soft=False)
             if locked := not storage.is_remote(folder) and bool(held.enter_context(lock)):
                 held.callback(storage.remove, path)  # filelock starts again if the file that it locked is gone
         except TimeoutError:
@@ -34,19 +33,19 @@ def file_lock(folder: str, wait: bool, stem: str = "") -> Iterator[bool]:
 
 @contextlib.contextmanager
 def only_writer(flag: str, folder: str, name: str = "") -> Iterator[None]:
-    """Of a folder, or of the file in it that has this name."""
+    """Be the only process that writes a folder, or the file of this `name` in it. Refuse if another is at work."""
     stem = f".{name}" * bool(name)
     with contextlib.ExitStack() as held:
         try:
             if not held.enter_context(file_lock(folder, wait=False, stem=stem)):
-                _beat(storage.join(folder, f"{stem}.heartbeat"), flag, held)
+                _start_heartbeat(storage.join(folder, f"{stem}.heartbeat"), flag, held)
         except TimeoutError:
             raise UserError(f"{flag} is in use by a running process. Stop that one, or choose another.") from None
         yield
 
 
-def _beat(path: str, flag: str, held: contextlib.ExitStack) -> None:
-    """Where there are no locks: a live process keeps changing a file, so one that stays the same is a dead one's."""
+def _start_heartbeat(path: str, flag: str, held: contextlib.ExitStack) -> None:
+    """Stand in for a lock by rewriting a file until `held` closes. A file that stays the same is a dead process's."""
     ended = threading.Event()
 
     def read() -> bytes | None:
@@ -59,15 +58,12 @@ def _beat(path: str, flag: str, held: contextlib.ExitStack) -> None:
             if read() not in (seen, None):
                 raise TimeoutError
 
-    def beat() -> None:
-        storage.write(path, uuid.uuid4().hex.encode())
-
     def keep_beating() -> None:
         while not ended.wait(HEARTBEAT):
             with contextlib.suppress(Exception):  # a missed beat is no reason to stop training
-                beat()
+                storage.write(path, uuid.uuid4().hex.encode())
 
-    beat()
+    storage.write(path, uuid.uuid4().hex.encode())
     (thread := threading.Thread(target=keep_beating, daemon=True)).start()
     held.callback(storage.remove, path)
     held.callback(thread.join)

@@ -16,6 +16,7 @@ _STAGE, _OUTDATED = ".partial", ".outdated"
 
 @contextlib.contextmanager
 def new_file(flag: str, path: str) -> Iterator[IO[bytes]]:
+    """Open the file that a flag names for writing. It must not exist, and it appears only when it is whole."""
     with only_writer(f"--{flag}={path}", *posixpath.split(path)):
         if storage.exists(path):
             raise UserError(f"--{flag}={path} exists already. Remove it, or choose another name.")
@@ -25,7 +26,7 @@ def new_file(flag: str, path: str) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def locked(output_dir: str, active: bool = True) -> Iterator[None]:
-    """Around all of a command's work on its folder. Among workers, only the chief's lock is `active`."""
+    """Keep other processes out of a command's folder while it works. Of workers, only the chief's is `active`."""
     if (existed := storage.exists(output_dir)) and not storage.is_folder(output_dir):
         raise UserError(f"--output_dir={output_dir} is a file. Choose a new --output_dir.")
     try:
@@ -38,19 +39,22 @@ def locked(output_dir: str, active: bool = True) -> Iterator[None]:
 
 
 def write_folder(folder: str, files: Iterable[tuple[str, storage.Content]], stale: str | None = None) -> None:
-    """The last file marks a whole folder. Old files whose names match `stale` are removed, and any others stay.
+    """Write files into a folder, the last of which marks it as whole, and remove old files whose names match `stale`.
 
     Local files are all written aside, and then renamed. A bucket has no renaming, but replaces each file at once.
     """
-    aside = folder if storage.is_remote(folder) else storage.join(folder, _STAGE)
-    names = []
-    with _emptied(storage.join(folder, _STAGE)):
+    stage, names = storage.join(folder, _STAGE), []
+    aside = folder if storage.is_remote(folder) else stage
+    storage.remove(stage)
+    try:
         for name, data in files:
             storage.write(storage.join(aside, name), data)
             names.append(name)
         for name in names if aside != folder else ():
             storage.make_folder(posixpath.dirname(target := storage.join(folder, name)))
             os.replace(storage.join(aside, name), target)
+    finally:
+        storage.remove(stage)
     for name in set(storage.children(folder)).difference(names) if stale else ():
         if re.fullmatch(stale or "", name):
             storage.remove(storage.join(folder, name))
@@ -58,7 +62,7 @@ def write_folder(folder: str, files: Iterable[tuple[str, storage.Content]], stal
 
 
 def outdate(folder: str) -> None:
-    """It stays as it is until `write_folder` replaces it, but is no longer the command's result."""
+    """Mark a folder as no longer the command's result. Its files stay until `write_folder` replaces them."""
     if storage.exists(folder):
         storage.write(storage.join(folder, _OUTDATED), b"")
 
@@ -68,16 +72,7 @@ def is_outdated(folder: str) -> bool:
 
 
 def refuse_others(output_dir: str, ours: str) -> None:
-    """Names that match `ours` are what an unfinished attempt left, and may be replaced."""
+    """Refuse a folder that holds anything but names that match `ours`, which an unfinished attempt may have left."""
     for name, path in storage.entries(output_dir).items():
         if not name.startswith(".") and not re.fullmatch(ours, name) and any(storage.files_under(path)):
             raise UserError(f"--output_dir={output_dir} is not empty: it already holds {name}. Choose a new folder.")
-
-
-@contextlib.contextmanager
-def _emptied(path: str) -> Iterator[None]:
-    storage.remove(path)
-    try:
-        yield
-    finally:
-        storage.remove(path)

@@ -45,8 +45,7 @@ def _import_tensorflow() -> None:
     _keep_freed_memory()
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # TensorFlow leaves it off without VNNI or bfloat16
-    verbose = "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] in ("0", "1")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") in ("0", "1")
     with contextlib.nullcontext() if verbose else silenced():
         import tensorflow
 
@@ -56,7 +55,7 @@ def _import_tensorflow() -> None:
 
 
 def errors(*kinds: str) -> tuple[type[Exception], ...]:
-    """TensorFlow's errors of these kinds, such as NotFound. There are none until it has started."""
+    """Return TensorFlow's errors of these kinds, such as NotFound. There are none until it has started."""
     return tuple(getattr(tf.errors, f"{kind}Error") for kind in kinds) if "tensorflow" in sys.modules else ()
 
 
@@ -75,7 +74,7 @@ def silenced() -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """By default glibc returns each large tensor to the kernel, and the next step faults every page in again."""
+    """Stop glibc from returning each large tensor to the kernel, after which the next step faults it in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)

@@ -6,13 +6,13 @@ import itertools
 import numpy as np
 from scipy import sparse
 
-from maskwright.console import say
+from maskwright.console import log
 from maskwright.hardware.cluster import Cluster
 from maskwright.models import neighbours
 from maskwright.models.families.modernbert import MODERNBERT
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Objective
-from pretrain.data.checks import up_to
+from pretrain.data.checks import training_blocks
 from pretrain.data.mixture import Mixture
 
 _CHARACTERS_PER_ENTRY, _MOST_CHARACTERS = 2000, 100_000_000
@@ -23,14 +23,14 @@ _SMOOTHING = 0.75  # a power of the neighbours' counts, which keeps rare ones fr
 
 
 def start(objective: Objective, mixture: Mixture, cluster: Cluster) -> None:
-    """Only the chief counts, since another host's rounding could differ."""
+    """Set a new model's embeddings from the corpus. Only the chief counts, since hosts could round differently."""
     main = objective.models[""]
     table, tokenizer = main.variables["words.weight"], main.spec.tokenizer
     found = []
     if cluster.is_chief:
         ids = _sample(mixture, tokenizer)
         counts = np.bincount(ids[ids >= 0], minlength=table.shape[0])
-        say(f"  embeddings: from the neighbours of {counts.sum():,} tokens of the corpus")
+        log(f"The embeddings start from the neighbours of {counts.sum():,} tokens of the corpus")
         found = [embeddings(ids, counts, table.numpy()), np.log((counts + 1) / (counts + 1).mean(), dtype=np.float32)]
     values, bias = cluster.gather_arrays(found)[0]
     table.assign(values)
@@ -46,7 +46,7 @@ def start(objective: Objective, mixture: Mixture, cluster: Cluster) -> None:
 
 
 def embeddings(ids: np.ndarray, counts: np.ndarray, random: np.ndarray) -> np.ndarray:
-    """In place of the `random` table, which a token keeps more of the rarer it is. -1 in `ids` parts documents."""
+    """Return a table to replace the `random` one, of which rare tokens keep more. -1 in `ids` ends a document."""
     from sklearn.utils.extmath import randomized_svd
 
     after, beyond = _pairs(ids, len(counts), 1), _pairs(ids, len(counts), 2) + _pairs(ids, len(counts), 3)
@@ -66,13 +66,13 @@ def embeddings(ids: np.ndarray, counts: np.ndarray, random: np.ndarray) -> np.nd
 
 
 def _sample(mixture: Mixture, tokenizer: Tokenizer) -> np.ndarray:
-    """Of the training text. Each distinct word is tokenized once, which is five times as fast."""
+    """Return the ids of a sample of the training text. Each distinct word is tokenized once, five times as fast."""
     characters = min(_CHARACTERS_PER_ENTRY * tokenizer.size, _MOST_CHARACTERS)
     numbers: dict[str, int] = collections.defaultdict(itertools.count(1).__next__)
     words = [
         np.array([*map(numbers.__getitem__, document.split()), 0], np.int32)
         for source, share in zip(mixture.sources, mixture.shares, strict=True)
-        for block in up_to(map(source.training, source.corpus.scattered()), round(share * characters))
+        for block in training_blocks(source, round(share * characters))
         for document in block
     ]
     tokens, order = tokenizer.split([f" {word}" for word in numbers]), np.concatenate(words)
@@ -82,7 +82,7 @@ def _sample(mixture: Mixture, tokenizer: Tokenizer) -> np.ndarray:
 
 
 def _pairs(ids: np.ndarray, size: int, distance: int) -> sparse.csr_matrix:
-    """How often each token has each other one this far to its right."""
+    """Count how often each token has each other one this far to its right."""
     document = np.cumsum(ids < 0)
     first, second = ids[:-distance], ids[distance:]
     together = (first >= 0) & (document[:-distance] == document[distance:])
@@ -91,7 +91,7 @@ def _pairs(ids: np.ndarray, size: int, distance: int) -> sparse.csr_matrix:
 
 
 def _positive_pmi(pairs: sparse.csr_matrix) -> sparse.coo_matrix:
-    """How much more often than by chance, as a logarithm."""
+    """Return the logarithm of how much more often than by chance each pair occurs, or 0 if it does not."""
     cells = pairs.tocoo(copy=True)
     rows, columns = np.ravel(pairs.sum(axis=1)), np.ravel(pairs.sum(axis=0)) ** _SMOOTHING
     cells.data = np.log(np.maximum(cells.data * columns.sum() / (rows[cells.row] * columns[cells.col]), 1))

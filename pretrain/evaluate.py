@@ -10,7 +10,6 @@ from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hardware.devices import Devices
-from maskwright.hub import Repo
 from maskwright.models.heads import DISCRIMINATOR
 from maskwright.training.run_folder import find_model
 from pretrain.objectives import open_masked_lm, open_model
@@ -32,21 +31,15 @@ def evaluate(settings: EvaluateSettings) -> None:
 
 
 def scores(settings: EvaluateSettings) -> dict[str, float]:
+    """Return the masked-LM scores of the model on the corpus, and its discriminator's if it has one."""
     corpus, repo = Corpus(settings.corpus, "corpus", settings), find_model("model", settings.model)
-    found = measure(repo, corpus, settings.seq_length, settings.eval_rows, settings.batch_size)
-    corpus.sum_up()
-    return found
-
-
-def measure(repo: Repo, corpus: Corpus, length: int | None, most_rows: int, batch_size: int) -> dict[str, float]:
     model = open_masked_lm(repo)
-    tokenizer = model.spec.tokenizer
-
-    rows = HeldOutRows(corpus.scattered, tokenizer, model.spec.row_length(length), most_rows)
+    length = model.spec.row_length(settings.seq_length)
+    rows = HeldOutRows(corpus.scattered, model.spec.tokenizer, length, settings.eval_rows)
 
     def run(objective: MaskedLanguageModelling) -> dict[str, float]:
-        shown = counted(rows, total=most_rows or None, desc="Evaluating", unit=" rows")
-        return Evaluator(objective, batch_size, Devices.one())(shown).metrics
+        shown = counted(rows, total=settings.eval_rows or None, desc="Evaluating", unit=" rows")
+        return Evaluator(objective, settings.batch_size, Devices.one())(shown).metrics
 
     if not rows.any_word():
         raise UserError(f"{corpus.flag} has no word that this model's tokenizer knows. Check the corpus and the model.")
@@ -55,6 +48,7 @@ def measure(repo: Repo, corpus: Corpus, length: int | None, most_rows: int, batc
     if saved_beside(repo):
         scores = run(ReplacedTokenDetection(open_model(repo, DISCRIMINATOR), model, Masking(), 1.0, 1.0))
         results |= {name: value for name, value in scores.items() if name.startswith(("discriminator", "replaced"))}
+    corpus.sum_up()
     return results
 
 

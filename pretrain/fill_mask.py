@@ -38,6 +38,7 @@ def fill_mask(settings: FillMaskSettings) -> None:
 
 
 def gaps(settings: FillMaskSettings) -> list[dict[str, Any]]:
+    """Return the number and the best guesses of each gap in the text."""
     guesser = Guesser(open_masked_lm(find_model("model", settings.model)), settings.top_k)
     found = guesser(settings.text.encode(errors="replace").decode(), settings.max_pieces)
     return [{"gap": gap, "guesses": list(map(dataclasses.asdict, guesses))} for gap, guesses in enumerate(found, 1)]
@@ -66,7 +67,7 @@ class Guesser:
         self.top_k = top_k
 
     def __call__(self, text: str, max_pieces: int = 1) -> list[list[Guess]]:
-        """The best guesses for each gap. The other gaps stay masked meanwhile."""
+        """Return the best guesses for each gap. The other gaps stay masked meanwhile."""
         ids, gaps = self._read(text)
         longest = len(ids) + max(0, max_pieces - min(gap.size for gap in gaps))
         if longest > (limit := self.model.spec.max_length):
@@ -81,7 +82,7 @@ class Guesser:
         return results
 
     def _read(self, text: str) -> tuple[list[int], list[Gap]]:
-        """Masks that touch each other are one gap."""
+        """Return the text's ids and its gaps. Masks that touch each other are one gap."""
         mask = self.tokenizer.specials["mask"]
         text = text.replace(MASK, mask)
         runs = re.findall(rf"(\s?)((?:{re.escape(mask)})+)", text)
@@ -118,14 +119,14 @@ class Guesser:
         ]
 
     def _log_probabilities(self, rows: np.ndarray, at: int) -> np.ndarray:
-        """`[rows, tokenizer size]` at one column."""
+        """Return the log-probability of every token at one column of each row, as `[rows, tokenizer size]`."""
         tokens = Tokens(tf.constant(rows), tf.ones_like(rows))
         logits = self.model.network(tokens, Dropout(), tf.range(tokens.batch) * tokens.length + at)
         return tf.nn.log_softmax(logits).numpy()[:, : self.tokenizer.size]
 
     @functools.cached_property
     def _continuations(self) -> np.ndarray:
-        """`[tokenizer size]`: whether a token can go on with a word, as decoding it after another shows."""
+        """Whether each token, by id, can continue a word. Decoding it after another token shows that."""
         tokenizer = self.tokenizer
         anchor = tokenizer.vocabulary.get("a", int(np.flatnonzero(tokenizer.ordinary)[0]))
         skip = len(tokenizer.backend.decode([anchor]))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from typing import Any, Self
 
 from maskwright import runtime
@@ -20,7 +20,7 @@ from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.loop import Job, Loop, warn_if_worse
 from maskwright.training.run_folder import RunPaths, resume_point, run_identity, working_in
 from pretrain import cooccurrence
-from pretrain.data.checks import Repeats, Sample, Survey
+from pretrain.data.checks import Sample, Survey
 from pretrain.data.mixture import Mixture
 from pretrain.data.packing import Cutter
 from pretrain.objectives import OBJECTIVES
@@ -29,7 +29,6 @@ from pretrain.objectives.objective import Pretraining
 from pretrain.settings import PretrainSettings
 
 _QUICK_SAMPLE, _EPOCH_SAMPLE = 200_000, 4_000_000  # characters
-_HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
 
 
 def pretrain(settings: PretrainSettings) -> str:
@@ -43,8 +42,8 @@ def pretrain(settings: PretrainSettings) -> str:
     settings, identity = plan.settings, plan.identity()
     with working_in(paths, cluster.is_chief):
         resume = resume_point(paths, identity, settings)
-        for survey in plan.surveys() if cluster.is_chief else ():
-            for remark in survey.remarks(settings.show_text):
+        for survey, share in zip(plan.surveys(), mixture.shares, strict=True) if cluster.is_chief else ():
+            for remark in survey.remarks(settings.show_text, plan.epochs(survey, share, plan.steps or 0)):
                 say(remark)
 
         devices = choose_devices(settings, heavy=True)
@@ -71,7 +70,7 @@ def pretrain(settings: PretrainSettings) -> str:
 
 
 def _at_its_best(state: State, paths: RunPaths, objective: Pretraining) -> State:
-    """Puts back the weights of the best evaluation, and returns the state that goes with them."""
+    """Put back the weights of the best evaluation, and return the state that goes with them."""
     if state.best_step in (None, state.step) or not (best := Checkpoints(paths.checkpoints).best(state)):
         return state
     say(f"The model gets the weights of step {best.state.step:,}, which were the best.")
@@ -92,6 +91,7 @@ class Plan:
 
     @classmethod
     def of(cls, settings: PretrainSettings, mixture: Mixture) -> Self:
+        """Choose every default, and refuse text that does not suit the model."""
         objective = OBJECTIVES[settings.objective]
         if mixture.records and settings.embeds:
             raise UserError("Records keep no whole documents to draw pairs from. Give the text itself as --corpus.")
@@ -113,7 +113,7 @@ class Plan:
             for remark in objective.remarks(sample, length):
                 say(remark)
         steps = settings.train_steps
-        if settings.epochs:  # of the first source
+        if settings.epochs:  # they count passes over the first source
             rows: float
             if mixture.records:
                 rows = sum(mixture.records[0].files.values())
@@ -137,20 +137,17 @@ class Plan:
         others = {name: spec.fingerprint() for name, spec in self.specs.items() if name}
         return run_identity("pretraining", self.settings, self.specs[""], **self.mixture.fingerprints(), **others)
 
-    def surveys(self, characters: int | None = None) -> list[Survey]:
-        """From the quick samples, or from new ones of this size."""
-        found = []
-        for source, share, quick in zip(self.mixture.sources, self.mixture.shares, self.samples, strict=True):
-            sample = Sample.draw(source, self.tokenizer, characters) if characters else quick
-            hashed = (characters or _QUICK_SAMPLE) * _HASHED_PER_TOKENIZED
-            repeats = Repeats.count(source, self.mixture.evaluation, hashed)
-            rows = self.steps and self.steps * self.settings.batch_size * share
-            found.append(
-                Survey(
-                    source.corpus.flag, sample, repeats, rows and rows / sample.rows_per_epoch(self.length, self.cutter)
-                )
-            )
-        return found
+    def surveys(self, characters: int = _QUICK_SAMPLE) -> Iterator[Survey]:
+        """Look over about this many characters of each source."""
+        for source, quick in zip(self.mixture.sources, self.samples, strict=True):
+            sample = quick if characters == _QUICK_SAMPLE else Sample.draw(source, self.tokenizer, characters)
+            yield Survey.of(source, sample, self.mixture.evaluation, characters)
+
+    def epochs(self, survey: Survey, share: float, steps: int) -> float:
+        """Return how often that many steps go through a source that gives this share of the rows."""
+        return steps and steps * self.settings.batch_size * share / survey.sample.rows_per_epoch(
+            self.length, self.cutter
+        )
 
     def objective(self, devices: Devices) -> Pretraining:
         """Build the models, and the objective on them."""

@@ -46,14 +46,14 @@ def preflight(settings: PreflightSettings) -> str:
 
 
 def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
-    """Lines as they become known, so that what stops it comes after the figures that explain why."""
+    """Yield each line as it becomes known, so that an error comes after the figures that explain it."""
     join_cluster(settings)
     plan = Plan.of(settings, mixture)
-    settings, surveys = plan.settings, plan.surveys(_SAMPLE)
+    settings, surveys = plan.settings, list(zip(plan.surveys(_SAMPLE), mixture.shares, strict=True))
     warnings: list[str] = []
-    for survey, share in zip(surveys, mixture.shares, strict=True):
+    for survey, share in surveys:
         yield from _text(survey, share)
-        warnings += survey.remarks(settings.show_text)
+        warnings += survey.remarks(settings.show_text, plan.epochs(survey, share, plan.steps or 0))
 
     devices = choose_devices(settings, heavy=True)
     objective = plan.objective(devices)
@@ -61,14 +61,10 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
     first, each, tokens = _time_steps(plan, Step(objective, settings, devices))
     steps = plan.steps or max(1, round((60 * (settings.train_minutes or 0) - first) / each))
     need = DiskNeed.of(objective, settings, steps)
-    epochs = [
-        steps * settings.batch_size * share / survey.sample.rows_per_epoch(plan.length, plan.cutter)
-        for survey, share in zip(surveys, mixture.shares, strict=True)
-    ]
     yield "The run"
     yield _line("Parameters", f"{sum(p.variable.shape.num_elements() for p in objective.parameters):,}")
     yield _line("Steps", f"{'' if plan.steps else 'about '}{steps:,}, of {tokens:,.0f} tokens each")
-    yield _line("Epochs", ", ".join(f"{count:,.2f}" for count in epochs))
+    yield _line("Epochs", ", ".join(f"{plan.epochs(survey, share, steps):,.2f}" for survey, share in surveys))
     yield _line("Memory", _peak_memory())
     free = "" if need.free is None else f"; {byte_size(need.free)} is free"
     yield _line("Disk", f"up to {byte_size(need.total)}, at {byte_size(need.checkpoint)} a checkpoint{free}")
@@ -79,16 +75,16 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
 
 
 def _text(survey: Survey, share: float) -> Iterator[str]:
-    sample, repeats = survey.sample, survey.repeats
-    bound = "" if repeats.share == 1 else f" at least, from {repeats.share:.1%} of the text"
+    sample, tokens = survey.sample, len(survey.sample.tokenized.ids) / survey.sample.share
+    bound = "" if survey.hashed_share == 1 else f" at least, from {survey.hashed_share:.1%} of the text"
     yield survey.flag + f", {share:.1%} of the rows" * (share < 1)
     estimated = f", estimated from {sample.share:.1%} of the text" * (sample.share < 1)
-    yield _line("Tokens", f"{sample.tokens:,.0f} in {len(sample.documents) / sample.share:,.0f} documents{estimated}")
+    yield _line("Tokens", f"{tokens:,.0f} in {len(sample.documents) / sample.share:,.0f} documents{estimated}")
     yield _line("[UNK] rate", f"{sample.unknown:.3%}")
     yield _line("Tokens per word", f"{sample.tokens_per_word:.2f}")
-    yield _line("Duplicate lines", f"{repeats.duplicates:.1%}{bound}")
+    yield _line("Duplicate lines", f"{survey.duplicates:.1%}{bound}")
     by_hash = "none: the held-out slice keeps duplicates together"
-    yield _line("Evaluation overlap", by_hash if repeats.overlap is None else f"{repeats.overlap:.1%}{bound}")
+    yield _line("Evaluation overlap", by_hash if survey.overlap is None else f"{survey.overlap:.1%}{bound}")
     yield "  Document lengths, in tokens"
     counts = np.bincount(np.ceil(np.log2(np.maximum(sample.lengths, 8))).astype(int))
     for power in range(np.flatnonzero(counts)[0], len(counts)):
@@ -103,22 +99,21 @@ def _first_batch(plan: Plan, devices: Devices, objective: Pretraining) -> Iterat
     batch = objective.prepare(at(0, feed[0] if isinstance(feed, tuple) else feed))
     counts = objective.counts(batch)
     filled = counts["tokens"] / tf.size(batch["ids"], tf.int32).numpy()
+    shown = range(min(_ROWS_SHOWN, len(batch["ids"])) if plan.settings.show_text else 0)
     if plan.settings.embeds:
         yield f"The first batch: {filled:.1%} of it is text, with {counts['queries']:,.0f} queries"
-        for row in range(min(_ROWS_SHOWN, len(batch["ids"])) * plan.settings.show_text):
-            yield textwrap.indent(show_pair(plan.tokenizer, batch, row), "  ") + "\n"
-        return
-    chosen = counts["masked"] / counts["tokens"]
-    yield f"The first masked batch: {filled:.1%} of it is text, and {chosen:.1%} of that is chosen"
-    if plan.settings.show_text:
-        yield "  A chosen token is shown as [truth -> what the model sees], or [truth] if it stays.\n"
+        rows = [show_pair(plan.tokenizer, batch, row) for row in shown]
+    else:
+        chosen = counts["masked"] / counts["tokens"]
+        yield f"The first masked batch: {filled:.1%} of it is text, and {chosen:.1%} of that is chosen"
         seen = np.take_along_axis(batch["inputs"].numpy(), batch["positions"].numpy(), axis=1)
-        for row in range(min(_ROWS_SHOWN, len(seen))):
-            yield textwrap.indent(show_row(plan.tokenizer, batch, row, seen[row]), "  ") + "\n"
+        rows = ["A chosen token is shown as [truth -> what the model sees], or [truth] if it stays."] if shown else []
+        rows += [show_row(plan.tokenizer, batch, row, seen[row]) for row in shown]
+    yield from (textwrap.indent(row, "  ") + "\n" for row in rows)
 
 
 def _time_steps(plan: Plan, step: Step) -> tuple[float, float, float]:
-    """The seconds of the first step and of a usual one, input included, and the real tokens in one."""
+    """Return the seconds of the first step and of a usual one, input included, and the real tokens in one."""
     seconds: list[float] = []
     tokens, cluster = [], step.devices.cluster
     with contextlib.closing(plan.batches(step.devices)) as batches:

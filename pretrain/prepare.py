@@ -43,6 +43,7 @@ class PrepareSettings(BareVocabulary, ScreeningSettings):
 
 
 def prepare(settings: PrepareSettings) -> None:
+    """Write the records, unless the folder already holds them intact."""
     screen([corpus := Corpus(settings.corpus, "corpus", settings)], settings)
     folder, source = settings.output_dir, Source(corpus)
     tokenizer = load_tokenizer(settings.tokenizer, settings.cased, settings.strip_accents).framed(strictly=True)
@@ -51,7 +52,7 @@ def prepare(settings: PrepareSettings) -> None:
         made_of["text"] = source.corpus.checksum()
         files = _files(settings, source, tokenizer, made_of)
         if storage.exists(manifest := storage.join(folder, records.MANIFEST)):
-            if _are_whole(folder, storage.read_json(manifest), made_of, files):
+            if _are_intact(folder, storage.read_json(manifest), made_of, files):
                 print(f"The records are already in {folder}")
                 return
         else:  # an unfinished attempt has put a file of rows in place before any other
@@ -64,13 +65,13 @@ def prepare(settings: PrepareSettings) -> None:
     print(f"Wrote {rows:,} rows with {made['tokens']:,} tokens, in {count:,} file(s), to {folder}")
 
 
-def _are_whole(folder: str, manifest: dict[str, Any], made_of: dict[str, Any], files: Files) -> bool:
-    """False if they are these records, but damaged. Other records are refused."""
+def _are_intact(folder: str, manifest: dict[str, Any], made_of: dict[str, Any], files: Files) -> bool:
+    """Whether the folder's records are intact. Raise a UserError if they are of another text or other flags."""
 
     def stored(name: str) -> bytes | None:
         return storage.read(path) if storage.exists(path := storage.join(folder, name)) else None
 
-    if "checksums" not in manifest:  # the only way to tell is to make them again
+    if "checksums" not in manifest:  # the first release stored none, so make the records again to compare
         same = all(stored(name) == data for name, data in files if name.endswith((".tfrecord", records.HELD_OUT)))
     else:
         same = made_of.items() <= manifest.items()
@@ -87,14 +88,13 @@ def _are_whole(folder: str, manifest: dict[str, Any], made_of: dict[str, Any], f
 
 
 def _files(settings: PrepareSettings, source: Source, tokenizer: Tokenizer, made_of: dict[str, Any]) -> Files:
-    """Each as it is made, and the manifest last."""
+    """Yield the name and the content of each file of the records as it is made, and the manifest last."""
     count = min(-(-source.corpus.size // max(1, int(settings.shard_mb * 1e6))), source.corpus.blocks)
     pack = functools.partial(_pack_file, source, tokenizer, settings.seq_length, count)
     shards: dict[str, int] = {}
     checksums, tokens, record_bytes = {}, 0, 0
-    for arrays in filter(
-        None, counted(_in_parallel(pack, count, settings.workers), total=count, desc="Packing", unit="file")
-    ):
+    packed = counted(_in_parallel(pack, count, settings.workers), total=count, desc="Packing", unit="file")
+    for arrays in filter(None, packed):
         name, data, rows = f"rows-{len(shards):06d}.tfrecord", records.as_tfrecord(arrays), len(arrays["ids"])
         shards[name], checksums[name], record_bytes = rows, hashlib.sha256(data).hexdigest(), len(data) // rows
         tokens += int((arrays["segment_ids"] > 0).sum())
@@ -121,7 +121,7 @@ def _in_parallel(pack: functools.partial, count: int, workers: int | None) -> It
 
 
 def _end_with_parent() -> None:
-    """A worker whose parent was killed would wait for work for ever."""
+    """Make a worker exit when its parent does. One whose parent was killed would wait for work for ever."""
 
     def watch() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
@@ -131,7 +131,7 @@ def _end_with_parent() -> None:
 
 
 def _pack_file(source: Source, tokenizer: Tokenizer, length: int, count: int, file: int) -> dict[str, np.ndarray]:
-    """Of blocks from all over the corpus."""
+    """Return the rows of one of the `count` files, packed from blocks from all over the corpus."""
     corpus = source.corpus
     blocks = corpus.each(permuted(at, corpus.blocks, "records") for at in range(file, corpus.blocks, count))
     rows = list(pack_once(map(source.training, blocks), tokenizer, length))

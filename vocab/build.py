@@ -8,12 +8,13 @@ from maskwright.flags import flag
 from maskwright.tokenizer import wordpiece
 from maskwright.tokenizer.extending import keeping
 from maskwright.tokenizer.tokenizer import Tokenizer
-from vocab.counting import Coverage, count_mixture, open_mixture
-from vocab.settings import LearningSettings
+from vocab.counting import Coverage, LearningSettings, count_mixture
 from vocab.trainer import learn
 
 
 class VocabSettings(LearningSettings):
+    essentials = ("corpus", "output_dir", "vocab_size", "cased")
+
     vocab_size: int = flag(8192, "The most entries. 8,192 suits a laptop, 30,000 a base-size model.", at_least=16)
     cased: bool = flag(False, "Keep capital letters.")
     strip_accents: bool = flag(False, "Remove accents and other marks. This harms most languages but English.")
@@ -26,7 +27,7 @@ def build(settings: VocabSettings) -> None:
     if len(settings.kept) > settings.vocab_size // 2:
         raise UserError("--keep_tokens would fill over half of the vocabulary. Raise --vocab_size.")
     with outputs.locked(settings.output_dir):
-        words = count_mixture(open_mixture(settings), assembled(list(wordpiece.SPECIALS.values())))
+        words = count_mixture(settings, assembled(list(wordpiece.SPECIALS.values())))
         tokenizer = assembled(learn(words, settings.vocab_size - len(settings.kept)))
         tokenizer.save(settings.output_dir)
     if tokenizer.size < settings.vocab_size:

@@ -4,7 +4,7 @@ import bisect
 import heapq
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from maskwright import outputs
@@ -16,8 +16,7 @@ from maskwright.tokenizer.extending import extended, keeping
 from maskwright.tokenizer.loading import BareVocabulary, load_tokenizer
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.tokenizer.wordpiece import CONTINUATION, LONGEST_WORD, segment
-from vocab.counting import Coverage, commonest, count_mixture, open_mixture
-from vocab.settings import LearningSettings
+from vocab.counting import Coverage, LearningSettings, commonest, count_mixture
 from vocab.trainer import Pair, merges
 
 _MOST_WORDS = 200_000
@@ -26,12 +25,13 @@ _UNKNOWN_COST = 10  # tokens; one unknown character turns its whole word into [U
 
 
 class ExtendSettings(BareVocabulary, LearningSettings):
+    essentials = ("tokenizer", "corpus", "output_dir", "add")
+
     tokenizer: str = flag(REQUIRED, "The tokenizer to extend: a folder, a vocab.txt or a hub name.")
     add: int = flag(1000, "The most entries to add.", at_least=1)
 
 
 def extend(settings: ExtendSettings) -> None:
-    mixture = open_mixture(settings)
     before = load_tokenizer(settings.tokenizer, settings.cased, settings.strip_accents)
     if not before.is_extendable:
         raise UserError(
@@ -40,13 +40,12 @@ def extend(settings: ExtendSettings) -> None:
         )
     start = keeping(before, settings.kept)
     with outputs.locked(settings.output_dir):
-        words = count_mixture(mixture, start)
+        words = count_mixture(settings, start)
         found: Iterator[Any] = (
             useful_tokens(words, start.vocabulary) if start.is_wordpiece else useful_merges(words, start)
         )
-        added = list(
-            counted(itertools.islice(found, settings.add), total=settings.add, desc="Choosing tokens", unit="token")
-        )
+        best = itertools.islice(found, settings.add)
+        added = list(counted(best, total=settings.add, desc="Choosing tokens", unit="token"))
         after = extended(start, added) if start.is_wordpiece else extended(start, list(map("".join, added)), added)
         after.save(settings.output_dir)
     if len(added) < settings.add:
@@ -58,7 +57,7 @@ def extend(settings: ExtendSettings) -> None:
 
 
 def useful_merges(words: Counter[str], tokenizer: Tokenizer) -> Iterator[Pair]:
-    """BPE's own training goes on from where it stopped. New merges come last, so they only join today's tokens."""
+    """Yield the merges that BPE's own training would find next. They come last, so they only join existing tokens."""
     entries, tokenize = set(tokenizer.vocabulary), tokenizer.backend.model.tokenize
     split = [([token.value for token in tokenize(word)], count) for word, count in commonest(words, _MOST_WORDS)]
     # A second way to an old entry would let old merges act again, on text that the model never saw so.
@@ -74,18 +73,16 @@ def useful_tokens(words: Counter[str], entries: Iterable[str]) -> Iterator[str]:
     on the words that hold it. Savings mostly fall as tokens are added, so only the leading candidate is tried again.
     """
     vocabulary = set(entries)
-    split = Counter(
-        {word: count for word, count in words.items() if word not in vocabulary and len(word) <= LONGEST_WORD}
-    )
-    counts = dict(commonest(split, _MOST_WORDS))
-    index = _Index(list(counts))
+    split = {word: count for word, count in words.items() if word not in vocabulary and len(word) <= LONGEST_WORD}
+    counts = dict(commonest(Counter(split), _MOST_WORDS))
+    holding = _finder(list(counts))
     costs = {word: _cost(segment(word, vocabulary), vocabulary) for word in counts}
     heap = [(-saving, token) for token, saving in _estimates(counts, vocabulary).items()]
     heapq.heapify(heap)
     while heap:
         _, token = heapq.heappop(heap)
         vocabulary.add(token)
-        changed = {word: _cost(segment(word, vocabulary), vocabulary) for word in index.holding(token)}
+        changed = {word: _cost(segment(word, vocabulary), vocabulary) for word in holding(token)}
         saving = sum(counts[word] * (costs[word] - cost) for word, cost in changed.items())
         if saving > 0 and (not heap or (-saving, token) <= heap[0]):
             costs.update(changed)
@@ -101,7 +98,7 @@ def _cost(tokens: list[str], vocabulary: set[str]) -> int:
 
 
 def _estimates(counts: dict[str, int], vocabulary: set[str]) -> Counter[str]:
-    """The candidates are runs of today's tokens. What would each save if nothing else changed?"""
+    """Return each candidate, a run of existing tokens, with the tokens that it would save if nothing else changed."""
     savings: Counter[str] = Counter()
     for word, count in counts.items():
         tokens = segment(word, vocabulary)
@@ -115,20 +112,19 @@ def _estimates(counts: dict[str, int], vocabulary: set[str]) -> Counter[str]:
     return savings
 
 
-class _Index:
-    """Finds the words that a token could be part of, by searching them all as one string."""
+def _finder(words: list[str]) -> Callable[[str], set[str]]:
+    """Return a function that finds the words that a token could be part of, by searching them all as one string."""
+    text = "".join(f"\n{word}" for word in words)
+    starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
 
-    def __init__(self, words: list[str]) -> None:
-        self.words = words
-        self.text = "".join(f"\n{word}" for word in words)
-        self.starts = list(itertools.accumulate((len(word) + 1 for word in words), initial=0))
-
-    def holding(self, token: str) -> set[str]:
+    def holding(token: str) -> set[str]:
         needle = token.removeprefix(CONTINUATION) if token.startswith(CONTINUATION) else f"\n{token}"
         found, at = set(), -1
-        while (at := self.text.find(needle, at + 1)) >= 0:
-            found.add(self.words[bisect.bisect_right(self.starts, at) - 1])
+        while (at := text.find(needle, at + 1)) >= 0:
+            found.add(words[bisect.bisect_right(starts, at) - 1])
         return found
+
+    return holding
 
 
 COMMAND = Command(ExtendSettings, extend, __doc__)

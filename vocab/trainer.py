@@ -16,7 +16,7 @@ _MOST_MERGED_WORDS = 1_000_000  # rarer words barely move a pair's count, and ea
 
 
 def learn(words: Counter[str], size: int) -> list[str]:
-    """At most `size` entries: the special tokens, single characters, then merged tokens in the order found."""
+    """Return at most `size` entries: the special tokens, single characters, then merged tokens in the order found."""
     characters: Counter[str] = Counter()
     for word, count in words.items():
         for token in _spell(word):

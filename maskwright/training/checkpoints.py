@@ -104,7 +104,8 @@ class Checkpoints:
         """Return a step's checkpoint, or None if its files, or just its weights, are not as they were written."""
         return self._open(step, WEIGHTS if weights_only else "")
 
-    def _open(self, step: int, checked_suffix: str) -> Checkpoint | None:
+    def _open(self, step: int, checked: str | tuple[str, ...]) -> Checkpoint | None:
+        """Read `state.json`, and compare the checksums of the files whose names end as `checked` does."""
         folder = self.folder(step)
         try:
             record = storage.read_json(storage.join(folder, STATE))
@@ -118,9 +119,7 @@ class Checkpoints:
             return None
         for name, checksum in record["files"].items():
             path = storage.join(folder, name)
-            if name.endswith(checked_suffix) and not (
-                storage.exists(path) and _checksum(storage.read(path)) == checksum
-            ):
+            if name.endswith(checked) and not (storage.exists(path) and _checksum(storage.read(path)) == checksum):
                 return None
         return Checkpoint(folder, State(**record["state"]), record["identity"], record.get("given"))
 
@@ -144,19 +143,14 @@ class Checkpoints:
         # A resume may fall back to any of the newest, and then needs the checkpoint that was best at that step.
         newest = [*self._finished([step for step in begun if step < state.step]), state.step]
         newest = newest[-optimizer.settings.keep_last :]
-        best = overlapped(self._best_at, newest, storage.is_remote(self.root))
+        states = overlapped(lambda step: self._open(step, ()), newest, storage.is_remote(self.root))
+        best = [one.state.best_step for one in states if one]
         for step in set(begun) - {*newest, *best, *state.snapshots}:
             self._remove(step)
 
     def _finished(self, steps: list[int]) -> list[int]:
         marks = (storage.join(self.folder(step), STATE) for step in steps)
         return list(itertools.compress(steps, overlapped(storage.exists, marks, storage.is_remote(self.root))))
-
-    def _best_at(self, step: int) -> int | None:
-        try:
-            return storage.read_json(storage.join(self.folder(step), STATE))["state"]["best_step"]
-        except (storage.InvalidJson, LookupError, TypeError):
-            return None
 
     def _begun(self) -> list[int]:
         return sorted(int(name[5:]) for name in storage.children(self.root) if re.fullmatch(r"step-\d{9,}", name))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 
 import numpy as np
 
@@ -18,26 +18,25 @@ from pretrain.data.source import Source
 _MOJIBAKE = re.compile(
     "[ÂÃ][\x80-\x9f\xa0-\xbf€‚ƒ„†‡ˆ‰Š‹ŒŽ˜™š›œžŸ]|â€|([ÐÑØÙ][^\x00-\x7f\xc0-\xff]){2}|[à-é][\xa1-\xba\xbc-\xbf][\x80-\xbf]|\ufffd"
 )
-_UNKNOWN_WARNING, _UNKNOWN_LIMIT = 0.01, 0.2  # of the tokens
-_GARBLED, _DUPLICATES, _OVERLAP = 0.02, 0.2, 0.02  # of the documents
+_UNKNOWN_WARNING, _UNKNOWN_LIMIT = 0.01, 0.2  # shares of the tokens
+_GARBLED, _DUPLICATES, _OVERLAP = 0.02, 0.2, 0.02  # shares of the documents
 _TOKENS_PER_WORD = 2.5
+_HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
 _EPOCHS = 100  # BERT made 40
 
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
+    """Training documents from all over one source."""
+
     documents: list[str]
     share: float  # of the training text
     tokenizer: Tokenizer
 
     @classmethod
     def draw(cls, source: Source, tokenizer: Tokenizer, characters: int) -> "Sample":
-        documents: list[str] = []
-        blocks = 0
-        for block in up_to(map(source.training, source.corpus.scattered()), characters):
-            documents += block
-            blocks += 1
-        return cls(documents, source.coverage * blocks / source.corpus.blocks, tokenizer)
+        blocks = list(training_blocks(source, characters))
+        return cls([one for block in blocks for one in block], _share(source, blocks), tokenizer)
 
     @functools.cached_property
     def tokenized(self) -> Tokenized:
@@ -45,34 +44,25 @@ class Sample:
 
     @property
     def lengths(self) -> np.ndarray:
-        """Of each document, with its two special tokens."""
+        """The tokens in each document, with its two special tokens."""
         return np.diff(self.tokenized.ends, prepend=0) + 2
 
     @property
-    def tokens(self) -> float:
-        """In all of the training text."""
-        return len(self.tokenized.ids) / self.share
-
-    @property
     def unknown(self) -> float:
+        """The share of the tokens that the tokenizer does not know."""
         return float(np.mean(self.tokenized.ids == self.tokenizer.unk_id))
 
     @property
     def tokens_per_word(self) -> float:
         return len(self.tokenized.ids) / self.tokenized.word_starts.sum()
 
-    @property
-    def garbled(self) -> list[str]:
-        """The first such stretch of each document that has one."""
-        found = filter(None, map(_MOJIBAKE.search, self.documents))
-        return [match.string[max(0, match.start() - 10) : match.end() + 10] for match in found]
-
     def rows_per_epoch(self, length: int, cutter: Cutter = Packer) -> float:
-        """Exact to a row or so if the sample is the whole corpus."""
+        """Estimate the rows of the whole source. If the sample is all of it, that is exact to a row or so."""
         groups = (self.documents[at : at + 64] for at in range(0, len(self.documents), 64))
         return sum(1 for _ in pack_once(groups, self.tokenizer, length, cutter)) / self.share
 
     def unknown_words(self) -> list[str]:
+        """Return up to five words that become the unknown token."""
         words: dict[str, None] = {}
         for document in self.documents:
             encoding = self.tokenizer.plain.encode(document, add_special_tokens=False)
@@ -84,48 +74,47 @@ class Sample:
         return list(words)[:5]
 
 
-@dataclasses.dataclass(frozen=True)
-class Repeats:
-    """From a far larger sample, since it is only hashed. What lies outside it is missed, so these are lower bounds."""
-
-    share: float  # of the training text that was read
-    duplicates: float  # the share of its documents that repeat another
-    overlap: float | None  # the share of the evaluation documents that are among them
-
-    @classmethod
-    def count(cls, source: Source, evaluation: Corpus | None, characters: int) -> "Repeats":
-        blocks = [_hashes(block) for block in up_to(map(source.training, source.corpus.scattered()), characters)]
-        distinct = np.unique(hashes := np.concatenate(blocks))
-        overlap = None
-        if evaluation:
-            theirs = np.concatenate([_hashes(block) for block in up_to(evaluation.scattered(), characters // 4)])
-            overlap = float(np.isin(theirs, distinct).mean())
-        return cls(source.coverage * len(blocks) / source.corpus.blocks, 1 - len(distinct) / len(hashes), overlap)
-
-
-def _hashes(documents: list[str]) -> np.ndarray:
-    return np.fromiter(map(hash, documents), np.int64, len(documents))
-
-
 def up_to(blocks: Iterable[list[str]], characters: int) -> Iterator[list[str]]:
+    """Yield blocks of documents until they hold this many characters."""
     for block in blocks:
         yield block
         if (characters := characters - sum(map(len, block))) <= 0:
             return
 
 
+def training_blocks(source: Source, characters: int) -> Iterator[list[str]]:
+    """Yield blocks of training documents from all over the source, until they hold this many characters."""
+    return up_to(map(source.training, source.corpus.scattered()), characters)
+
+
+def _share(source: Source, blocks: Sized) -> float:
+    return source.coverage * len(blocks) / source.corpus.blocks
+
+
 @dataclasses.dataclass(frozen=True)
 class Survey:
-    """Of one source."""
+    """What is known of one source before training. Repeats outside the hashed text are missed."""
 
     flag: str
     sample: Sample
-    repeats: Repeats
-    epochs: float | None  # unless the run goes by the clock
+    hashed_share: float  # of the training text; far more than the sample, since hashing is cheap
+    duplicates: float  # the share of the hashed documents that repeat another
+    overlap: float | None  # the share of the evaluation documents that are among them
 
-    def remarks(self, show_text: bool) -> Iterator[str]:
-        """Raises a UserError for a source that nothing could be learned from."""
-        sample, repeats = self.sample, self.repeats
+    @classmethod
+    def of(cls, source: Source, sample: Sample, evaluation: Corpus | None, characters: int) -> "Survey":
+        def hashes(blocks: Iterable[list[str]]) -> list[np.ndarray]:
+            return [np.fromiter(map(hash, block), np.int64, len(block)) for block in blocks]
+
+        characters *= _HASHED_PER_TOKENIZED
+        ours = np.concatenate(blocks := hashes(training_blocks(source, characters)))
+        theirs = hashes(up_to(evaluation.scattered(), characters // 4)) if evaluation else None
+        overlap = float(np.isin(np.concatenate(theirs), ours).mean()) if theirs else None
+        return cls(source.corpus.flag, sample, _share(source, blocks), 1 - len(np.unique(ours)) / len(ours), overlap)
+
+    def remarks(self, show_text: bool, epochs: float = 0) -> Iterator[str]:
+        """Yield a warning for each fault. Raise a UserError for a source that nothing could be learned from."""
+        sample = self.sample
 
         def such_as(examples: list[str]) -> str:
             return f", such as {', '.join(map(repr, examples))}" if show_text else ""
@@ -139,7 +128,9 @@ class Survey:
             if sample.unknown > _UNKNOWN_LIMIT:
                 raise UserError(message)
             yield f"warning: {message}"
-        if (share := len(garbled := sample.garbled) / len(sample.documents)) > _GARBLED:
+        matches = filter(None, map(_MOJIBAKE.search, sample.documents))
+        garbled = [match.string[max(0, match.start() - 10) : match.end() + 10] for match in matches]
+        if (share := len(garbled) / len(sample.documents)) > _GARBLED:
             yield (
                 f"warning: {share:.0%} of the documents of {self.flag} look garbled{such_as(garbled[:2])}. "
                 "Check --encoding, or export the text again as UTF-8."
@@ -149,19 +140,19 @@ class Survey:
                 f"warning: a word of {self.flag} takes {sample.tokens_per_word:.1f} tokens, where 1.1 to 1.8 is usual. "
                 "Run `make vocab` on this corpus with a larger size, or `python -m vocab.extend`."
             )
-        if repeats.duplicates > _DUPLICATES:
+        if self.duplicates > _DUPLICATES:
             yield (
-                f"warning: at least {repeats.duplicates:.0%} of the documents of {self.flag} are duplicates, which "
+                f"warning: at least {self.duplicates:.0%} of the documents of {self.flag} are duplicates, which "
                 "the model will learn by heart. Give --drop_duplicates."
             )
-        if (repeats.overlap or 0) > _OVERLAP:
+        if (self.overlap or 0) > _OVERLAP:
             yield (
-                f"warning: at least {repeats.overlap:.0%} of the documents of --eval_corpus overlap {self.flag}, which "
+                f"warning: at least {self.overlap:.0%} of the documents of --eval_corpus overlap {self.flag}, which "
                 "flatters the held-out loss. Remove them from one, or drop --eval_corpus."
             )
-        if (self.epochs or 0) > _EPOCHS:
+        if epochs > _EPOCHS:
             yield (
-                f"warning: the run goes {self.epochs:,.0f} times through {self.flag}, and may learn it by heart. "
+                f"warning: the run goes {epochs:,.0f} times through {self.flag}, and may learn it by heart. "
                 "Shorten it, or add text."
             )
         if sum(map(is_unsegmented, sample.documents[:200])) > 0.1 * len(sample.documents[:200]):

@@ -22,9 +22,10 @@ def grouped(
     worker: int,
     workers: int,
 ) -> Iterator[tuple[Arrays, Any]]:
-    """As `Lanes.batches`, which `read` is. Every worker reads each `window` of rows, so that all make the same batches.
+    """Yield a worker's rows of each batch with the position after it, regrouping what `read`, a `Lanes.batches`, gives.
 
-    A position is that of the window's first row, with the number of its batches that are `dealt`.
+    Every worker reads each whole `window` of rows, so that all make the same batches. A position is that of the
+    window's first row, with the number of its batches that are `dealt`.
     """
     count = max(1, window // size)
     start, skip = position or {}, (position or {}).get("dealt", 0)
@@ -40,7 +41,7 @@ def grouped(
 
 
 def _by_subject(ids: np.ndarray, documents: np.ndarray, seed: int) -> np.ndarray:
-    """An order in which each row that is left takes its nearest by TF-IDF along, except those of its own document."""
+    """Return an order of the rows in groups: a row, and its nearest by TF-IDF that are from other documents."""
     from sklearn.feature_extraction.text import TfidfTransformer
 
     counts = sparse.csr_matrix((np.ones(ids.size, np.float32), (np.arange(ids.size) // ids.shape[1], ids.ravel())))

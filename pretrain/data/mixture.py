@@ -25,7 +25,7 @@ from pretrain.settings import PretrainSettings
 @dataclasses.dataclass(frozen=True)
 class Mixture:
     sources: list[Source]
-    shares: list[float]  # of the rows
+    shares: list[float]  # each source's share of the rows
     evaluation: Corpus | None
 
     @classmethod
@@ -51,7 +51,7 @@ class Mixture:
 
     @property
     def records(self) -> list[Records]:
-        """All of the sources, or none."""
+        """The sources that are prepared records. Either all of them are, or none is."""
         return [source for source in self.sources if isinstance(source, Records)]
 
     def fingerprints(self) -> dict[str, str | None]:
@@ -61,6 +61,7 @@ class Mixture:
         }
 
     def sum_up(self) -> None:
+        """Report what was skipped or repaired while each corpus was read."""
         for corpus in filter(None, (*(source.corpus for source in self.sources), self.evaluation)):
             corpus.sum_up()
 
@@ -72,11 +73,13 @@ class Mixture:
         position: Any = None,
         cutter: Cutter = Packer,
     ) -> Generator[tuple[Feed, Any], None, None]:
-        """This worker's rows of each batch, with the position after it. A pod's hosts each read their own records."""
+        """Return this worker's rows of each batch, with the position after it. Each host of a pod reads its records."""
         size, seed, cluster = settings.batch_size, settings.seed, devices.cluster
         hosts = devices.hosts if self.records else ()
         readers = len(hosts) or cluster.size
-        lanes = _lanes(position) if position else settings.lanes or math.lcm(LANES, readers)
+        lanes = settings.lanes or math.lcm(LANES, readers)
+        if position:  # a run keeps the lanes that it began with, since they decide the order of its rows
+            lanes = len(position["cursors"][0]) if "cursors" in position else position.get("lanes", LANES)
         if lanes % readers or lanes < len(self.records):
             raise UserError(
                 f"This run is read in {lanes} lanes, which {readers} workers and {len(self.sources)} source(s) cannot "
@@ -98,8 +101,3 @@ class Mixture:
 
         feeds = with_plain_errors(zip(*map(read, range(readers)), strict=True) if hosts else read(cluster.index))
         return ((feed, {"row": first + count * size, "lanes": lanes}) for count, feed in enumerate(feeds, 1))
-
-
-def _lanes(position: dict[str, Any]) -> int:
-    """A run keeps those that it began with, since they decide the order of its rows."""
-    return len(position["cursors"][0]) if "cursors" in position else position.get("lanes", LANES)

@@ -13,33 +13,24 @@ SHORTEST_PART = 6  # tokens; less room than this is padded, unless a whole docum
 
 @dataclasses.dataclass(frozen=True)
 class PackedRow:
-    """Unmasked. All are `[length]`."""
+    """A row of several documents, before masking. Each array is `[length]`."""
 
     ids: np.ndarray
     segment_ids: np.ndarray  # from 1, and 0 for padding
     word_starts: np.ndarray
 
 
+@dataclasses.dataclass
 class Packer:
     """Cuts a stream of tokenized blocks into rows. `turn` and `offset` are its whole state."""
 
-    def __init__(
-        self,
-        blocks: Callable[[int], Tokenized | None],
-        tokenizer: Tokenizer,
-        length: int,
-        turn: int = 0,
-        offset: int = 0,
-        seed: int = 0,
-    ) -> None:
-        """`blocks` gives the block of each turn, or None when there are no more. `seed` is for one that chooses."""
-        self.blocks = blocks
-        self.tokenizer = tokenizer
-        self.length = length
-        self.turn = turn
-        self.offset = offset
-        self.seed = seed
-        self._block: Tokenized | None = None
+    blocks: Callable[[int], Tokenized | None]  # gives the block of each turn, or None when there are no more
+    tokenizer: Tokenizer
+    length: int
+    turn: int = 0  # the number of the current block
+    offset: int = 0  # its first token that is in no row yet
+    seed: int = 0  # for a subclass that makes random choices
+    _block: Tokenized | None = None
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -54,11 +45,8 @@ class Packer:
                 break
             part, inside = slice(self.offset, self.offset + size), slice(used + 1, used + 1 + size)
             segment += 1
-            row.ids[used], row.ids[inside], row.ids[inside.stop] = (
-                self.tokenizer.cls_id,
-                block.ids[part],
-                self.tokenizer.sep_id,
-            )
+            row.ids[used], row.ids[inside.stop] = self.tokenizer.cls_id, self.tokenizer.sep_id
+            row.ids[inside] = block.ids[part]
             row.word_starts[inside] = block.word_starts[part]
             row.word_starts[inside.start] = True
             row.segment_ids[used : inside.stop + 1] = segment
@@ -75,12 +63,12 @@ class Packer:
         return self._block
 
     def _document(self, block: Tokenized) -> slice:
-        """The tokens of the current one."""
+        """Return where the document at `offset` lies in the block."""
         at = np.searchsorted(block.ends, self.offset, "right")
         return slice(int(block.ends[at - 1]) if at else 0, int(block.ends[at]))
 
     def _part_size(self, block: Tokenized, room: int, row_is_empty: bool) -> int:
-        """How much of the current document to take: all of it, or as many whole words as fit."""
+        """Return how many tokens of the current document to take: all of them, or as many whole words as fit."""
         rest = self._document(block).stop - self.offset
         if rest <= room:
             return rest
@@ -91,17 +79,17 @@ class Packer:
         return size if size >= SHORTEST_PART else 0
 
 
-Cutter = Callable[..., Packer]  # takes a `Packer`'s arguments
+Cutter = Callable[..., Packer]  # makes a `Packer`, or a subclass of it, from a `Packer`'s arguments
 
 
 def pack_once(blocks: Iterable[list[str]], tokenizer: Tokenizer, length: int, cutter: Cutter = Packer) -> Iterator[Any]:
-    """The rows of one pass over these blocks of documents."""
+    """Return the rows of one pass over these blocks of documents."""
     tokens = map(tokenizer.split, filter(None, blocks))
     return cutter(lambda turn: next(tokens, None), tokenizer, length)
 
 
 def stack(rows: Sequence[Any], first: int, size: int) -> dict[str, np.ndarray]:
-    """A batch of `size` rows, numbered from `first`, filled up with padding."""
+    """Return a batch of `size` rows, numbered from `first`, filled up with padding."""
     batch = {"row": np.arange(first, first + size, dtype=np.int64)}
     for field in dataclasses.fields(rows[0]):
         batch[field.name] = np.pad([getattr(row, field.name) for row in rows], ((0, size - len(rows)), (0, 0)))

@@ -14,7 +14,7 @@ from maskwright.tokenizer.tokenizer import Tokenized, Tokenizer
 from maskwright.training.contrast import key_of
 from pretrain.data.packing import Packer
 
-QUERIES = 4  # at most, in a row. They share the work on their document
+QUERIES = 4  # the most in one row; several share the cost of encoding their document
 _SHORTEST, _LONGEST = 8, 24  # tokens in a query
 _STAYS = 0.7  # the chance that a query is left in its document, so that shared words go on counting
 _SENTENCE_END = re.compile(r"[.!?。！？؟।۔]")
@@ -22,7 +22,7 @@ _SENTENCE_END = re.compile(r"[.!?。！？؟।۔]")
 
 @dataclasses.dataclass(frozen=True)
 class PairedRow:
-    """Its queries are the segments up to `QUERIES`, and their document is the next."""
+    """A row whose segments 1 to `QUERIES` are queries, and whose next segment is their document."""
 
     ids: np.ndarray  # [length]
     segment_ids: np.ndarray
@@ -31,7 +31,7 @@ class PairedRow:
 
 
 class Pairer(Packer):
-    """Each row is from one document. A long one gives several, and its queries are drawn afresh each epoch."""
+    """Cuts documents into paired rows. A long one gives several rows, and queries are drawn afresh each epoch."""
 
     def __init__(self, *given: Any, definition: Definition) -> None:
         super().__init__(*given)
@@ -51,7 +51,7 @@ class Pairer(Packer):
         rest = document.stop - self.offset
         stretch = slice(self.offset, self.offset + rest // max(1, round(rest / self.length - 0.25)))
         self.offset = stretch.stop
-        queries, passage = self._divided(block, stretch, random)
+        queries, passage = self._queries_and_passage(block, stretch, random)
         row = PairedRow(
             np.full(self.length, self.tokenizer.pad_id, np.int32),
             np.zeros(self.length, np.int32),
@@ -68,17 +68,17 @@ class Pairer(Packer):
             used = place.stop
         return row
 
-    def _divided(
+    def _queries_and_passage(
         self, block: Tokenized, stretch: slice, random: np.random.RandomState
     ) -> tuple[Sequence[np.ndarray], np.ndarray]:
-        """The queries take at most half of the text and of the row."""
+        """Return the ids of a stretch's queries, which take at most half of it and of the row, and of its passage."""
         ids, opens = block.ids[stretch], block.word_starts[stretch]
         if len(ids) < 2 * _SHORTEST:
             return [ids[: min(len(ids) // 2 or 1, self.length // 4)]], ids[len(ids) // 2 :]
         sentences = _sentences(_stops(self.tokenizer)[ids], opens)
         queries: list[np.ndarray] = []
         kept, room = np.ones(len(ids), bool), min(len(ids), self.length) // 2
-        telling = _telling(ids, self.tokenizer.size)
+        telling = _informativeness(ids, self.tokenizer.size)
         merits = [telling[start:end].mean() + 1e-6 for start, end in sentences] * random.uniform(0.6, 1, len(sentences))
         for at in np.argsort(-merits, kind="stable")[:QUERIES]:
             if queries and room < 2 * _SHORTEST:
@@ -92,8 +92,8 @@ class Pairer(Packer):
         return queries, ids[kept]
 
 
-def _telling(ids: np.ndarray, entries: int) -> np.ndarray:
-    """How much each token says of this text: more if it is rare, as later entries are, and if it comes again.
+def _informativeness(ids: np.ndarray, entries: int) -> np.ndarray:
+    """Return how much each token says of this text: more if it is rare, as later entries are, or repeated.
 
     A query such as "These results are discussed" could be from anywhere, and learning to place it does harm.
     """
@@ -102,7 +102,7 @@ def _telling(ids: np.ndarray, entries: int) -> np.ndarray:
 
 
 def _sentences(stops: np.ndarray, opens: np.ndarray) -> list[tuple[int, int]]:
-    """None is short. `stops` is 1 for a token that may end one, and -1 for one that shows it did not."""
+    """Return each sentence's start and end, joining short ones. `stops` is from `_stops`, and `opens` marks words."""
     bounds = [0]
     for end in np.flatnonzero((stops[:-1] > 0) & (stops[1:] >= 0) & opens[1:]) + 1:
         if bounds[-1] + _SHORTEST <= end <= len(stops) - _SHORTEST:
@@ -111,7 +111,7 @@ def _sentences(stops: np.ndarray, opens: np.ndarray) -> list[tuple[int, int]]:
 
 
 def _cropped(sentence: tuple[int, int], opens: np.ndarray, most: int, random: np.random.RandomState) -> tuple[int, int]:
-    """To whole words, if it has any that fit."""
+    """Return the bounds of at most `most` tokens from a random place in the sentence, in whole words if any fit."""
     start, end = sentence
     if end - start <= most:
         return start, end
@@ -122,6 +122,6 @@ def _cropped(sentence: tuple[int, int], opens: np.ndarray, most: int, random: np
 
 @functools.lru_cache(maxsize=1)
 def _stops(tokenizer: Tokenizer) -> np.ndarray:
-    """By id, as `_sentences` takes them. A digit after a point goes on with a number."""
+    """Return, by id, 1 for a token that may end a sentence, -1 for a digit, which continues a number, and else 0."""
     texts = (text.strip() for text in tokenizer.backend.decode_batch([[id_] for id_ in range(tokenizer.size)]))
     return np.array([bool(_SENTENCE_END.fullmatch(text[-1:])) - text[:1].isdigit() for text in texts], np.int8)

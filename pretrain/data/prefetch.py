@@ -16,7 +16,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def prefetched(batches: Iterator[tuple[Arrays, Any]]) -> Generator[tuple[Batch, Any], None, None]:
-    """Each batch travels with the position after it, so reading ahead does not disturb resuming."""
+    """Yield the batches as tensors, made ahead of time. Each travels with the position after it, for resuming."""
     first = next(batches)
     failures: list[Exception] = []
 

@@ -6,20 +6,22 @@ from collections.abc import Iterator, Sequence
 from maskwright.corpus.corpus import Corpus
 from maskwright.errors import UserError
 
-# The share aims at this many bytes. The lower bound also bounds how much is read to find them.
+# The held-out share aims at this many bytes. Its lower bound limits how much is read to find them.
 _WANTED_BYTES, _LEAST_SHARE, _MOST_SHARE = 500_000, 0.005, 0.05
 _LEAST_LIMIT = int(_LEAST_SHARE * 2**32)
-_KEPT_BLOCKS = 1 << 17  # of which about 10 MB are held out
+_KEPT_BLOCKS = 1 << 17  # the most blocks whose held-out documents stay in memory, about 10 MB
 
 
 class Source:
-    """Sides are chosen by a hash of the text, so a document's duplicates stay with it, whatever the seed."""
+    """A hash of its text decides whether a document is held out, so its duplicates go with it, whatever the seed."""
 
     coverage = 1.0  # the share of the training text that `corpus` holds
 
     def __init__(self, corpus: Corpus, enabled: bool = True) -> None:
         self.corpus = corpus
-        self._kept: list[list[str]] = []  # finding them again would read up to 200 times as much
+        self._kept: list[
+            list[str]
+        ] = []  # held-out documents by block; finding them again would read up to 200 times as much
         self._held_elsewhere: set[str] = set()
         share = min(max(_WANTED_BYTES / corpus.size, _LEAST_SHARE), _MOST_SHARE)
         self._limit = int(share * 2**32) if enabled else 0
@@ -30,7 +32,8 @@ class Source:
         return self.corpus.fingerprint()
 
     def training(self, documents: list[str]) -> list[str]:
-        return [one for one in documents if not self._holds(one) and one not in self._held_elsewhere]
+        """Return those of the documents that may be trained on."""
+        return [one for one in documents if not self._holds_out(one) and one not in self._held_elsewhere]
 
     def keep_apart(self, others: Sequence["Source"]) -> None:
         """Train on nothing that another source holds out. Only a smaller one can hold out more, so little is read."""
@@ -40,18 +43,18 @@ class Source:
             raise UserError(f"All of {self.corpus.flag} is in another source's held-out slice. Leave it out.")
 
     def blocks(self) -> Iterator[list[str]]:
-        """The held-out documents, in a fixed random order."""
+        """Yield the held-out documents of each block, in a fixed random order."""
         yield from (kept := self._kept[:])
         for index, documents in enumerate(self.corpus.scattered(len(kept)), len(kept)):
-            held_out = list(filter(self._holds, documents))
+            held_out = list(filter(self._holds_out, documents))
             if len(self._kept) == index < _KEPT_BLOCKS:
                 self._kept.append(held_out)
             yield held_out
 
-    def _holds(self, document: str) -> bool:
+    def _holds_out(self, document: str) -> bool:
         return zlib.crc32(document.encode()) < self._limit
 
 
 def is_always_held_out(document: str) -> bool:
-    """By a source of any size."""
+    """Whether a source of any size would hold this document out."""
     return zlib.crc32(document.encode()) < _LEAST_LIMIT

@@ -5,6 +5,7 @@ mixes far-apart text without a shuffle buffer, and resuming is a seek. Each sour
 """
 
 import bisect
+import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,31 +21,24 @@ LANES = 96  # unless a run needs more; the usual numbers of workers divide it
 _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio, whose multiples spread most evenly
 
 
+@dataclasses.dataclass
 class Lanes:
-    def __init__(
-        self,
-        sources: Sequence[Source],
-        shares: Sequence[float],
-        tokenizer: Tokenizer,
-        length: int,
-        seed: int,
-        lanes: int = LANES,
-        cutter: Cutter = Packer,
-    ) -> None:
-        self.sources = sources
-        self.bounds = list(itertools.accumulate(shares))[:-1]
-        self.tokenizer = tokenizer
-        self.length = length
-        self.seed = seed
-        self.lanes = lanes
-        self.cutter = cutter
+    """The endless stream of training rows from the text of some sources."""
+
+    sources: Sequence[Source]
+    shares: Sequence[float]
+    tokenizer: Tokenizer
+    length: int
+    seed: int
+    lanes: int = LANES
+    cutter: Cutter = Packer
 
     def source_of(self, row: int) -> int:
-        """Every stretch of rows has each source's share, to within a row or two."""
-        return bisect.bisect_right(self.bounds, row * _GOLDEN % 2**64 / 2**64)
+        """Return the source of a row. Every stretch of rows has each source's share, to within a row or two."""
+        return bisect.bisect_right(list(itertools.accumulate(self.shares[:-1])), row * _GOLDEN % 2**64 / 2**64)
 
     def documents(self, source: int, dealt: int) -> list[str]:
-        """The shuffled training documents of a source's `dealt`th block, counted through all epochs."""
+        """Return the shuffled training documents of a source's `dealt`th block, counted through all epochs."""
         documents = self.sources[source].training(self.sources[source].corpus.read(self._block(source, dealt)))
         return [documents[at] for at in sorted(range(len(documents)), key=lambda at: hashed(self.seed, dealt, at))]
 
@@ -55,7 +49,7 @@ class Lanes:
     def batches(
         self, size: int, position: Any = None, worker: int = 0, workers: int = 1
     ) -> Iterator[tuple[dict[str, np.ndarray], Any]]:
-        """A worker's rows of each batch, without end, each with the position after it. It reads only its own lanes."""
+        """Yield a worker's rows of each batch, with the position after it, without end. It reads only its own lanes."""
         position = position or {"row": 0, "cursors": [[[0, 0]] * self.lanes] * len(self.sources)}
         count = len(position["cursors"][0])
 

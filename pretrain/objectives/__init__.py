@@ -19,7 +19,7 @@ OBJECTIVES: dict[str, type[Pretraining]] = {
 
 
 def open_masked_lm(repo: Repo) -> Model:
-    """The model, or its generator if it is a discriminator."""
+    """Load a model that guesses words: this one, or its generator if it is a discriminator."""
     if generator := saved_beside(repo):
         say("This is an ELECTRA discriminator, which guesses no words, so its generator does the guessing.")
     return open_model(generator or repo, MASKED_LM)

@@ -32,7 +32,7 @@ class Contrastive(Joint, Pretraining):
 
     @staticmethod
     def plan(settings: PretrainSettings, spec: ModelSpec) -> dict[str, ModelSpec]:
-        """A plain encoder's texts are cut where it learned to."""
+        """Return the one model. A plain encoder is defined to cut its texts at the length that it trains on."""
         return {"": for_contrast(spec if spec.is_embedder else spec.redefined(length=settings.seq_length))}
 
     @classmethod
@@ -46,7 +46,7 @@ class Contrastive(Joint, Pretraining):
 
     @staticmethod
     def default_rate(spec: ModelSpec) -> float:
-        """To a plain encoder this is a new task."""
+        """Return a low rate for an embedding model, and fine-tuning's for a plain encoder, to which the task is new."""
         return for_width(_ADAPTING_RATE, spec) if spec.is_embedder else spec.finetuning_rate()
 
     @staticmethod

@@ -5,7 +5,7 @@ import functools
 import itertools
 import textwrap
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -44,10 +44,13 @@ class HeldOutRows:
         return itertools.islice(pack_once(self.blocks(), self.tokenizer, self.length, self.cutter), self.most or None)
 
     def any_word(self) -> bool:
+        """Whether the rows hold any token that could be masked."""
         return any(self.tokenizer.ordinary[row.ids].any() for row in self)
 
 
 class Evaluator:
+    """Scores a masked-LM or RTD objective on held-out rows, which the workers share among them."""
+
     def __init__(self, objective: MaskedLanguageModelling, rows_at_once: int, devices: Devices) -> None:
         self.objective = objective
         self.model = objective.masked_lm
@@ -78,7 +81,7 @@ class Evaluator:
 
 
 class PairEvaluator:
-    """Each query against the documents of a fixed number of rows, whatever the batch size."""
+    """Scores each held-out query against the documents of a fixed number of rows, whatever the batch size."""
 
     def __init__(self, objective: Contrastive, rows_at_once: int, devices: Devices) -> None:
         self.objective, self.cluster = objective, devices.cluster
@@ -104,34 +107,15 @@ class PairEvaluator:
 
 
 def _in_groups(rows: Iterable[Any], size: int) -> Iterator[tuple[int, list[Any]]]:
-    """Each with the number of its first row."""
+    """Return the rows in groups of `size`, each with the number of its first row."""
     left = iter(rows)
     return zip(itertools.count(0, size), iter(lambda: list(itertools.islice(left, size)), []), strict=False)
-
-
-def _mixed(
-    evaluator: Callable[[HeldOutRows], Evaluation],
-    objective: Pretraining,
-    sources: Mapping[str, tuple[HeldOutRows, float]],
-    given: HeldOutRows | None,
-) -> Evaluation:
-    """Each source's loss, beside the figures of the `given` rows or else the sources' mean by their shares."""
-    each = {name: evaluator(rows) for name, (rows, _) in sources.items()}
-    main = evaluator(given) if given else next(iter(each.values()))
-    metrics = dict(main.metrics)
-    if not given:
-        shares = [share for _, share in sources.values()]
-        metrics = {
-            name: float(np.average([one.metrics[name] for one in each.values()], weights=shares)) for name in metrics
-        }
-    losses = {f"loss_{name}": one.metrics["loss"] for name, one in each.items()}
-    return Evaluation(metrics | losses, objective.score(metrics), main.examples)
 
 
 def held_out_evaluation(
     objective: Pretraining, settings: PretrainSettings, mixture: Mixture, devices: Devices
 ) -> Callable[[], Evaluation] | None:
-    """What a run is measured on: `--eval_corpus`, the sources' held-out slices, or both. None if they are empty."""
+    """Return what scores a run on `--eval_corpus`, its sources' held-out slices, or both. None if they are empty."""
     spec, at_once = objective.models[""].spec, devices.rows_at_once(settings)
     evaluator: Callable[[HeldOutRows], Evaluation]
     if isinstance(objective, Contrastive):
@@ -146,19 +130,29 @@ def held_out_evaluation(
     if len(mixture.sources) == 1:
         only = given or rows(mixture.sources[0].blocks)
         return functools.partial(evaluator, only) if only.any_word() else None
-    sources = {}
+    sources, shares = {}, []
     for number, (source, share) in enumerate(zip(mixture.sources, mixture.shares, strict=True), 1):
         usable = (held_out := rows(source.blocks)).any_word()
         lacking = "" if usable else " and too little text to hold any out"
         say(f"source_{number} is {source.corpus.flag}, with {share:.1%} of the rows{lacking}.")
         if usable:
-            sources[f"source_{number}"] = (held_out, share)
+            sources[f"loss_source_{number}"] = held_out
+            shares.append(share)
     given = given if given and given.any_word() else None
-    return functools.partial(_mixed, evaluator, objective, sources, given) if sources or given else None
+
+    def evaluate() -> Evaluation:
+        """Give each source's loss, beside the scores on `--eval_corpus` or else the sources' mean by their shares."""
+        each = [evaluator(own) for own in sources.values()]
+        main, weights = ([evaluator(given)], [1.0]) if given else (each, shares)
+        means = {key: float(np.average([one.metrics[key] for one in main], weights=weights)) for key in main[0].metrics}
+        losses = {name: one.metrics["loss"] for name, one in zip(sources, each, strict=True)}
+        return Evaluation(means | losses, objective.score(means), main[0].examples)
+
+    return evaluate if sources or given else None
 
 
 def show_row(tokenizer: Tokenizer, batch: Batch, row: int, others: np.ndarray) -> str:
-    """Each chosen token is in brackets, with the one of `others` `[slots]` after an arrow if that differs."""
+    """Return a row as text, with each chosen token in brackets, and its entry in `others` `[slots]` if it differs."""
     values = {name: np.asarray(tensor)[row] for name, tensor in batch.items()}
     tokens = [tokenizer.token(id_) for id_ in values["ids"][values["segment_ids"] > 0]]
     for position, label, other in zip(values["positions"], values["labels"], others, strict=True):
@@ -169,6 +163,7 @@ def show_row(tokenizer: Tokenizer, batch: Batch, row: int, others: np.ndarray) -
 
 
 def show_pair(tokenizer: Tokenizer, batch: Batch, row: int) -> str:
+    """Return a paired row as text: its queries, and then their document."""
     ids, segments = (np.asarray(batch[name])[row] for name in ("ids", "segment_ids"))
     texts = {number: tokenizer.backend.decode(ids[segments == number].tolist()) for number in set(segments) - {0}}
     lines = (f"{'Query' if number <= QUERIES else 'Document'}: {texts[number]}" for number in sorted(texts))

@@ -22,7 +22,7 @@ _FILL_ROUNDS = 3  # after three, the budget is all but always spent
 
 @dataclasses.dataclass(frozen=True)
 class Masking:
-    """The defaults are the papers', and are what evaluation always uses."""
+    """How much is masked, and by which seed. The defaults are the papers', and evaluation always uses them."""
 
     rate: float = 0.15
     seed: int = 0
@@ -36,29 +36,16 @@ class Masking:
     def max_rate(self) -> float:
         return max(self.rate, self.final_rate or 0)
 
-    def rate_for(self, batch: Batch) -> tf.Tensor | float:
-        if self.final_rate is None:
-            return self.rate
-        return self.rate + (self.final_rate - self.rate) * batch["progress"][:, None]
 
-
+@dataclasses.dataclass(frozen=True)
 class Collator:
-    def __init__(
-        self,
-        tokenizer: Tokenizer,
-        seed: int,
-        max_rate: float,
-        mask_share: float = MASK_SHARE,
-        random_share: float = RANDOM_SHARE,
-    ) -> None:
-        """`max_rate` fixes the shapes."""
-        self.mask_id = tokenizer.mask_id
-        self.ordinary = tf.constant(tokenizer.ordinary)
-        self.ordinary_ids = tf.constant(np.flatnonzero(tokenizer.ordinary), tf.int32)
-        self.seed = seed
-        self.max_rate = max_rate
-        self.mask_share = mask_share
-        self.random_share = random_share
+    """Chooses whole words of each row, and hides them."""
+
+    tokenizer: Tokenizer
+    seed: int
+    max_rate: float  # fixes the number of slots
+    mask_share: float = MASK_SHARE
+    random_share: float = RANDOM_SHARE
 
     def __call__(self, batch: Batch, rate: tf.Tensor | float) -> Batch:
         """Add to a batch of packed rows:
@@ -67,12 +54,12 @@ class Collator:
         `positions` `[batch, slots]`: distinct columns, the chosen ones first.
         `labels` `[batch, slots]`: the true ids there, and -100 in the slots left over.
         """
-        ids = batch["ids"]
+        ids, ordinary = batch["ids"], self.tokenizer.ordinary
         length = ids.shape[1]
         slots = min(length, math.ceil(self.max_rate * length))
         row = row_seeds(batch, self.seed)
         columns = tf.range(length)
-        real = (batch["segment_ids"] > 0) & tf.gather(self.ordinary, ids)
+        real = (batch["segment_ids"] > 0) & tf.gather(ordinary, ids)
         word = tf.maximum(tf.cumsum(tf.cast(batch["word_starts"], tf.int32), axis=1) - 1, 0)
 
         # Rounding at random keeps the mean rate true on short rows.
@@ -82,9 +69,9 @@ class Collator:
 
         fate = randomness.uniform(row, _FATE, word)  # one draw a word, so no token gives away a hidden neighbour
         draw = tf.cast(tf.bitwise.right_shift(randomness.bits(row, _RANDOM_WORD, columns), 1), tf.int32)
-        random_ids = tf.gather(self.ordinary_ids, draw % self.ordinary_ids.shape[0])
+        random_ids = tf.gather(np.flatnonzero(ordinary).astype(np.int32), draw % int(ordinary.sum()))
         unmasked = tf.where(fate < self.mask_share + self.random_share, random_ids, ids)
-        inputs = tf.where(chosen, tf.where(fate < self.mask_share, self.mask_id, unmasked), ids)
+        inputs = tf.where(chosen, tf.where(fate < self.mask_share, self.tokenizer.mask_id, unmasked), ids)
 
         positions = tf.math.top_k(tf.where(chosen, length, 0) - columns, slots).indices
         labels = tf.gather(tf.where(chosen, ids, IGNORED), positions, batch_dims=1)
@@ -92,12 +79,12 @@ class Collator:
 
 
 def row_seeds(batch: Batch, seed: int) -> tf.Tensor:
-    """`[batch, 1]`."""
+    """Return a `[batch, 1]` seed for each row, from its number and the run's seed."""
     return randomness.bits(seed, batch["row"] // 2**32, batch["row"] % 2**32)[:, None]
 
 
 def _choose_words(word: tf.Tensor, real: tf.Tensor, budget: tf.Tensor, priority: tf.Tensor) -> tf.Tensor:
-    """As BERT does: go through the words in random order, and take each that still fits the budget.
+    """Go through the words in random order and take each that still fits the budget, as BERT does.
 
     `word` numbers each token's word, and `priority` is by word number. Returns the choice by token.
     """

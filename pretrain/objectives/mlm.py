@@ -32,7 +32,7 @@ class MaskedLanguageModelling(Pretraining):
 
     @staticmethod
     def plan(settings: PretrainSettings, spec: ModelSpec) -> dict[str, ModelSpec]:
-        """An embedding model keeps its definition, though not the vectors that made it one."""
+        """Return the one model. An embedding model keeps its pooling and prompts, though its vectors will suffer."""
         if not spec.is_embedder:
             return {"": spec}
         say(
@@ -50,15 +50,16 @@ class MaskedLanguageModelling(Pretraining):
         return cls(build_model(specs[""], MASKED_LM, dtype, settings.seed), Masking.of(settings))
 
     def for_evaluation(self) -> Self:
-        """On the same models, with masks that are the same in every run."""
+        """Return this objective on the same models, with masks that are the same in every run."""
         twin = copy.copy(self)
         twin.masking = Masking()
         return twin
 
     def prepare(self, batch: Batch) -> Batch:
-        masking, tokenizer = self.masking, self.masked_lm.spec.tokenizer
-        collator = Collator(tokenizer, masking.seed, masking.max_rate, self.mask_share, self.random_share)
-        return collator(batch, masking.rate_for(batch))
+        first, last, seed = self.masking.rate, self.masking.final_rate, self.masking.seed
+        rate = first if last is None else first + (last - first) * batch["progress"][:, None]
+        shares = (self.mask_share, self.random_share)
+        return Collator(self.masked_lm.spec.tokenizer, seed, self.masking.max_rate, *shares)(batch, rate)
 
     def counts(self, batch: Batch) -> Sums:
         return {"tokens": count(batch["segment_ids"] > 0), "masked": count(batch["labels"] != IGNORED)}
@@ -67,7 +68,7 @@ class MaskedLanguageModelling(Pretraining):
         return self.sums_after(masked_logits(self.masked_lm, batch, dropout), batch, dropout)
 
     def sums_after(self, logits: tf.Tensor, batch: Batch, dropout: Dropout) -> Sums:
-        """From `masked_logits`, which evaluation also wants for its examples."""
+        """Return the sums, given the `masked_logits`. Evaluation computes those itself, to show its guesses."""
         return masked_sums(logits, batch["labels"])
 
     def means(self, totals: Mapping[str, Any]) -> Sums:
@@ -76,14 +77,14 @@ class MaskedLanguageModelling(Pretraining):
 
 
 def masked_logits(model: Model, batch: Batch, dropout: Dropout) -> tf.Tensor:
-    """`[batch * slots, vocabulary]`: the output layer runs at the masked positions only."""
+    """Return `[batch * slots, vocabulary]` logits. The output layer runs at the masked positions only."""
     tokens = Tokens(batch["inputs"], batch["segment_ids"], rows=batch.get("row"))
     at = batch["positions"] + tf.range(tokens.batch)[:, None] * tokens.length
     return model.network(tokens, dropout, tf.reshape(at, [-1]))
 
 
 def masked_sums(logits: tf.Tensor, labels: tf.Tensor) -> Sums:
-    """Summed cross-entropy and the number of right guesses, over the labels that are not -100."""
+    """Return the summed cross-entropy and the number of right guesses, over the labels that are not -100."""
     return dict(zip(("masked_loss", "masked_correct"), _sums(logits, tf.reshape(labels, [-1])), strict=True))
 
 

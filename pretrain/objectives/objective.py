@@ -22,32 +22,33 @@ class Pretraining(Objective):
     @staticmethod
     @abc.abstractmethod
     def plan(settings: PretrainSettings, spec: ModelSpec) -> dict[str, ModelSpec]:
-        """Its models by subfolder, where "" is the main one."""
+        """Return the models that it trains, by the subfolder that each is saved in, where "" is the main one."""
 
     @classmethod
     @abc.abstractmethod
-    def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self: ...
+    def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self:
+        """Build those models with their starting weights, and return the objective on them."""
 
     @staticmethod
     def cutter(spec: ModelSpec) -> Cutter:
-        """What makes its rows from the text."""
+        """Return what cuts the text into this objective's rows."""
         return Packer
 
     @staticmethod
     def default_rate(spec: ModelSpec) -> float:
-        """A trained model wants a lower one, or it would forget what it knows."""
+        """Return the default learning rate. A trained model gets a lower one, or it would forget what it knows."""
         return for_width(_CONTINUING_RATE if spec.repo else spec.family.pretraining_rate, spec)
 
     @staticmethod
     def remarks(sample: Sample, length: int) -> Iterator[str]:
-        """What about this text does not suit it."""
+        """Yield a warning for each way in which the text does not suit this objective."""
         return iter(())
 
     def score(self, metrics: Mapping[str, float]) -> float:
-        """What chooses the best checkpoint. Higher is better."""
+        """Return the figure that chooses the best checkpoint. Higher is better."""
         return -metrics["loss"]
 
 
 def for_width(rate: float, spec: ModelSpec) -> float:
-    """From the rate at a width of 768. Wider models want a lower one."""
+    """Scale a learning rate for a width of 768 to this model's. Wider models want a lower one."""
     return float(f"{rate * 768 / max(spec.shape['hidden_size'], 128):.1e}")

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from maskwright import randomness, storage
-from maskwright.console import say
+from maskwright.console import log, say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.attention import Tokens
@@ -57,7 +57,7 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
         return cls(discriminator, generator, Masking.of(settings), weight, temperature)
 
     def score(self, metrics: Mapping[str, float]) -> float:
-        """Not the total loss, which can rise while both halves improve: a better generator is harder to detect."""
+        """Score each half on its own. The total loss can rise as both improve: a better generator is harder to spot."""
         return metrics["discriminator_auc"] - metrics["generator_loss"]
 
     def sums_after(self, logits: tf.Tensor, batch: Batch, dropout: Dropout) -> Sums:
@@ -74,15 +74,14 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
         }
 
     def corrupt(self, batch: Batch, logits: tf.Tensor) -> tf.Tensor:
-        """`[batch, length]`: the true ids, with a sample of the generator's at each chosen position."""
+        """Return the true ids, `[batch, length]`, with one of the generator's samples at each chosen position."""
         ids, positions = batch["ids"], batch["positions"]
         rows, slots = positions.shape
         seeds = randomness.bits(row_seeds(batch, self.masking.seed), _SAMPLES, positions)
         uniform = randomness.uniform(tf.reshape(seeds, [-1, 1]), tf.range(logits.shape[-1]))
         # The largest logit after Gumbel noise is a draw from the softmax.
-        noisy = tf.cast(tf.stop_gradient(logits), tf.float32) / self.temperature - tf.math.log(
-            -tf.math.log(uniform + 1e-12)
-        )
+        gumbel = -tf.math.log(-tf.math.log(uniform + 1e-12))
+        noisy = tf.cast(tf.stop_gradient(logits), tf.float32) / self.temperature + gumbel
         samples = tf.argmax(tf.where(self.allowed, noisy, -np.inf), axis=-1, output_type=tf.int32)
         true = tf.gather(ids, positions, batch_dims=1)
         values = tf.where(batch["labels"] != IGNORED, tf.reshape(samples, [rows, slots]), true)
@@ -110,13 +109,13 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
 
 
 def _histogram(scores: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:
-    """`[bins]`; the upper half holds the scores that mean "replaced"."""
+    """Count the `counted` scores into `[bins]`, whose upper half holds those that mean "replaced"."""
     bins = tf.cast(tf.floor(tf.clip_by_value(scores / _LOGIT_RANGE, -1, 1) * (_BINS // 2)), tf.int32) + _BINS // 2
     return tf.math.unsorted_segment_sum(tf.cast(counted, tf.float32), tf.clip_by_value(bins, 0, _BINS - 1), _BINS)
 
 
 def saved_beside(repo: Repo) -> Repo | None:
-    """The generator that an `rtd` run saved inside this model's folder."""
+    """Return the generator that an `rtd` run saved inside this model's folder, if there is one."""
     if repo.on_hub or not repo.find(storage.join(GENERATOR, "config.json")):
         return None
     return dataclasses.replace(repo, location=storage.join(repo.location, GENERATOR))
@@ -140,7 +139,8 @@ def _plan_generator(settings: PretrainSettings, discriminator: ModelSpec) -> Mod
             "There is no --generator_from, so a new generator starts from random weights on the shared embeddings. "
             "Its replacements are easy to spot until it has learned."
         )
-    config, share = discriminator.config, settings.generator_size or _paper_share(discriminator)
+    config = discriminator.config
+    share = settings.generator_size or (1 / 3 if config["hidden_size"] == 768 else 1 / 4)  # as in the paper
     heads = max(1, round(config["num_attention_heads"] * share))
     return ModelSpec(config, discriminator.tokenizer).changed(
         num_attention_heads=heads,
@@ -150,27 +150,19 @@ def _plan_generator(settings: PretrainSettings, discriminator: ModelSpec) -> Mod
 
 
 def _build_generator(spec: ModelSpec, discriminator: Model, seed: int) -> Model:
-    """On the discriminator's embeddings, unless it was trained on others."""
+    """Build the generator on the discriminator's embeddings, unless it was trained on others."""
     seed = hashed(seed, GENERATOR)
     shared = {name: variable for name, variable in discriminator.variables.items() if name.startswith(EMBEDDINGS)}
-    if spec.repo:
-        alone = build_model(spec, MASKED_LM, discriminator.dtype, seed)
-        if not discriminator.spec.repo:
-            say("The discriminator is new, so the trained generator keeps embeddings of its own.")
-            return alone
-        if not all(np.array_equal(alone.variables[name].numpy(), shared[name].numpy()) for name in shared):
-            say("The two halves were saved with different embeddings, so each keeps its own.")
-            return alone
-        generator = Model(spec, MASKED_LM, discriminator.dtype, seed, shared)
-        generator.assign(alone.export())
-        return generator
+    if not spec.repo:
+        log(f"The generator has a width of {spec.config['hidden_size']}, and random weights on shared embeddings.")
+        return Model(spec, MASKED_LM, discriminator.dtype, seed, shared)
+    alone = build_model(spec, MASKED_LM, discriminator.dtype, seed)
+    if not (discriminator.spec.repo and all(np.array_equal(alone.variables[name], shared[name]) for name in shared)):
+        say("The generator was trained on other embeddings than the discriminator has, so each keeps its own.")
+        return alone
     generator = Model(spec, MASKED_LM, discriminator.dtype, seed, shared)
-    say(f"Generator: width {spec.config['hidden_size']}, random weights on the discriminator's embeddings")
+    generator.assign(alone.export())
     return generator
-
-
-def _paper_share(discriminator: ModelSpec) -> float:
-    return 1 / 3 if discriminator.config["hidden_size"] == 768 else 1 / 4
 
 
 def _require_electra(spec: ModelSpec, flag: str) -> None:

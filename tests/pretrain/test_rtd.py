@@ -180,7 +180,7 @@ def test_a_whole_run_is_evaluated_and_fine_tuned(files, run, tmp_path, capsys):
     assert "its generator does the guessing" in output.err
     assert {"loss", "perplexity", "accuracy", "discriminator_auc"} <= json.loads(output.out).keys()
     finetune(files, tmp_path, init_from=run, train_steps=1)
-    assert "only its earlier task needs them: discriminator_predictions.dense" in capsys.readouterr().err
+    assert "Left out: discriminator_predictions.dense" in (tmp_path / "run.log").read_text()
     assert np.array_equal(weights(tmp_path / "model")[WORDS], weights(run / "model")[WORDS])
 
 
