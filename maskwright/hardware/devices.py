@@ -49,7 +49,6 @@ class Devices:
     steps_per_call: int = 1
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
     hosts: tuple[str, ...] = ()  # in a TPU pod, the CPUs that its cores are attached to, in the cores' order
-    any_width: bool = False  # the same as `Objective.varying_shapes`
 
     @classmethod
     def one(cls) -> Self:

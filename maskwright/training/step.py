@@ -32,7 +32,7 @@ class Step:
         self._differentiate = Differentiator(objective, settings, devices)
         self._one = tf.function(self._on_all_replicas, autograph=False)
         self._many = tf.function(self._loop, autograph=False)
-        self._any_width = (objective.varying_shapes or devices.any_width) and not devices.static
+        self._any_width = objective.varying_shapes and not devices.static
         self._traces: dict[Any, Any] = {}  # of `_one` and `_many`, for batches of any width
         self._calls = itertools.count()
 
