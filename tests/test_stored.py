@@ -38,7 +38,7 @@ def stored(tmp_path, monkeypatch):
     return lambda name: monkeypatch.chdir(shutil.copytree(STORED / name, tmp_path / name))
 
 
-def assert_goes_on(name, command, **given):
+def assert_goes_on(name, command, same_batches=True, **given):
     """The next step is Adam's from the stored weights and moments, and the run ends about as the unbroken one did."""
     run, unbroken = pathlib.Path(name, "stopped"), pathlib.Path(name, "unbroken")
     earlier = logged(run)
@@ -52,9 +52,12 @@ def assert_goes_on(name, command, **given):
     step, rate = (lines[len(earlier)][key] for key in ("step", "learning_rate"))
     assert_is_one_step_after(run / f"checkpoints/step-{step:09d}", stopped, step, rate)
     assert weights(run / "model").keys() == weights(unbroken).keys()
-    assert lines[-1]["eval_loss"] == pytest.approx(expected[-1]["eval_loss"], rel=0.1)
-    if command is api.pretrain and not float(flags.value_in(str(run / "run.flags"), "dropout")):
-        assert [one["loss"] for one in lines] == pytest.approx([one["loss"] for one in expected], rel=1e-4)
+    losses, unbroken_losses = ([one["loss"] for one in log[len(earlier) :]] for log in (lines, expected))
+    if not same_batches or float(flags.value_in(str(run / "run.flags"), "dropout")):  # its masks have changed since
+        assert np.mean(losses) == pytest.approx(np.mean(unbroken_losses), rel=0.1)
+    else:
+        assert losses == pytest.approx(unbroken_losses, rel=1e-4, abs=1e-5)
+        assert lines[-1]["eval_loss"] == pytest.approx(expected[-1]["eval_loss"], rel=1e-3)
 
 
 def assert_is_one_step_after(later, earlier, step, rate):
@@ -98,7 +101,8 @@ def test_a_run_goes_on_under_its_command_though_its_recipe_has_changed(release, 
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_run_goes_on_under_its_command_whatever_the_defaults_are_now(release, stored):
     stored(release)
-    assert_goes_on("defaults", api.finetune, **TABLE, output_dir="defaults/stopped")
+    same_batches = release != "cb0da6d"  # which did not pack short texts
+    assert_goes_on("defaults", api.finetune, same_batches, **TABLE, output_dir="defaults/stopped")
 
 
 def test_what_the_user_asks_for_is_still_compared(stored):
