@@ -98,7 +98,7 @@ def test_texts_and_pairs_are_cut_and_framed_as_in_training(truncation, count):
     tokens = [[one.ids for one in tokenizer.backend.encode_batch(each, add_special_tokens=False)] for each in columns]
     actual = truncated_rows(encoding, [*map(ragged, tokens)], [*map(tf.strings.length, columns)])
     encoded = encoding(columns[0] if count == 1 else list(zip(*columns, strict=True)))
-    expected = encoded.batch(np.arange(61), 61, 12, tokenizer.pad_id)
+    expected = encoded.padded(np.arange(61), 12, tokenizer.pad_id)
     assert encoded.truncated.any() and not encoded.truncated.all()
     assert [value.numpy().tolist() for value in actual.values()] == [value.tolist() for value in expected.values()]
 

@@ -114,6 +114,7 @@ def test_a_few_damaged_lines_are_located_and_skipped_and_many_stop_it(suffix, tm
     texts = [f"the café is near {number}" for number in range(1000)]
     kind, _, packed = suffix.partition(".")
     lines = samples.write_corpus(tmp_path / f"whole.{kind}", texts).read_bytes().splitlines(keepends=True)
+    lines = [line.replace(rb"\u00e9", "é".encode()) for line in lines]  # Beside only ASCII, any byte may be Western.
 
     def damaged(numbers):
         content = b"".join(
