@@ -13,13 +13,14 @@ from safetensors.numpy import load
 
 import finetune.run as finetune_command
 import pretrain.run as pretrain_command
+from finetune.batching import packing
 from finetune.predict import PredictSettings, predict
 from finetune.settings import FinetuneSettings
 from maskwright import flags, storage
 from maskwright.training.step import Step
 from pretrain.settings import PretrainSettings
 
-_QUICK = {"batch_size": 8, "seq_length": 24, "xla": False, "precision": "float32"}
+_QUICK = {"batch_size": 8, "seq_length": 24, "precision": "float32"}
 
 
 def arguments(**values):
@@ -32,7 +33,7 @@ def _start(files, changes):
 
 def pretrain_arguments(files, output_dir, **changes):
     usual = {"corpus": files / "corpus.txt", "output_dir": output_dir, **_QUICK, **_start(files, changes)}
-    return arguments(**usual | changes)
+    return arguments(**usual | {"xla": False} | changes)
 
 
 def pretrain(files, output_dir, **changes):
@@ -45,7 +46,8 @@ def finetune_arguments(files, output_dir, **changes):
 
 
 def finetune(files, output_dir, **changes):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
+    """As users get it: packed and compiled. Batches as small as these would otherwise not be worth packing."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed, mock.patch.object(packing, "_FEWEST_TOKENS", 0):
         finetune_command.run(flags.parse(FinetuneSettings, finetune_arguments(files, output_dir, **changes)))
     return json.loads(printed.getvalue())
 

@@ -18,7 +18,7 @@ import time
 from benchmarks.processes import cluster, run
 
 TINY = ("--batch_size=8", "--seq_length=32", "--precision=float32", "--xla=false", "--save_every=5")
-_NOT_COMPARED = re.compile(r"(^|/)\.|metrics\.jsonl|tensorboard|checkpoints|\.flags|trials/")  # times and paths
+_NOT_COMPARED = re.compile(r"(^|/)\.|metrics\.jsonl|tensorboard|checkpoints|\.flags|\.log|trials/")  # times and paths
 _BY_NAME_ONLY = re.compile(r"\.pb|variables/|tokenized/|(comparison|scores)\.json")  # random ids and times
 ALREADY_DONE = ("exists already", "holds a whole export")
 

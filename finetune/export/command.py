@@ -79,7 +79,7 @@ def export(settings: ExportSettings) -> None:
         if missing := [name.replace("_", "-") for name in modules if not importlib.util.find_spec(name)]:
             raise UserError(
                 f"Exporting needs {' and '.join(missing)}. Install the `{extra}` extra: "
-                f"pip install 'maskwright[{extra}]'."
+                f"pip install '.[{extra}]', in Maskwright's checkout."
             )
         repo = find_model("model", settings.model)
         runtime.start_tensorflow()

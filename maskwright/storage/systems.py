@@ -63,7 +63,7 @@ def _explained(scheme: str, error: Exception) -> str:
     if scheme not in _SIGNING_IN:
         return f"{said}. Check what stands before its ://"
     if isinstance(error, ImportError) and scheme == "s3":
-        return "S3 needs s3fs. Install the `s3` extra: pip install 'maskwright[s3]'"
+        return "S3 needs s3fs. Install the `s3` extra: pip install '.[s3]', in Maskwright's checkout"
     if "Credential" in type(error).__name__ or getattr(error, "code", None) == 401:
         return f"there are no valid credentials ({said}). {_SIGNING_IN[scheme]}"
     if isinstance(error, PermissionError) or said.startswith("Forbidden"):
