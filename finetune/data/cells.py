@@ -83,7 +83,9 @@ def located(marks: Sequence[Mark], path: str) -> list[Bounds | None]:
     plain = list(_counted(marks, "characters", ""))
     fits = [fit(mark, span) for mark, span in zip(marks, plain, strict=True) if mark.start >= 0]
     shifts = _SHIFTS if fits.count(0) > max(len(fits) / 2, _FEW) else [""]
-    unit, shift = max(((unit, shift) for shift in shifts for unit in _LENGTHS), key=merit)
+    ways = [(unit, shift) for shift in shifts for unit in _LENGTHS]
+    # The simpler wins a tie.
+    unit, shift = max(sorted(ways, key=lambda way: way[0] != "characters" and way[1] != ""), key=merit)
     if (unit, shift) != ("characters", ""):
         say(f"The offsets of {path} count {unit}{shift}.")
     spans, moved = [], 0
