@@ -45,9 +45,15 @@ def finetune_arguments(files, output_dir, **changes):
     return arguments(**{**tables, "output_dir": output_dir, **_QUICK, **_start(files, changes)} | changes)
 
 
-def finetune(files, output_dir, **changes):
-    """As users get it: packed and compiled. Batches as small as these would otherwise not be worth packing."""
-    with contextlib.redirect_stdout(io.StringIO()) as printed, mock.patch.object(packing, "_FEWEST_TOKENS", 0):
+def packing_small_batches(packs=True):
+    """Batches as small as those of tests would otherwise not be worth packing."""
+    return mock.patch.object(packing, "_FEWEST_TOKENS", 0 if packs else packing._FEWEST_TOKENS)
+
+
+def finetune(files, output_dir, packs=True, **changes):
+    """As users get it: packed and compiled. Only a run of a few steps, which cannot learn, is spared the compiler."""
+    changes = {"xla": False if (changes.get("train_steps") or 99) <= 3 else None} | changes
+    with contextlib.redirect_stdout(io.StringIO()) as printed, packing_small_batches(packs):
         finetune_command.run(flags.parse(FinetuneSettings, finetune_arguments(files, output_dir, **changes)))
     return json.loads(printed.getvalue())
 

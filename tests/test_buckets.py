@@ -170,7 +170,7 @@ def test_each_mistake_gets_its_message_and_loses_nothing(server, monkeypatch):
         storage.exists(path)
     monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3")
-    with pytest.raises(UserError, match=r"maskwright\[s3\]"):
+    with pytest.raises(UserError, match=r"pip install '\.\[s3\]'"):
         storage.exists(path)
 
 

@@ -7,10 +7,11 @@ from finetune.reporting import verdict
 from finetune.starts import starts_of
 from maskwright import api
 from maskwright.errors import Interrupted, UserError
-from tests.commands import during_step, logged, terminate
+from tests.commands import during_step, logged, packing_small_batches, terminate
 from tests.finetune.conftest import RECIPE
 
 
+@packing_small_batches()
 def test_a_comparison_resumes_and_scores_each_start_as_a_run_of_its_own_would(files, pretrained, classifier, tmp_path):
     tables = {"train_file": files / "train.csv", "dev_file": files / "dev.csv", "test_file": files / "train.csv"}
     given = (

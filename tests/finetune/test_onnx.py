@@ -89,5 +89,5 @@ def test_a_wrong_translation_is_not_written_and_a_missing_extra_is_named(files, 
         api.export(**given, input=samples.sentences(5))
     assert not (tmp_path / "out").exists()
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "onnxruntime")
-    with pytest.raises(UserError, match=r"needs onnxruntime.*maskwright\[onnx\]"):
+    with pytest.raises(UserError, match=r"needs onnxruntime.*pip install '\.\[onnx\]'"):
         api.export(**given)

@@ -154,6 +154,7 @@ def test_with_static_shapes_fine_tuning_trains_and_evaluates_on_every_replica_to
     files, tmp_path, monkeypatch
 ):
     given = {"epochs": 1, "learning_rate": 2e-3, "dropout": 0, "baseline": False, "adam_epsilon": 1e-4}
+    given |= {"packs": False, "xla": False}
     expected = finetune(files, tmp_path / "plain", **given)
     calls, usual = set(), Tokens.__init__
 
