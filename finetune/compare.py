@@ -50,7 +50,7 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     outputs.refuse_others(root, _OURS)
     stored = read_record(path, FORMAT)["identity"] if storage.exists(path) else {}
     shared = before_reading(migrate.for_identity(settings, stored) if stored else settings)
-    data = pipeline.read(shared)
+    data = pipeline.read(shared, [start.init_from for start in starts])
     identity = shared.changed(task=data.task.name).identity() | {"labelled data": data.fingerprint(data.splits)}
     refuse_another("comparison", root, stored, identity)
     # All are planned before any is trained, so that a mistake in the last costs nothing.

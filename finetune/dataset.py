@@ -1,6 +1,7 @@
 """A run's examples with their task: their rows, and the scores of any outputs for them."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
 from finetune.data.cache import digest
+from finetune.data.duplicates import MARK, Words
 from finetune.data.examples import Examples, Splits, Text
 from finetune.inference.decoder import Decoder
 from finetune.scoring import metrics
@@ -32,6 +34,7 @@ class Dataset:
     splits: Splits  # train, dev, and perhaps test or dev_mismatched
     remembered: dict[str, Any]  # how the tables were read, which the model keeps for predicting
     submissions: Splits  # GLUE's unlabelled tests
+    seen: bytes = b""  # the marks of the rows that the start or the teacher was trained on
     teacher: Repo | None = None
     raw_texts: list[str] = dataclasses.field(default_factory=list)  # for the teacher to label
     _rows: dict[tuple[str, RowEncoder], Rows] = dataclasses.field(default_factory=dict, init=False)
@@ -56,6 +59,11 @@ class Dataset:
     @property
     def training_texts(self) -> list[Text]:
         return self.splits["train"].texts * self.repeats + self.raw_texts
+
+    @functools.cached_property
+    def trained_on(self) -> bytes:
+        """The marks of all rows that a model knows once it has learned from these, in an order that tells nothing."""
+        return np.union1d(Words(self.splits["train"].rows).marks, np.frombuffer(self.seen, MARK)).astype(MARK).tobytes()
 
     def fingerprint(self, names: Iterable[str] = ("train", "dev")) -> str:
         """A hash of these splits. Stored runs hold it, so the names of a target's class and fields must stay."""

@@ -14,18 +14,17 @@ from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
 from finetune.tasks.choosing import is_fine_tuned, task_of
 from maskwright import storage
-from maskwright.console import counted, log, say
+from maskwright.console import counted, log
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices
 from maskwright.models.weights import fingerprint
-from maskwright.training.checkpoints import Checkpoints
-from maskwright.training.run_folder import find_model, run_of
+from maskwright.training.run_folder import find_model
 
 _KEPT_TOGETHER = 4096  # texts, whose soft labels are one file
 
 
-def read_for_student(settings: FinetuneSettings) -> Dataset:
+def read_for_student(settings: FinetuneSettings, seen: bytes) -> Dataset:
     """The examples as the teacher reads them, with its labels in its order, and the raw texts of `--corpus`."""
     if not is_fine_tuned(repo := find_model("teacher", settings.teacher or "")):
         raise UserError(f"{repo.flag} predicts no labels. Fine-tune it on these examples first, and give that run.")
@@ -39,15 +38,9 @@ def read_for_student(settings: FinetuneSettings) -> Dataset:
             f"{repo.flag} lacks a B- or an I- tag, or has others. Fine-tune it here first, and give that run."
         )
     try:
-        data = read_dataset(settings, config)
+        data = read_dataset(settings, config, seen)
     except UserError as error:
         raise UserError(f"{error} (The task, the labels and the default columns are those of {repo.flag}.)") from None
-    checkpoint = Checkpoints(run.checkpoints).newest() if (run := run_of(repo)) else None
-    if not checkpoint or checkpoint.identity.get("labelled data") != data.fingerprint():
-        say(
-            f"warning: {repo.flag} is not known to have been trained on this split. If it has seen the held-out "
-            "examples, both models' scores will be too high. Give it the same files and --split_seed."
-        )
     raw = []
     if settings.corpus:
         corpus = CorpusSettings(

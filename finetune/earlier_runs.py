@@ -1,26 +1,31 @@
 """What a later command takes from an earlier run: its flags and its split."""
 
+import contextlib
 import dataclasses
+import io
 from collections.abc import Iterable
 from typing import Any
 
 from finetune.data.settings import DataSettings
 from finetune.dataset import Dataset
+from finetune.holding_out import Splitter
 from finetune.plan import before_reading, with_beir_files
-from finetune.reading import capped, read_dataset
+from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
+from finetune.tasks.choosing import task_of
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.flags import rules, value_in
 from maskwright.hub import Repo
+from maskwright.models.spec import trained_on
 from maskwright.tables.files import is_there
 from maskwright.training import migrate
 from maskwright.training.checkpoints import Checkpoints
 from maskwright.training.run_folder import RunPaths, run_of, stored_flags
 
 _FILES = ("train_file", "dev_file", "test_file", "label_names", "data_dir", "beir_dir")
-OF_THE_SPLIT = ("dev_fraction", "test_fraction", "split_seed", "group_near_duplicates")
+OF_THE_SPLIT = ("dev_fraction", "test_fraction", "split_seed", "holdout")
 _SCORE_ALL = "To score all of a file, give it as --test_file, and no --train_file."
 
 
@@ -39,46 +44,82 @@ def resumed_search(settings: FinetuneSettings, first_trial: RunPaths, identity: 
     return kept.changed(eval_every=settings.eval_every).with_defaults(eval_every=0 if never else None)
 
 
+def trained_rows(repo: Repo) -> bytes:
+    """The marks of the rows that a model was trained on. For one that has no record, its run's files are read again."""
+    if (record := trained_on(repo)) or not (run := run_of(repo)) or not (stored := _as_it_ran(run)):
+        return record
+    with contextlib.suppress(UserError), contextlib.redirect_stderr(io.StringIO()):  # Its files may be gone.
+        settings = before_reading(FinetuneSettings(**stored))
+        data = read_dataset(settings, repo.json("config.json"))
+        return data.trained_on if _is_the_split_of(run, data) else b""
+    return b""
+
+
+def refuse_unknown_past(repo: Repo, data: Dataset) -> None:
+    """Refuse to cut splits for a model without a record, if it was fine-tuned here on labels like these."""
+    config, settings = repo.json("config.json"), data.settings
+    is_alike = "maskwright" in config and set(task_of(config)[1].labels) == set(data.labels)
+    if is_alike and settings.holdout == "strict" and settings.train_file and not settings.dev_file:
+        raise UserError(
+            f"{repo.flag} was fine-tuned on these labels, and has no record of its rows, so it may know those that "
+            f"would be held out. Give its run's folder, or a --dev_file. If it never saw {settings.train_file}, give "
+            "--holdout=near."
+        )
+
+
 def examples_to_score(asked: FinetuneSettings, repo: Repo) -> Dataset:
     """The examples for `--evaluate_only`. A training file is split exactly as the model's own run split it."""
-    config, run, asked = repo.json("config.json"), run_of(repo), with_beir_files(asked)
-    stored = (run and stored_flags(FinetuneSettings, run)) or {}
+    config, run, asked, seen = repo.json("config.json"), run_of(repo), with_beir_files(asked), trained_rows(repo)
+    stored = _as_it_ran(run) if run else {}
     own_files = asked.train_file or not (asked.dev_file or asked.test_file or asked.glue_task)
     settings = before_reading(
         _inherited(asked, stored, [*rules(DataSettings), "metric"] if own_files else ["show_text"])
     )
     if not (settings.train_file or settings.dev_file or settings.test_file or settings.glue_task):
         raise UserError("--evaluate_only finds no examples to score. Give a --test_file.")
-    if not settings.train_file or (settings.dev_file and (settings.test_file or not settings.test_fraction)):
-        return read_dataset(settings, config)
+    needs_no_split = not settings.train_file or (
+        settings.dev_file and (settings.test_file or not settings.test_fraction)
+    )
+    if needs_no_split or (settings.embeds and not stored and (run or repo.on_hub)):  # The latter has seen no pairs.
+        return read_dataset(settings, config, seen)
     if not run or not stored:
-        if "maskwright" in config:
-            raise UserError(
-                f"{repo.flag} is apart from its run, so it is not known which rows of {settings.train_file} it was "
-                f"trained on. Give the run's folder. {_SCORE_ALL}"
-            )
-        say(f"warning: {settings.train_file} is split afresh. If the model was trained on it, the scores are too high.")
-        return read_dataset(settings, config)
+        raise UserError(
+            f"{repo.flag} is apart from its run, so it is not known which rows of {settings.train_file} it was "
+            f"trained or chosen on. Give the run's folder. {_SCORE_ALL}"
+        )
     for name in OF_THE_SPLIT:
-        if asked.is_given(name) and getattr(asked, name) != stored.get(name, False):
+        if asked.is_given(name) and getattr(asked, name) != stored.get(name):
             raise UserError(
                 f"--{name} is not that of the run, so the model would be scored on rows that it trained on. Drop it."
             )
-    added = {name: getattr(settings, name) for name in ("dev_file", "test_file") if name not in stored}
-    as_it_ran = settings.changed(**dict.fromkeys(added), max_examples=stored.get("max_examples"))
-    data = read_dataset(as_it_ran, config)
-    if not (checkpoint := Checkpoints(run.checkpoints).newest()):
-        say(f"warning: the run has no checkpoints left, so nothing shows whether {settings.train_file} is the same.")
-    elif checkpoint.identity["labelled data"] != data.fingerprint():
+    files = {name: getattr(settings, name) for name in ("dev_file", "test_file")}
+    own = {name: stored[name] if name in stored and is_there(stored[name]) else None for name in files}
+    own = {name: own[name] or (files[name] if name in stored else None) for name in files}  # A file may have moved.
+    as_it_ran = settings.changed(**own, max_examples=stored.get("max_examples"))
+    data = read_dataset(as_it_ran, config, trained_on(repo))
+    if not _is_the_split_of(run, data):
         raise UserError(
-            f"{settings.train_file} does not give the examples that the run had, so its split cannot be made again. "
-            f"Give the run's own file. {_SCORE_ALL}"
+            f"{settings.train_file} is not known to give the examples that the run had, so its split cannot be made "
+            f"again. That needs the run's own file, and a checkpoint. {_SCORE_ALL}"
         )
     splits = data.splits
-    if any(added.values()):
-        only_added = as_it_ran.changed(**dict.fromkeys(("train_file", "dev_file", "test_file")) | added)
-        splits = splits | read_dataset(only_added, config).splits
-    return dataclasses.replace(data, splits=capped(splits, data.task, data.labels, settings))
+    if added := {name: path for name, path in files.items() if path != own[name]}:
+        only_added = as_it_ran.changed(**dict.fromkeys(("train_file", *files)) | added, holdout=asked.holdout)
+        splits = splits | read_dataset(only_added, config, seen).splits
+    return dataclasses.replace(data, splits=Splitter(settings, data.task, data.labels).capped(splits))
+
+
+def _as_it_ran(run: RunPaths) -> dict[str, Any]:
+    """The flags of a fine-tuning run, with the way in which it held rows out. It is empty for any other run."""
+    if not (stored := stored_flags(FinetuneSettings, run)):
+        return {}
+    checkpoint = Checkpoints(run.checkpoints).peek()
+    return {"holdout": FinetuneSettings.stored(checkpoint.identity if checkpoint else {})["--holdout"]} | stored
+
+
+def _is_the_split_of(run: RunPaths, data: Dataset) -> bool:
+    checkpoint = Checkpoints(run.checkpoints).peek()
+    return bool(checkpoint and checkpoint.identity["labelled data"] == data.fingerprint())
 
 
 def _inherited(settings: FinetuneSettings, stored: dict[str, Any], names: Iterable[str]) -> FinetuneSettings:

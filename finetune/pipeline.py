@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from finetune import distilling, earlier_runs, results, training, vertex
@@ -21,7 +21,7 @@ from maskwright.hardware.devices import Devices, choose_devices
 from maskwright.models.model import Model
 from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
 from maskwright.training.loop import Job, Loop, warn_if_worse
-from maskwright.training.run_folder import RunPaths, resume_point, working_in
+from maskwright.training.run_folder import RunPaths, find_model, resume_point, working_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +58,16 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
     return found
 
 
-def read(settings: FinetuneSettings) -> Dataset:
-    return distilling.read_for_student(settings) if settings.teacher else read_dataset(settings)
+def read(settings: FinetuneSettings, starts: Iterable[str | None] = ()) -> Dataset:
+    """No row that the start, the teacher or one of these other `starts` was trained on is held out."""
+    named = [("init_from", settings.init_from), ("teacher", settings.teacher), *(("starts", one) for one in starts)]
+    models = [find_model(flag, name) for flag, name in named if name]
+    seen = b"".join(records := list(map(earlier_runs.trained_rows, models)))
+    data = distilling.read_for_student(settings, seen) if settings.teacher else read_dataset(settings, seen=seen)
+    for model, record in zip(models, records, strict=True):
+        if not record:
+            earlier_runs.refuse_unknown_past(model, data)
+    return data
 
 
 def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None) -> Trained:

@@ -170,6 +170,7 @@ def remembered_flags(settings: FinetuneSettings, data: Dataset) -> dict[str, Any
 
 def _spec(settings: FinetuneSettings, data: Dataset, start: ModelSpec) -> ModelSpec:
     spec = start.with_dropout(settings.dropout).without_labels().changed(**data.task.config(data.labels))
+    spec = spec.having_trained_on(data.trained_on)
     if spec.definition:
         return for_contrast(spec.redefined(length=settings.seq_length))
     if settings.head_dropout is not None:

@@ -5,11 +5,11 @@ import dataclasses
 from collections import Counter
 from typing import Any
 
-from finetune.data import glue, splits
-from finetune.data.duplicates import near_pairs, warn_of_overlap
+from finetune.data import glue
 from finetune.data.examples import Examples, Splits, is_empty
 from finetune.data.labels import first_index, point_out_missing, read_names, with_class_names, without_missing
 from finetune.dataset import Dataset
+from finetune.holding_out import Splitter
 from finetune.inference.decoder import Decoder
 from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS, classification
@@ -21,8 +21,11 @@ from maskwright.models.heads import Config
 from maskwright.tables.sources import open_tables
 
 
-def read_dataset(settings: FinetuneSettings, trained: Config | None = None) -> Dataset:
-    """`trained` is the config of a model that is to be scored or to teach, whose task, labels and columns hold."""
+def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen: bytes = b"") -> Dataset:
+    """`trained` is the config of a model that is to be scored or to teach, whose task, labels and columns hold.
+
+    `seen` marks the rows that a model has trained on, which cannot be held out.
+    """
     names, remembered = read_names(settings.label_names) if settings.label_names else None, {}
     if trained is not None and not settings.embeds:
         (own, decoder), remembered = task_of(trained), trained.get("maskwright", {})
@@ -51,14 +54,12 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None) -> D
         point_out_missing(next(iter(read.values())))
 
     read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
-    read = capped(
-        _split(read, task, decoder.labels, settings) if "train" in read else read, task, decoder.labels, settings
-    )
+    read = Splitter(settings, task, decoder.labels, seen)(read)
     if settings.trains:
         _check_training(task, decoder, read["train"], settings.show_text)
     tests = benchmark.unlabelled_tests(settings.data_dir or "") if benchmark and not settings.max_examples else {}
     say("Examples: " + ", ".join(f"{len(examples):,} {name}" for name, examples in read.items()))
-    return Dataset(settings, task, decoder, read, reading | {"first_label": settings.first_label}, tests)
+    return Dataset(settings, task, decoder, read, reading | {"first_label": settings.first_label}, tests, seen)
 
 
 def _read_files(
@@ -122,37 +123,6 @@ def _check_flags(task: Task, settings: FinetuneSettings) -> None:
         if (given := getattr(settings, name)) and value in ("", given):
             takers = " or ".join(other.name for other in TASKS.values() if flag in other.flags)
             raise UserError(f"--{flag} means nothing in {task.name}, and would need --task={takers}. Drop it.")
-
-
-def _split(read: Splits, task: Task, labels: list[str], settings: FinetuneSettings) -> Splits:
-    """The splits, with those that no file gives cut from the training file."""
-    rest, whole, made, linked = read["train"], len(read["train"]), {}, None
-    if settings.group_near_duplicates:  # This is done once, since the pairs that are found depend on the other rows.
-        linked = splits.families(rest.rows, near_pairs(rest.rows).tolist())
-    for name, fraction in (("test", settings.test_fraction), ("dev", settings.dev_fraction)):
-        if name in read or not fraction:
-            continue
-        strata, families = task.reader.strata(rest.targets, labels), linked or splits.families(rest.rows)
-        if not (held := splits.stratified(strata, families, fraction * whole / len(rest), settings.split_seed, name)):
-            raise UserError(
-                f"{rest.path} has too few distinct texts or groups to split. Add examples, or give a --dev_file."
-            )
-        left = [at for at in range(len(rest)) if at not in held]
-        made[name], rest, linked = rest.take(sorted(held)), rest.take(left), linked and [linked[at] for at in left]
-    read = {"train": rest} | {name: (read | made)[name] for name in sorted({*read, *made} - {"train"})}
-    warn_of_overlap(read, made, settings.group_near_duplicates)
-    return read
-
-
-def capped(read: Splits, task: Task, labels: list[str], settings: FinetuneSettings) -> Splits:
-    """The splits with a fair sample in place of each one that has more than `--max_examples`."""
-    kept, most = dict(read), settings.max_examples
-    for name, examples in read.items():
-        if most and len(examples) > most:
-            say(f"--max_examples keeps {most:,} of the {len(examples):,} {name} examples.")
-            strata = task.reader.strata(examples.targets, labels)
-            kept[name] = examples.take(splits.sample(strata, most, settings.split_seed or 0))
-    return kept
 
 
 def _check_training(task: Task, decoder: Decoder, train: Examples, show_text: bool) -> None:

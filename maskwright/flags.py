@@ -29,7 +29,11 @@ _DEFINE: dict[type, Any] = {
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
 }
-_SKIPPED_LINES = ("#", "--edition=")  # comments, and a flag that stored flagfiles may still hold
+_SKIPPED_LINES = (
+    "#",
+    "--edition=",
+    "--group_near_duplicates=",
+)  # comments, and flags that stored flagfiles may still hold
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
@@ -153,6 +157,11 @@ class Settings:
     def identity(self) -> dict[str, Any]:
         """Return the flags that must not change when a run resumes, with their values."""
         return {f"--{name}": getattr(self, name) for name, rule in rules(type(self)).items() if not rule.free}
+
+    @classmethod
+    def stored(cls, identity: Mapping[str, Any]) -> dict[str, Any]:
+        """Return a stored `identity` with the flags that were added since, at values that act as before."""
+        return {f"--{name}": field.default for name, field in cls.__dataclass_fields__.items()} | dict(identity)
 
     def as_flagfile(self, free: bool = True) -> str:
         """Return the text of a flagfile with these values. Without the `free` flags, it holds no path."""

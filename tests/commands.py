@@ -42,6 +42,8 @@ def pretrain(files, output_dir, **changes):
 
 def finetune_arguments(files, output_dir, **changes):
     tables = {} if "glue_task" in changes else {"train_file": files / "train.csv", "dev_file": files / "dev.csv"}
+    if (tables | changes).get("dev_file"):  # The samples have so few words that any two files of them overlap.
+        tables["holdout"] = "exact"
     return arguments(**{**tables, "output_dir": output_dir, **_QUICK, **_start(files, changes)} | changes)
 
 

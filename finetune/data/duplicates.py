@@ -1,67 +1,88 @@
-"""Held-out examples that training has seen, exactly or nearly. Either flatters a score."""
+"""Finding the rows whose texts are nearly the same as another's, or are mostly a part of another."""
 
+import hashlib
 import itertools
 import zlib
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from finetune.data.examples import Example, Splits
-from maskwright.console import say
+from finetune.data.examples import Example
 from maskwright.tokenizer.words import plain_words
 
+# A row's mark is a hash of its words. It is long enough to tell a known text, and too short to single out a guess.
+MARK = np.dtype("<u4")
 _BANDS, _BAND = 16, 3  # MinHash (Broder 1997), with candidates from bands of its values
 _LEAST_SHARED = 0.75  # of two texts' words and pairs of words
+_RUN, _LEAST_COVERED = 5, 0.5  # A text is part of another that has more than this share of its runs of five words.
 _LOOKED_AT, _AT_ONCE = 2000, 2000  # characters of a text, and texts
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def near_pairs(rows: Sequence[Example]) -> np.ndarray:
-    """Pairs of rows that are nearly the same, `[pairs, 2]`. The first of a pair is the earliest row in its bucket."""
-    marks = np.concatenate([_signatures(rows[at : at + _AT_ONCE]) for at in range(0, len(rows), _AT_ONCE)])
-    found = []
-    for band in np.split(marks, _BANDS, axis=1):
-        keys = band.astype(np.uint64) @ np.array([1, 1 << 32, 0x9E3779B97F4A7C15], np.uint64)
-        _, firsts, bucket = np.unique(keys, return_index=True, return_inverse=True)
-        later = np.flatnonzero(firsts[bucket] < np.arange(len(rows)))
-        pairs = np.column_stack([firsts[bucket[later]], later])
-        found.append(pairs[(marks[pairs[:, 0]] == marks[later]).mean(axis=1) >= _LEAST_SHARED])
-    return np.unique(np.concatenate(found), axis=0)
+class Words:
+    """The hashed words of some rows, end to end. Punctuation and case count for nothing."""
+
+    def __init__(self, rows: Sequence[Example]) -> None:
+        sizes: list[int] = []
+        hashes, marks = [], bytearray()
+        for at in range(0, len(rows), _AT_ONCE):
+            texts = (" ".join(part[:_LOOKED_AT] for part in row.parts) for row in rows[at : at + _AT_ONCE])
+            words = [plain_words(text) or [text] for text in texts]
+            sizes += map(len, words)
+            marks += b"".join(
+                hashlib.blake2b(" ".join(own).encode(), digest_size=MARK.itemsize).digest() for own in words
+            )
+            hashes.append(np.fromiter(map(zlib.crc32, map(str.encode, itertools.chain(*words))), np.uint32))
+        self.sizes, self.hashes = np.array(sizes), np.concatenate(hashes)
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.marks = np.frombuffer(marks, MARK)
+
+    def same_pairs(self) -> np.ndarray:
+        """Rows that have the same words, each after the earliest such row, `[pairs, 2]`."""
+        return _by_bucket(self.marks)
+
+    def near_pairs(self) -> np.ndarray:
+        """Rows that are nearly the same, `[pairs, 2]`. The first of a pair is the earliest row in its bucket."""
+        signatures, found = self._signatures(), []
+        for band in np.split(signatures, _BANDS, axis=1):
+            pairs = _by_bucket(band.astype(np.uint64) @ np.array([1, 1 << 32, _ODD], np.uint64))
+            found.append(pairs[(signatures[pairs[:, 0]] == signatures[pairs[:, 1]]).mean(axis=1) >= _LEAST_SHARED])
+        return np.unique(np.concatenate(found), axis=0)
+
+    def wholes_and_parts(self) -> np.ndarray:
+        """Rows with a row that is mostly a part of them, such as a phrase or a quoted message, `[pairs, 2]`.
+
+        A run of words belongs to the longest row that has it. So each part has one whole, and a common phrase does
+        not tie together all the texts that have it. A text of fewer words than a run must be there entirely.
+        """
+        count, order = len(self.sizes), np.argsort(-self.sizes, kind="stable")
+        owners = np.repeat(order, sizes := self.sizes[order])
+        left = np.repeat(np.cumsum(sizes), sizes) - np.arange(len(owners))  # words from here to the row's end
+        words = self.hashes[(self.starts + self.sizes)[owners] - left]
+        runs, own_run, votes = np.zeros(len(words), np.uint64), np.minimum(self.sizes, _RUN), []
+        for length in range(1, _RUN + 1):
+            runs = (runs + np.roll(words, 1 - length)) * _ODD
+            if length in own_run:
+                _, firsts, kinds = np.unique(runs[left >= length], return_index=True, return_inverse=True)
+                parts = owners[left >= length]
+                votes.append((parts[firsts[kinds]] * count + parts)[own_run[parts] == length])
+        keys, shared = np.unique(np.concatenate(votes), return_counts=True)
+        wholes, parts = np.divmod(keys, count)
+        is_part = (wholes != parts) & (shared > _LEAST_COVERED * (self.sizes - own_run + 1)[parts])
+        return np.column_stack([wholes, parts])[is_part]
+
+    def _signatures(self) -> np.ndarray:
+        """Each row's MinHash, `[rows, values]`."""
+        single, starts = self.hashes, self.starts
+        double = np.roll(single, 1) * np.uint32(0x85EBCA6B) + single
+        double[starts] = single[starts]
+        factors = np.random.RandomState(0).randint(1 << 31, size=_BANDS * _BAND).astype(np.uint32) * 2 + 1
+        least = (np.minimum.reduceat(np.minimum(single * one, double * one), starts) for one in factors)
+        return np.column_stack(list(least))
 
 
-def _signatures(rows: Sequence[Example]) -> np.ndarray:
-    """Each row's MinHash, `[rows, values]`. Punctuation and case count for nothing."""
-    texts = (" ".join(part[:_LOOKED_AT] for part in row.parts) for row in rows)
-    words = [plain_words(text) or [text] for text in texts]
-    sizes = np.array(list(map(len, words)))
-    starts = np.cumsum(sizes) - sizes
-    single = np.fromiter(map(zlib.crc32, map(str.encode, itertools.chain.from_iterable(words))), np.uint32)
-    double = np.roll(single, 1) * np.uint32(0x85EBCA6B) + single
-    double[starts] = single[starts]
-    factors = np.random.RandomState(0).randint(1 << 31, size=_BANDS * _BAND).astype(np.uint32) * 2 + 1
-    return np.column_stack([np.minimum.reduceat(np.minimum(single * one, double * one), starts) for one in factors])
-
-
-def warn_of_overlap(splits: Splits, split_off: Container[str], grouped: bool) -> None:
-    """`split_off` names the splits that were cut from the training file, with near-duplicates `grouped` or not."""
-    train = splits["train"].rows
-    keys, groups = {row.key() for row in train}, {row.group for row in train} - {""}
-    held_out = {name: examples for name, examples in splits.items() if name != "train"}
-    pairs = near_pairs([*train, *(row for examples in held_out.values() for row in examples.rows)])
-    seen, start = set(pairs[pairs[:, 0] < len(train), 1].tolist()), len(train)
-    for name, examples in held_out.items():
-        remedy = "Give --group_near_duplicates." if name in split_off else "Remove them from the training file."
-        shared = {
-            "the same text": [row for row in examples.rows if row.key() in keys],
-            "near-duplicates of them": [
-                row for at, row in enumerate(examples.rows, start) if at in seen and row.key() not in keys
-            ],
-            "the same group": [row for row in examples.rows if row.group in groups],
-        }
-        start += len(examples)
-        shared = {} if grouped and name in split_off else shared
-        for what, rows in shared.items():
-            if rows:
-                say(
-                    f"warning: {examples.where(rows)}: {len(rows):,} of {len(examples):,} rows overlap training, which "
-                    f"has {what}. That flatters the {name} scores. {remedy}"
-                )
+def _by_bucket(keys: np.ndarray) -> np.ndarray:
+    """Each row whose key an earlier row has, after the earliest such row, `[pairs, 2]`."""
+    _, firsts, bucket = np.unique(keys, return_index=True, return_inverse=True)
+    later = np.flatnonzero(firsts[bucket] < np.arange(len(keys)))
+    return np.column_stack([firsts[bucket[later]], later])

@@ -1,6 +1,8 @@
 """The flags that say where the labelled examples are, and how they are read and split."""
 
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 from maskwright.flags import Topic, flag
 from maskwright.tables.settings import Reading
@@ -62,7 +64,13 @@ class DataSettings(Reading):
         free=True,
     )
 
-    group_near_duplicates: bool = flag(False, "Texts that are nearly the same are split together.", topic=Topic.SPLITS)
+    holdout: str = flag(
+        "strict",
+        "To match published scores, near and exact use given files as they stand, and split only such duplicates "
+        "together.",
+        choices=("strict", "near", "exact"),
+        topic=Topic.SPLITS,
+    )
     dev_fraction: float = flag(0.1, "The share of --train_file split off without a --dev_file.", above=0, below=1)
     test_fraction: float | None = flag(
         None, "The same for testing. Default: 0.1 if there is neither a dev nor a test file.", at_least=0, below=1
@@ -70,12 +78,15 @@ class DataSettings(Reading):
     split_seed: int | None = flag(None, "Decides the splits. Default: --seed.", at_least=0)
     max_examples: int | None = flag(None, "For a trial run: use at most this many of each split.", at_least=2)
 
+    @classmethod
+    def stored(cls, identity: Mapping[str, Any]) -> dict[str, Any]:
+        """A run from before `--holdout` keeps its split."""
+        return super().stored({"--holdout": "near" if identity.get("--group_near_duplicates") else "exact", **identity})
+
     def idle(self) -> dict[str, str | None]:
-        carves = self.train_file and (not self.dev_file or (self.test_fraction and not self.test_file))
         columns = ("text_column", "text_pair_column", "label_column", "negative_column", "group_column")
         return super().idle() | {
             **dict.fromkeys(columns, "with --beir_dir" if self.beir_dir else None),
             "dev_fraction": "beside a --dev_file" if self.dev_file or self.glue_task else None,
             "test_fraction": "beside a --test_file" if self.test_file and self.test_fraction else None,
-            "group_near_duplicates": None if carves else "where nothing is split off a --train_file",
         }

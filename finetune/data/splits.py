@@ -1,7 +1,7 @@
 """Holding out, or sampling, part of a labelled table."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -11,11 +11,14 @@ from maskwright.randomness import hashed
 Strata = Sequence[Sequence[int]]  # the kinds that each row counts as
 
 
-def families(rows: Sequence[Example], near: Iterable[tuple[int, int]] = ()) -> list[str]:
+def families(rows: Sequence[Example], near: Iterable[Sequence[int]] = ()) -> list[str]:
     """A name for each row, shared by all rows that duplicates, groups and `near` pairs link it to."""
     keys = [row.key() for row in rows]
     firsts: dict[str, int] = {}
-    links = [*((at, firsts.setdefault(row.group, at)) for at, row in enumerate(rows) if row.group), *near]
+    links: list[Sequence[int]] = [
+        *((at, firsts.setdefault(row.group, at)) for at, row in enumerate(rows) if row.group),
+        *near,
+    ]
     if not links:
         return keys
     linked = DisjointSet(keys)
@@ -24,8 +27,28 @@ def families(rows: Sequence[Example], near: Iterable[tuple[int, int]] = ()) -> l
     return [linked[key] for key in keys]
 
 
-def stratified(strata: Strata, groups: Sequence[str], fraction: float, *seed: object) -> set[int]:
-    """The rows to hold out: about `fraction` of each stratum, never all of one, and never part of a group."""
+def from_templates(families: Sequence[str], strata: Strata) -> set[int]:
+    """The rows of the families that are templates, and not repeats: they are too large to be kept in one split.
+
+    Such a family has over a fifth of its stratum, or a twenty-fifth of all rows. A small table has a few of those by
+    chance, so they count only if they have many rows, or make up a third of the table.
+    """
+    totals, sizes, shares = Counter(row[0] for row in strata), Counter(families), defaultdict[str, float](float)
+    for (family, stratum), count in Counter(zip(families, (row[0] for row in strata), strict=True)).items():
+        shares[family] += count / totals[stratum] * count / sizes[family]
+    large = {
+        family: size
+        for family, size in sizes.items()
+        if (size >= 5 and shares[family] > 1 / 5) or (size >= 20 and size > len(families) / 25)
+    }
+    least = 0 if sum(large.values()) >= len(families) / 3 else 50
+    return {row for row, family in enumerate(families) if large.get(family, -1) >= least}
+
+
+def stratified(
+    strata: Strata, groups: Sequence[str], fraction: float, *seed: object, barred: Container[str] = ()
+) -> set[int]:
+    """The rows to hold out: about `fraction` of each stratum, never all of one, and only whole groups not `barred`."""
     members = defaultdict(list)
     for row, group in enumerate(groups):
         members[group].append(row)
@@ -37,7 +60,7 @@ def stratified(strata: Strata, groups: Sequence[str], fraction: float, *seed: ob
     for group in sorted(members, key=lambda group: hashed(*seed, group)):
         rows = members[group]
         needed = Counter(stratum for row in rows for stratum in strata[row])
-        if any(count >= left[stratum] for stratum, count in needed.items()):
+        if group in barred or any(count >= left[stratum] for stratum, count in needed.items()):
             continue
         smallest = min(smallest or rows, rows, key=len)
         # How much closer it brings the strata to their shares, in squared rows over each one's size.

@@ -17,7 +17,7 @@ from maskwright.models import neighbours
 from maskwright.models.embedder import Embedder
 from maskwright.models.heads import DISCRIMINATOR, EMBEDDER, MASKED_LM, Head
 from maskwright.models.layers import Embedding, Scope
-from maskwright.models.spec import ModelSpec
+from maskwright.models.spec import TRAINED_ON, ModelSpec
 from maskwright.models.weights import Tensors, as_safetensors
 from maskwright.runtime import tf
 
@@ -181,6 +181,7 @@ class Model:
             **spec.tokenizer.files(spec.text_length, spec.has_token_types, self.family.padding_side),
             **(definition.files(spec.shape["hidden_size"]) if definition else {}),
             **{storage.join(folder, "model.safetensors"): weights(folder) for folder in (*self.subfolders, "")},
+            **({TRAINED_ON: spec.trained_on} if spec.trained_on else {}),
             "config.json": storage.json_bytes(config),
         }
 

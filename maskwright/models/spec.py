@@ -20,6 +20,7 @@ from maskwright.tokenizer.tokenizer import Tokenizer
 
 _LABEL_KEYS = ("id2label", "label2id", "problem_type", "maskwright")
 _PRETRAINED_LENGTH = "maskwright_pretrained_length"
+TRAINED_ON, _TRAINED_ROWS = "trained_on.bin", "maskwright_trained_rows"  # a file, and the key that announces it
 _OLD_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
 
@@ -30,6 +31,7 @@ class ModelSpec:
     repo: Repo | None = None
     trained_with: Tokenizer | None = None  # set if `tokenizer` extends the one that the weights know
     definition: Definition | None = None  # how it makes vectors, if it does so or its start did
+    trained_on: bytes = dataclasses.field(default=b"", repr=False)  # a hash of each labelled row that it learned from
 
     @classmethod
     def new(cls, model: str, tokenizer: Tokenizer) -> "ModelSpec":
@@ -48,7 +50,8 @@ class ModelSpec:
         ids = {"pad": tokenizer.pad_id, "cls": tokenizer.cls_id, "sep": tokenizer.sep_id}
         ids |= {"bos": tokenizer.cls_id, "eos": tokenizer.sep_id}
         config = {"vocab_size": tokenizer.size, **given, **{f"{role}_token_id": id_ for role, id_ in ids.items()}}
-        config.pop(_PRETRAINED_LENGTH, None)  # it was true of the model whose config this was
+        for key in (_PRETRAINED_LENGTH, _TRAINED_ROWS):  # These were true of the model whose config this was.
+            config.pop(key, None)
         config = complete(config, f"--model={model}")
         _check_room(config, tokenizer, f"--model={model}")
         return cls(config, tokenizer)
@@ -64,13 +67,14 @@ class ModelSpec:
         tokenizer = tokenizer or own
         _check_room(config, own, repo.flag)
         if own.vocabulary == tokenizer.vocabulary:
-            return cls(config, tokenizer, repo)
+            return cls(config, tokenizer, repo, trained_on=trained_on(repo))
         if not (own.is_extendable and own.vocabulary.items() <= tokenizer.vocabulary.items()):
             raise UserError(
                 f"The tokenizer is not the vocabulary that {repo.flag} was trained with, so its ids would mean "
                 "other words. Drop --tokenizer, or add entries with `python -m vocab.extend`."
             )
-        return cls(config | {"vocab_size": max(config["vocab_size"], tokenizer.size)}, tokenizer, repo, own)
+        config |= {"vocab_size": max(config["vocab_size"], tokenizer.size)}
+        return cls(config, tokenizer, repo, own, trained_on=trained_on(repo))
 
     def weights(self) -> Tensors:
         """Read the repo's weights under today's names, with rows for the entries that the tokenizer adds."""
@@ -165,6 +169,9 @@ class ModelSpec:
     def pretrained_up_to(self, length: int) -> "ModelSpec":
         return self.changed(**{_PRETRAINED_LENGTH: max(length, self.pretrained_length)})
 
+    def having_trained_on(self, marks: bytes) -> "ModelSpec":
+        return dataclasses.replace(self.changed(**{_TRAINED_ROWS: len(marks) // 4}), trained_on=marks)
+
     def changed(self, **config: Any) -> "ModelSpec":
         return dataclasses.replace(self, config=self.config | config)
 
@@ -184,6 +191,13 @@ class ModelSpec:
         if length > self.max_length:
             raise UserError(f"--seq_length={length} is past this model's {self.max_length} positions. Lower it.")
         return length
+
+
+def trained_on(repo: Repo) -> bytes:
+    """Return a saved model's record of the labelled rows that it learned from, which is empty if it has none."""
+    rows = repo.json("config.json").get(_TRAINED_ROWS)
+    marks = storage.read(path) if rows and (path := repo.find(TRAINED_ON)) else b""
+    return marks if len(marks) == 4 * (rows or 0) else b""
 
 
 def _check_room(config: Config, tokenizer: Tokenizer, flag: str) -> None:

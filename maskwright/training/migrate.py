@@ -66,9 +66,9 @@ def for_model(spec: ModelSpec, settings: TrainingSettings, paths: RunPaths) -> M
 
 
 def _fixed_flags(settings: flags.Settings, identity: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the stored flags that may not change. One that was added since has its default, which acts as before."""
-    fields = settings.__dataclass_fields__
-    return {flag[2:]: identity.get(flag, fields[flag[2:]].default) for flag in settings.identity()}
+    """Return the stored flags that may not change."""
+    stored = settings.stored(identity)
+    return {flag[2:]: stored[flag] for flag in settings.identity()}
 
 
 def _keeping(settings: S, stored: dict[str, Any], given_then: Collection[str] | None) -> S:

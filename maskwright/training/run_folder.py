@@ -97,8 +97,7 @@ def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSe
             if name in valuable and any(storage.files_under(path)):
                 raise UserError(f"--output_dir={output_dir} already holds {name}, and no run to resume. {remedy}.")
         return None
-    # A flag that the stored run does not know was added since, with a default that behaves as before.
-    stored = {f"--{field.name}": field.default for field in dataclasses.fields(settings)} | checkpoint.identity
+    stored = settings.stored(checkpoint.identity)
     if stored["stage"] != identity["stage"]:
         raise UserError(f"--output_dir={output_dir} holds a different run: it is one of {stored['stage']}. {remedy}.")
     changed = [name for name in identity if name in stored and not _can_resume(name, stored[name], identity[name])]

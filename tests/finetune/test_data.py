@@ -22,6 +22,7 @@ def load_files(**flags):
 
 def load(folder, train, dev=(), names=("text", "label"), **flags):
     """The dev rows are the training ones unless given, and None asks for a split."""
+    flags = flags if dev is None else {"holdout": "exact"} | flags
     tables = {"train_file": train} | ({} if dev is None else {"dev_file": dev or train})
     paths = {flag: str(samples.write_table(folder / f"{flag}.csv", rows, names)) for flag, rows in tables.items()}
     return load_files(**paths, **flags)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 import unicodedata
@@ -80,23 +79,6 @@ def test_scores_name_their_class_and_a_majority_is_warned_of(weak, tmp_path, cap
     for labels, message in (("ab", "is not a label"), ("abc", "is for two classes")):
         with pytest.raises(UserError, match=message):
             load(tmp_path, with_labels(*labels), positive_label="c")
-
-
-@pytest.mark.parametrize("marked", ["<< {} >>", "<e1>{}</e1>", "@GENE$"])
-def test_near_duplicates_across_splits_are_counted_and_can_be_kept_together(marked, tmp_path, capsys):
-    sentences = [[f"w{word}" for word in words] for words in np.random.default_rng(0).integers(5000, size=(60, 40))]
-    rows = [
-        (" ".join([*words[:at], marked.format(words[at]), *words[at + 1 :]]), "ab"[number % 2])
-        for number, words in enumerate(sentences)
-        for at in (5, 15, 25)
-    ]
-    load(tmp_path, rows, None)
-    assert re.search(r"1\d of 18 rows overlap.*near-duplicates.*--group_near_duplicates", capsys.readouterr().err)
-    splits = load(tmp_path, rows, None, group_near_duplicates=True).splits
-    sides = [{tuple(text.split()[:4]) for text in split.texts} for split in splits.values()]
-    assert sum(map(len, sides)) <= 62 and min(map(len, sides)) > 3  # it is an estimate, and may miss a pair
-    load(tmp_path, rows[::3], None)
-    assert "overlap" not in capsys.readouterr().err
 
 
 def test_both_unicode_forms_of_a_text_are_one_text(tmp_path):
