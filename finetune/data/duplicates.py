@@ -14,7 +14,7 @@ from maskwright.tokenizer.words import plain_words
 MARK = np.dtype("<u4")
 _BANDS, _BAND = 16, 3  # MinHash (Broder 1997), with candidates from bands of its values
 _LEAST_SHARED = 0.75  # of two texts' words and pairs of words
-_RUN, _LEAST_COVERED = 5, 0.5  # A text is part of another that has more than this share of its runs of five words.
+_RUN, _LEAST_COVERED = 5, 0.4  # A text is a part if longer ones have over this share of its runs of five words.
 _LOOKED_AT, _AT_ONCE = 2000, 2000  # characters of a text, and texts
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -52,8 +52,8 @@ class Words:
     def wholes_and_parts(self) -> np.ndarray:
         """Rows with a row that is mostly a part of them, such as a phrase or a quoted message, `[pairs, 2]`.
 
-        A run of words belongs to the longest row that has it. So each part has one whole, and a common phrase does
-        not tie together all the texts that have it. A text of fewer words than a run must be there entirely.
+        A run of words belongs to the longest row that has it, and a part to the row that has most of its runs. So a
+        common phrase does not tie together all the texts that have it. A very short text must be there entirely.
         """
         count, order = len(self.sizes), np.argsort(-self.sizes, kind="stable")
         owners = np.repeat(order, sizes := self.sizes[order])
@@ -68,8 +68,11 @@ class Words:
                 votes.append((parts[firsts[kinds]] * count + parts)[own_run[parts] == length])
         keys, shared = np.unique(np.concatenate(votes), return_counts=True)
         wholes, parts = np.divmod(keys, count)
-        is_part = (wholes != parts) & (shared > _LEAST_COVERED * (self.sizes - own_run + 1)[parts])
-        return np.column_stack([wholes, parts])[is_part]
+        shared, totals = shared * (wholes != parts), self.sizes - own_run + 1
+        is_part = np.bincount(parts, shared) >= np.minimum(totals, _LEAST_COVERED * totals + 1)
+        by_part = np.lexsort((-shared, parts))
+        chosen = by_part[np.searchsorted(parts[by_part], np.flatnonzero(is_part))]
+        return np.column_stack([wholes[chosen], parts[chosen]])
 
     def _signatures(self) -> np.ndarray:
         """Each row's MinHash, `[rows, values]`."""

@@ -17,6 +17,7 @@ ROWS = [("one", "a"), ("two", "b"), ("three", "a"), ("four", "b")]
 
 
 def load_files(**flags):
+    flags = {"holdout": "exact"} | flags if flags.get("dev_file", "") == flags.get("train_file") else flags
     return read_dataset(before_reading(FinetuneSettings(output_dir="x", init_from="x", **flags)))
 
 
@@ -78,7 +79,7 @@ def test_skipped_rows_and_overlap_are_reported(tmp_path, capsys):
     said = capsys.readouterr().err
     assert len(loaded.splits["train"]) == 4
     assert "line 6: 1 row(s) without a label are skipped" in said
-    assert "dev_file.csv, line 3: 1 of 2 rows overlap training" in said
+    assert "1 dev row(s) repeat training" in said
 
 
 def test_scores_are_numbers_in_regression_and_never_classes_in_silence(tmp_path, capsys):

@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,7 +22,7 @@ SCORING = {"evaluate_only": True, "dev_file": None, "baseline": False, "seq_leng
 
 
 def sentences(count, words=20, seed=0):
-    return [[f"w{word}" for word in own] for own in np.random.default_rng(seed).integers(10**6, size=(count, words))]
+    return [[f"w{seed}x{at}x{word}" for word in range(words)] for at in range(count)]
 
 
 def distinct(count, seed=0):
@@ -94,7 +93,7 @@ def test_training_rows_that_a_given_file_repeats_leave_training_and_are_counted(
     assert "10 test row(s) repeat training" in capsys.readouterr().err
     assert len(load_files(**files | {"dev_file": files["test_file"]}).splits["dev"]) in range(8, 11)
     with pytest.raises(UserError, match=r"none is left to train on.*--holdout=near"):
-        load_files(train_file=files["train_file"], dev_file=files["train_file"])
+        load_files(train_file=files["train_file"], dev_file=files["train_file"], holdout="strict")
 
 
 def test_the_groups_of_a_given_file_leave_training(tmp_path):
