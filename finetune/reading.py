@@ -6,8 +6,11 @@ from collections import Counter
 from typing import Any
 
 from finetune.data import glue
+from finetune.data.columns import refuse_other_than_text, refuse_second_text
 from finetune.data.examples import Examples, Splits, is_empty
-from finetune.data.labels import first_index, point_out_missing, read_names, with_class_names, without_missing
+from finetune.data.labels import first_index, read_names, with_class_names
+from finetune.data.numbers import without_totals
+from finetune.data.unlabelled import without_marks
 from finetune.dataset import Dataset
 from finetune.holding_out import Splitter
 from finetune.inference.decoder import Decoder
@@ -17,7 +20,7 @@ from finetune.tasks.choosing import task_for, task_of
 from finetune.tasks.task import Task
 from maskwright.console import say
 from maskwright.errors import UserError
-from maskwright.models.heads import Config
+from maskwright.models.heads import CLASSIFIER, Config
 from maskwright.tables.sources import open_tables
 
 
@@ -37,21 +40,30 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen
             name: getattr(settings, name) or remembered.get(name) for name in ("positive_label", "max_answer_length")
         }
         settings, names = settings.changed(task=own.name, **kept), decoder.labels
+        if remembered and not settings.trains:  # A model that names no positive class was scored on its second.
+            settings = settings.with_defaults(positive_label=decoder.choices().get("positive_label"))
     elif names and settings.task:
         names = TASKS[settings.task].reader.labels_for(names)
     asked = TASKS[settings.task] if settings.task else classification.TASK  # The labels may yet show another.
     benchmark = glue.named(settings.glue_task) if settings.glue_task else None
 
     read, reading = _read_files(asked, settings, benchmark, remembered, names)
-    read, names = _by_declared_names(read, names) if "label_names" in asked.flags else (read, names)
+    declared = next(
+        (one.class_names for one in read.values() if one.class_names and "label_names" in asked.flags), None
+    )
+    read = without_marks(read, names or declared or (), settings, numeric="decimal_mark" in asked.flags)
+    if declared and set(declared) <= set(names or declared):  # Otherwise the user or a model has other names.
+        read = {name: with_class_names(one) if one.class_names else one for name, one in read.items()}
+        names = names or declared
+    if not (benchmark or asked.reader.exact):
+        read = {name: without_totals(examples, settings) for name, examples in read.items()}
     read = {name: _complete_rows(examples, asked, settings, benchmark) for name, examples in read.items()}
     if names and not benchmark and "first_label" in asked.flags and settings.first_label is None:
-        settings = settings.changed(first_label=remembered.get("first_label") or first_index(read, names) or None)
+        first = remembered.get("first_label") or first_index(read, names)
+        settings = settings.changed(first_label=first if first or trained else None)
     task = task_for(settings.task, next(iter(read.values())), bool(names))
     _check_flags(task, settings)
     decoder, targets = task.reader.parse(read, names, settings)
-    if not settings.missing_label and not task.reader.exact:
-        point_out_missing(next(iter(read.values())))
 
     read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
     read = Splitter(settings, task, decoder.labels, seen)(read)
@@ -77,17 +89,13 @@ def _read_files(
     with contextlib.ExitStack() as keep:
         tables = {name: open_tables(*file, settings, keep, **options) for name, file in files.items()}
         read, reading = task.reader.read(tables, known, settings, names or ())
-    if settings.missing_label:
-        read = {name: without_missing(examples, settings.missing_label) for name, examples in read.items()}
+        if task.head is CLASSIFIER and not known:
+            columns = {flag: value for flag, value in reading.items() if flag.endswith("_column")}
+            refuse_second_text(next(iter(tables.values()))[0], columns, reading["header"], settings)
+    for examples in read.values():
+        for at, flag in enumerate(("text_column", "text_pair_column")[: len(examples.rows[0].parts)]):
+            refuse_other_than_text(examples, [(row, row.parts[at]) for row in examples.rows], flag)
     return read, reading
-
-
-def _by_declared_names(read: Splits, names: list[str] | None) -> tuple[Splits, list[str] | None]:
-    """The examples and the labels with the class names that files declare, unless the user or a model has others."""
-    declared = next((examples.class_names for examples in read.values() if examples.class_names), None)
-    if not declared or (names and not set(declared) <= set(names)):
-        return read, names
-    return {name: with_class_names(one) if one.class_names else one for name, one in read.items()}, names or declared
 
 
 def _complete_rows(
@@ -111,7 +119,7 @@ def _complete_rows(
     if empty := [row for row in examples.rows if not all(row.parts)]:
         if not benchmark:
             raise UserError(f"{examples.where(empty)}: there is no text. Fill it in, or give --empty_text=skip.")
-        say(f"warning: {examples.where(empty)}: a text is empty. The benchmark is used as it stands.")
+        say(f"{examples.where(empty)}: a text is empty. The benchmark is used as it stands.")
     if settings.group_column and (loose := [row for row in examples.rows if not row.group.strip()]):
         raise UserError(f"{examples.where(loose)}: --group_column={settings.group_column} is empty. Fill it in.")
     return examples
@@ -139,4 +147,4 @@ def _check_training(task: Task, decoder: Decoder, train: Examples, show_text: bo
             repr(name) if show_text else f"number {at}" for at, name in enumerate(decoder.labels) if counts[at] == count
         ]:
             more = f" and {len(rare) - 10:,} more" * (len(rare) > 10)
-            say(f"warning: {len(rare):,} label(s) have {problem}: {', '.join(rare[:10])}{more}.")
+            say(f"{len(rare):,} label(s) have {problem}: {', '.join(rare[:10])}{more}.")

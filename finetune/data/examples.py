@@ -10,16 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from finetune.data.cells import structured
 from finetune.data.settings import DataSettings
 from maskwright.errors import UserError
 from maskwright.tables.columns import fold
 from maskwright.tables.damage import SkippedErrors, Tally
-from maskwright.tables.formats.format import ROWS_ABOVE_HEADER
+from maskwright.tables.formats.format import ROWS_ABOVE_HEADER, as_text
 from maskwright.tables.headers import has_header, labels_in
 from maskwright.tables.table import Row, Table
 
 Text = str | tuple[str, str]
 _FEWEST_GROUPS = 10
+_OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
 _VISIBLE = re.compile(r"[^\s\x00-\x1f\xad\u200b-\u200f\u2060\ufeff]")
 
 
@@ -66,8 +68,9 @@ class Examples:
 
     @classmethod
     def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
-        selection = table.select(columns, header)
-        rows = [Example.of(table, row, text_of(row), row.cells("label_column")) for row in selection]
+        verdict = {"answer": "answer"} if table.format.always_named and column_among(table, ["answer"]) else {}
+        selection = table.select({**columns, **verdict}, header)
+        rows = [Example.of(table, row, text_of(row), _labels_of(table, row)) for row in selection]
         if not rows:
             raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
         labels = [selection.names[index] for index in selection.at["label_column"]]
@@ -130,11 +133,33 @@ def read_tables(
     """
     flags = ("text_column", "text_pair_column", "label_column", "group_column")
     columns = columns | {flag: value for flag in flags if (value := getattr(settings, flag))}
+    columns = {flag: value for flag, value in columns.items() if (flag, value) != ("text_pair_column", "none")}
     every = [table for own in tables.values() for table in own]
     known = set(labels).union(*(labels_in(table, columns) for table in every))
     headers = {table: has_header(table, columns, known) for table in every}
     read = {name: [Examples.read(table, columns, headers[table]) for table in own] for name, own in tables.items()}
     return {name: Examples.joined(parts) for name, parts in read.items()}, columns | {"header": headers[every[0]]}
+
+
+def label_in(cell: str) -> str:
+    """The cell, or if it holds an object, the value that this calls its label or its score, or its only value."""
+    if not (_OBJECT.match(cell) and isinstance(found := structured(cell), dict)):
+        return cell
+    keys = [key for name in ("label", "labels", "score") for key in found if fold(str(key)) == name]
+    return label_in(as_text(found[[*keys, *found][0]]).strip()) if keys or len(found) == 1 else cell
+
+
+def _labels_of(table: Table, row: Row) -> list[str]:
+    """A row's label cells. They are empty if an annotator turned the label down, which Prodigy notes as `answer`."""
+    cells = list(map(label_in, row.cells("label_column")))
+    if any(map(_OBJECT.match, cells)):
+        raise UserError(
+            f"{table.path}, line {row.line}: the label is an object, in which no one value is called `label`. Save the "
+            "label in a column of its own, and give that as --label_column."
+        )
+    return (
+        [""] * len(cells) if row.cells("answer") in (["reject"], ["ignore"]) and cells != row.cells("answer") else cells
+    )
 
 
 def column_among(table: Table, usual: Sequence[str]) -> str | None:

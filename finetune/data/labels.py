@@ -1,11 +1,12 @@
-"""Which spellings and numbers mean the same label, and which mean none."""
+"""Which spellings and numbers mean the same label."""
 
 import contextlib
 import functools
 import json
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from finetune.data.examples import Examples, Splits
 from finetune.data.settings import DataSettings
@@ -17,7 +18,7 @@ from maskwright.tables.table import Table
 
 MOST_CLASSES = 10_000
 Lists = dict[str, list[list[str]]]  # by split, each example's labels
-_LOOKS_MISSING = re.compile(r"-1|-9+|-100|nan|null|n/?a|#n/a|<na>|\?+|-+|unlabell?ed|unsup")
+YES, NO = {"1", "true", "yes", "y"}, {"0", "false", "no", "n"}
 
 
 def read_names(path: str) -> list[str]:
@@ -26,11 +27,11 @@ def read_names(path: str) -> list[str]:
         names.pop()
     seen = {""}
     for line, name in enumerate(names, 1):
-        if label_key(name) in seen:
+        if name in seen:
             raise UserError(
                 f"{path}, line {line}: this name is blank or a repeat. Give each label once, on its own line."
             )
-        seen.add(label_key(name))
+        seen.add(name)
     return names
 
 
@@ -38,7 +39,7 @@ def index_labels(
     splits: Splits, lists: Lists, names: list[str] | None, settings: DataSettings
 ) -> tuple[list[str], dict[str, int]]:
     """The labels in order, and the index of each spelling. Without `names`, they are those of the first split."""
-    names = names or _usual_spellings(next(iter(lists.values())))
+    names = names or _usual_spellings(next(iter(splits.values())).path, next(iter(lists.values())), settings.show_text)
     if not 2 <= len(names) <= MOST_CLASSES:
         raise UserError(
             f"{next(iter(splits.values())).path} has {len(names):,} distinct label(s). A classifier needs from 2 to "
@@ -56,18 +57,44 @@ def single_cells(splits: Splits, settings: DataSettings) -> dict[str, list[str]]
     return {name: [row.cells[0] for row in split.rows] for name, split in splits.items()}
 
 
-def _usual_spellings(rows: list[list[str]]) -> list[str]:
-    usual: dict[str, str] = {}
-    for label, _ in Counter(label for row in rows for label in row).most_common():
-        usual.setdefault(label_key(label), label)
+def indices_among(names: list[str], spellings: Iterable[str]) -> dict[str, int]:
+    """The index of each spelling that is one of the names, or that differs only in form from exactly one of them."""
+    exact, by_key = {name: at for at, name in enumerate(names)}, defaultdict(list)
+    for at, name in enumerate(names):
+        by_key[label_key(name)].append(at)
+    found = {label: [exact[label]] if label in exact else by_key[label_key(label)] for label in spellings}
+    return {label: indices[0] for label, indices in found.items() if len(indices) == 1}
+
+
+def _usual_spellings(path: str, rows: list[list[str]], show_text: bool) -> list[str]:
+    """The commonest spelling of each label. Spellings that may be two labels, as CO and Co may, are refused.
+
+    A second case is a slip if it is rare, or if most labels have one and this label is no short code.
+    """
+    counts, by_key = Counter(label for row in rows for label in row), defaultdict(list)
+    for label, _ in counts.most_common():
+        by_key[label_key(label)].append(label)
+    cases = {key: [one for one in own[1:] if _cases(one) != _cases(own[0])] for key, own in by_key.items()}
+    is_habit = sum(map(bool, cases.values())) > max(1, len(cases) / 2)
+    for key, others in cases.items():
+        usual, is_word = by_key[key][0], key in YES | NO or (is_habit and len(key) > 2)
+        if others and counts[others[0]] >= max(2, counts[usual] / 10) and not (is_word and len(cases) > 1):
+            raise UserError(
+                f"{path}: two labels{f', {usual!r} and {others[0]!r},' * show_text} differ only in case. Give "
+                "--label_names a file with a label on each line: with both to keep them apart, or one to merge them."
+            )
     # Class 10 comes after class 9.
-    return sorted(usual.values(), key=lambda label: (len(label) if label.isdecimal() else 1 << 30, label.casefold()))
+    usuals = (own[0] for own in by_key.values())
+    return sorted(usuals, key=lambda label: (len(label) if label.isdecimal() else 1 << 30, label.casefold()))
+
+
+def _cases(label: str) -> list[bool]:
+    return [letter.isupper() for letter in label if letter.isalpha()]
 
 
 def _ids(spellings: Counter[str], names: list[str], settings: DataSettings) -> dict[str, int]:
     """The index of each spelling that means one of the names."""
-    by_key = {label_key(name): index for index, name in enumerate(names)}
-    ids = {label: by_key[label_key(label)] for label in spellings if label_key(label) in by_key}
+    ids = indices_among(names, spellings)
     for label, index in ids.items():
         if label != names[index]:
             say(
@@ -80,9 +107,13 @@ def _ids(spellings: Counter[str], names: list[str], settings: DataSettings) -> d
     first = settings.first_label or 0
     by_index = {str(first + index): index for index in range(len(names))}
     ids = {label: by_index[label_key(label)] for label in spellings if label_key(label) in by_index}
+    if ids and settings.first_label is None and min(ids.values()) > 0:
+        raise UserError(
+            f"Neither 0 nor {len(names):,} is among the labels, so they could count the {len(names):,} names from 0 or "
+            "from 1. Give --first_label=0 or --first_label=1."
+        )
     if ids:
-        example = f": {first} is {names[0]!r}" * settings.show_text
-        say(f"The labels are read as indices from {first}{example}. If not, give --first_label={1 - first}.")
+        say(f"The labels are read as indices from {first}{f': {first} is {names[0]!r}' * settings.show_text}.")
     return ids
 
 
@@ -91,9 +122,7 @@ def _check_known(splits: Splits, lists: Lists, ids: dict[str, int], settings: Da
         if unknown := next((label for row in lists[name] for label in row if label not in ids), None):
             rows = [row for row, labels in zip(split.rows, lists[name], strict=True) if unknown in labels]
             fault = f"is not in {settings.label_names}" if settings.label_names else "never occurs in training"
-            if _LOOKS_MISSING.fullmatch(label_key(unknown)):
-                fault += f". If it means no label, give --missing_label={unknown} and --unlabelled=skip"
-            elif not settings.label_names:
+            if not settings.label_names:
                 fault += ". Correct it, or add examples of it"
             else:
                 fault += ". Correct it" + (", or check --first_label" if unknown.isdecimal() else ", or add it there")
@@ -120,33 +149,7 @@ def with_class_names(examples: Examples) -> Examples:
             return ""
         return json.dumps([names[number] for number in numbers]) if cell.startswith("[") else names[numbers[0]]
 
-    if none := {at for at, row in enumerate(examples.rows) if row.cells[0] and not named(row.cells[0])}:
-        say(
-            f"warning: {examples.where(examples.rows[at] for at in sorted(none))}: {len(none):,} row(s) are skipped, "
-            f"since -1 means no label where a file declares its {len(names)} classes. To say so yourself, give "
-            "--missing_label=-1 and --unlabelled=skip."
-        )
-    kept = examples.take([at for at in range(len(examples)) if at not in none])
-    return kept.relabelled(lambda cells: [named(cells[0])])
-
-
-def without_missing(examples: Examples, value: str) -> Examples:
-    """The examples with their labels blanked wherever any label column holds this value."""
-    is_missing = functools.cache(lambda cell: label_key(cell) == label_key(value))
-    return examples.relabelled(lambda cells: [""] * len(cells) if any(map(is_missing, cells)) else cells)
-
-
-def point_out_missing(examples: Examples) -> None:
-    """Warn of labels that look like a mark for none. A -1 is ordinary beside other negatives, or as one of two."""
-    counts = Counter(row.cells[0] for row in examples.rows if len(row.cells) == 1)
-    negative = {cell for cell in counts if re.match(r"-[\d.]", cell)}
-    for cell, count in counts.items():
-        ordinary = cell in negative and (len(negative) > 1 or len(counts) == 2)
-        if (_LOOKS_MISSING.fullmatch(label_key(cell)) or cell == "None") and not ordinary:
-            say(
-                f"warning: {examples.path}: {count:,} row(s) have the label {cell!r}, which is taken as it stands. "
-                f"If it means no label, give --missing_label={cell} and --unlabelled=skip."
-            )
+    return examples.relabelled(lambda cells: [named(cells[0])])
 
 
 def class_weights(flag: str | None, labels: list[str]) -> dict[str, float] | None:

@@ -31,8 +31,10 @@ class DataSettings(Reading):
         "The text's column, by name or by index from 0. Several, split by commas, are joined. Default: text.",
         topic=Topic.COLUMNS,
     )
-    text_pair_column: str | None = _text("The second text of a pair.")
-    label_column: str | None = _text("The label's column, or 0/1 columns such as joy,fear or 2:9. Default: label.")
+    text_pair_column: str | None = _text("The second text of a pair, or `none`.")
+    label_column: str | None = _text(
+        "The label's column, or 0/1 columns such as joy,fear or 2:9. Default: label. For embedding, it may be `none`."
+    )
     negative_column: str | None = _text(
         "For embedding: columns with wrong documents. Default: negative, negative_1 and so on."
     )
@@ -45,7 +47,9 @@ class DataSettings(Reading):
         at_most=1,
     )
     positive_label: str | None = flag(
-        None, "Of two classes, the one that f1, precision and recall are about. Default: the second.", literal=True
+        None,
+        "Of two classes, the one that f1, precision and recall are about. Default: 1, true or yes, or else the rarer.",
+        literal=True,
     )
     decimal_mark: str | None = _free(
         "For regression: what 1.200 and 1,200 mean. Default: as the other values show.", choices=(".", ",")
@@ -56,7 +60,9 @@ class DataSettings(Reading):
     max_answer_length: int | None = flag(
         None, "For qa: the most tokens in an answer. Default: 30.", at_least=1, at_most=4096
     )
-    missing_label: str | None = _text("A value, such as -1, that means no label. --unlabelled then applies.")
+    missing_label: str | None = _text(
+        "Values, such as -1,NA, that mean no label, as an empty cell and NaN do. With `blank`, only an empty cell does."
+    )
     unlabelled: str = flag(
         "error",
         "What to do with a row that has no label. keep, where that can be, takes it to mean that none applies.",

@@ -30,12 +30,12 @@ def task_for(asked: str | None, examples: Examples, has_names: bool) -> Task:
     if any(len(parts := re.split(r"\s*[,;|]\s*", cell)) > 1 and set(parts) <= cells for cell in cells):
         doubt = "look like lists, which need --task=multilabel"
         doubt += ", or like scores, which need --task=regression" * numeric
-    elif numeric and any(value and not value[0].is_integer() for value in values):
+    elif numeric and any(not one.is_integer() for value in values for one in value):
         doubt = "look like scores, which need --task=regression"
     if doubt and not asked:
         raise UserError(f"{about} {doubt}. If each value is a class, give --task=classification.")
     if doubt:
-        say(f"warning: {about} {doubt}. Each of the {len(values):,} values is taken for a class.")
+        say(f"{about} {doubt}. As asked, each of the {len(values):,} values is a class.")
     elif numeric and len(values) > 2 and not has_names:
         say(f"{about} are numbers, taken for {len(values):,} classes. If they are scores, give --task=regression.")
     return classification.TASK

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from finetune.data.examples import Splits
-from finetune.data.labels import index_labels, single_cells
+from finetune.data.labels import YES, index_labels, indices_among, single_cells
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.inference.decoder import in_parts, log_sum_exp
@@ -21,6 +21,8 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.runtime import tf
 from maskwright.tables.columns import label_key
+
+_POSITIVE = YES | {"+1", "positive", "pos"}
 
 
 class ClassReader(Reader):
@@ -101,23 +103,25 @@ class ClassScores(Scorecard):
 
 
 def _positive_label(names: list[str], ids: dict[str, int], targets: np.ndarray, settings: DataSettings) -> str | None:
-    """The class that `--positive_label` names. Without the flag it is the second, which should be the rarer."""
-    if not (given := settings.positive_label):
-        if len(names) == 2 and not settings.glue_task and (share := np.mean(targets)) > 0.5:
-            common, rare = map(repr, names[::-1]) if settings.show_text else ("the second class", "the first")
-            if share > 0.6 or getattr(settings, "metric", None) in metrics.OF_ONE_CLASS:
-                say(
-                    f"warning: f1, precision and recall are those of {common}, which is the majority ({share:.0%}), "
-                    f"so they will look good for any model. To score {rare}, name it with --positive_label."
-                )
-        return None
+    """Of two classes, the one that `--positive_label` names, or the one that says yes, or else the rarer."""
+    spelled = ids | {name: at for at, name in enumerate(names)}
+    if given := settings.positive_label:
+        if len(names) != 2:
+            raise UserError(f"--positive_label is for two classes, and there are {len(names):,}. Drop it.")
+        if (at := (indices_among(names, [given]) | spelled).get(given)) is None:
+            both = f": {names[0]!r} or {names[1]!r}" * settings.show_text
+            raise UserError(f"--positive_label={given} is not a label. Give one of the two{both}.")
+        return names[at]
     if len(names) != 2:
-        raise UserError(f"--positive_label is for two classes, and there are {len(names):,}. Drop it.")
-    known = {label_key(label): index for label, index in [*ids.items(), *zip(names, range(2), strict=True)]}
-    if label_key(given) not in known:
-        both = f": {names[0]!r} or {names[1]!r}" * settings.show_text
-        raise UserError(f"--positive_label={given} is not a label. Give one of the two{both}.")
-    return names[known[label_key(given)]]
+        return None
+    if settings.glue_task:  # Published scores are of the second class, though it is MRPC's majority.
+        return names[1]
+    is_counted = any(key.isdecimal() and key not in ("0", "1") for key in map(label_key, spelled))  # as 1 and 2 are
+    saying = {at for label, at in spelled.items() if label_key(label) in _POSITIVE - ({"1"} if is_counted else set())}
+    chosen = names[saying.pop() if len(saying) == 1 else int(np.mean(targets) <= 0.5)]
+    if settings.show_text:
+        say(f"f1, precision and recall are those of {chosen!r}. --positive_label chooses the other class.")
+    return chosen
 
 
 TASK = Task(

@@ -11,7 +11,7 @@ import numpy as np
 
 from finetune.data.cells import structured
 from finetune.data.examples import Example, Examples, Splits
-from finetune.data.labels import Lists, index_labels
+from finetune.data.labels import NO, YES, Lists, index_labels
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.inference.decoder import in_parts
@@ -25,7 +25,7 @@ from maskwright.runtime import tf
 
 MOST_CELLS = 1 << 30  # examples times labels, which take 4 GB
 _THRESHOLDS = sorted(np.arange(1, 100) / 100, key=lambda value: abs(value - 0.5))  # A tie goes to the middle.
-_YES, _NO = {"1", "1.0", "1,0", "true", "yes", "y", "x"}, {"0", "0.0", "0,0", "false", "no", "n"}
+_YES, _NO = YES | {"1.0", "1,0", "x"}, NO | {"0.0", "0,0"}
 
 
 class LabelsReader(Reader):
@@ -175,10 +175,7 @@ def _ticked(split: Examples, row: Example) -> list[str]:
     allowed = _YES | (_NO if _NO.intersection(marks) else {""})
     for column, mark in zip(split.label_columns, marks, strict=True):
         if mark not in allowed:
-            raise UserError(
-                f"{split.where([row])}: the label column {column!r} must hold 0 or 1. Correct it. "
-                "If its value, such as -1, means no label, give that as --missing_label, and --unlabelled=skip."
-            )
+            raise UserError(f"{split.where([row])}: the label column {column!r} must hold 0 or 1. Correct it.")
     return [column for column, mark in zip(split.label_columns, marks, strict=True) if mark in _YES]
 
 

@@ -81,6 +81,67 @@ def test_rows_and_lists_give_the_same_queries_and_every_document_is_trained_on(t
         loaded(test_file=str(samples.write_table(tmp_path / "one.csv", samples.labelled(4))))
 
 
+def pairs_of(folder, rows, **flags):
+    (path := folder / "pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return loaded(test_file=str(path), **flags).splits["test"].targets.tolist()
+
+
+@pytest.mark.parametrize("printed", [lambda value: value, repr, json.dumps])
+def test_a_document_that_is_an_object_is_its_title_and_text(printed, tmp_path):
+    right, wrong = ([{"title": "Cats", "text": text, "score": 1000, "passage_id": "7"}] for text in ("purr", "bark"))
+    row = {"question": "q", "answers": ["a"], "positive_ctxs": printed(right), "hard_negative_ctxs": printed(wrong)}
+    assert pairs_of(tmp_path, [row]) == [Judged({"Cats purr": 1}, ["Cats bark"])]
+    with pytest.raises(UserError, match="these documents have a 'score', so some may be wrong"):
+        pairs_of(tmp_path, [{"query": "q", "document": printed(right)}])
+    with pytest.raises(UserError, match="an object without a `text`"):
+        pairs_of(tmp_path, [{"query": "q", "positive": printed([{"id": "7"}])}])
+
+
+def test_a_list_that_numpy_printed_is_its_items(tmp_path):
+    documents = ["a long text " * 8 + "ends", "Ann's cat", "a dog"]
+    assert list(pairs_of(tmp_path, [{"query": "q", "pos": str(np.array(documents))}])[0].gains) == documents
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (False, True), ({"label": 0, "binary": 7}, {"label": 1, "binary": 7})])
+def test_pairs_with_labels_are_scored_pairs(labels, tmp_path):
+    assert pairs_of(tmp_path, [{"sentence1": "a", "sentence2": "b", "labels": one} for one in labels]) == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("second", "name", "values"),
+    [("sentence2", "gold", (0.5, 4.5)), ("document", "verdict", ("good", "bad")), ("positive", "label", (1, 0))],
+)
+def test_a_column_that_may_judge_the_pairs_is_never_passed_over(second, name, values, tmp_path):
+    rows = [{"id": at, "query": f"q {at}", second: f"d {at}", name: values[at >= 300]} for at in range(302)]
+    with pytest.raises(UserError, match=f"--label_column={name}. If every pair is a match, give --label_column=none"):
+        pairs_of(tmp_path, rows)
+    assert len(pairs_of(tmp_path, rows, label_column="none")) == len(pairs_of(tmp_path, rows[:300])) + 2 == 302
+
+
+def test_a_third_text_is_asked_about_and_a_mark_is_no_document(tmp_path):
+    rows = [{"query": "q", "positive": "a", "decoy": "this one is quite wrong"}]
+    with pytest.raises(UserError, match="--negative_column=decoy"):
+        pairs_of(tmp_path, rows)
+    with pytest.raises(UserError, match="there is no label"):
+        pairs_of(tmp_path, [{"query": "q", "positive": "NaN"}])
+
+
+@pytest.mark.parametrize(
+    ("header", "line"),
+    [("", "{0}\t0\t{1}\t1"), ("", "{0} Q0 {1} 1"), ("", "{0}\t{1}\t1"), ("doc_id\tnote\trel\tqid\n", "{1}\tx\t1\t{0}")],
+)
+def test_judgements_are_read_in_trecs_order_in_beirs_and_by_their_header(header, line, tmp_path):
+    def read(pairs):
+        texts = "".join(json.dumps({"_id": str(at), "text": noun}) + "\n" for at, noun in enumerate(NOUNS))
+        qrels = header + "".join(line.format(*pair) + "\n" for pair in pairs)
+        samples.write_files(tmp_path, {"corpus.jsonl": texts, "queries.jsonl": texts, "qrels/test.tsv": qrels})
+        return loaded(beir_dir=str(tmp_path)).splits["test"].targets.tolist()
+
+    assert read([(1, 4), (2, 0), (3, 3)]) == [({"4": 1}, [], "1"), ({"0": 1}, [], "2"), ({"3": 1}, [], None)]
+    with pytest.raises(UserError, match="2 of 3 relevant documents have no text in the corpus"):
+        read([(1, 4), (2, 70), (3, 80)])
+
+
 @pytest.mark.parametrize(
     ("third", "loss_name"), [("negative", "MultipleNegativesRankingLoss"), ("score", "CoSENTLoss")]
 )

@@ -58,6 +58,15 @@ def test_bare_quotes_lose_no_row(task, tmp_path):
     assert settings.metric == {"CoLA": "matthews", "MRPC": "f1", "QQP": "f1", "STS-B": "pearson"}.get(task, "accuracy")
 
 
+def test_the_positive_class_is_the_official_one_though_it_is_the_majority(tmp_path):
+    for name in ("train", "dev"):
+        samples.write_files(
+            tmp_path, {f"{name}.tsv": "question1\tquestion2\tis_duplicate\na\tb\t1\nc\td\t1\ne\tf\t0\n"}
+        )
+    settings = FinetuneSettings(output_dir="x", init_from="x", glue_task="qqp", data_dir=str(tmp_path))
+    assert read_dataset(before_reading(settings)).decoder.positive_label == "1"
+
+
 def test_mnli_scores_both_dev_sets_and_writes_both_submissions(files, tmp_path):
     download(tmp_path, "MNLI")
     for name in ("matched", "mismatched"):

@@ -65,13 +65,10 @@ def test_it_is_said_when_tf_idf_wins(weak):
     assert "the TF-IDF baseline beats this model on test" in (run / "report/report.md").read_text()
 
 
-def test_scores_name_their_class_and_a_majority_is_warned_of(weak, tmp_path, capsys):
+def test_scores_name_their_class(weak, tmp_path):
     assert weak[2]["positive_label"] == "tool" and "f1 of 'tool'" in (weak[0] / "report/report.md").read_text()
     rows = with_labels(*["adverse"] * 2, *["none"] * 18)
-    load(tmp_path, rows, metric="f1")
-    assert "those of 'none', which is the majority (90%)" in capsys.readouterr().err
     loaded = load(tmp_path, rows, metric="f1", positive_label="Adverse")
-    assert "majority" not in capsys.readouterr().err
     outputs, targets = np.random.default_rng(0).normal(size=(20, 2)), loaded.splits["dev"].targets
     assert loaded.scorecards({"dev": outputs}, None)["dev"].scores["f1"] == pytest.approx(
         f1_score(targets, outputs.argmax(1), pos_label=0)

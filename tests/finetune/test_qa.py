@@ -49,6 +49,7 @@ def write_squad(path, count, seed=0):
         ("", [], (1, 1)),
         ("cat", [], (0, 0)),
         ("", ["cat", "the"], (0, 0)),
+        ("1990–1995", ["19901995"], (0, 0)),
     ],
 )
 def test_answers_are_scored_by_squads_rules(answer, accepted, expected):
@@ -56,13 +57,29 @@ def test_answers_are_scored_by_squads_rules(answer, accepted, expected):
 
 
 @pytest.mark.parametrize(
+    ("answer", "accepted", "expected"),
+    [
+        ("“海边小城”。", "海边小城", (1, 1)),
+        ("海边", "海边小城", (0, 2 / 3)),
+        ("1990年", "1990", (0, 2 / 3)),
+        ("维生素", "维生素A", (0, 6 / 7)),
+        ("1990。", "1990", (1, 1)),
+        ("दिल्ली।", "दिल्ली", (1, 1)),
+    ],
+)
+def test_scripts_without_spaces_are_scored_by_characters_and_without_punctuation(answer, accepted, expected):
+    assert merits(answer, [accepted]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
     ("cells", "span", "notice"),
     [
         ({"answers": {"text": ["dog", "a dog"], "answer_start": [28, 13]}}, (28, 31), ""),
-        ({"answers": [{"text": "dog", "answer_start": 26}]}, (28, 31), "1 answer(s) are not at their offsets"),
+        ({"answers": [{"text": "dog", "answer_start": 26}]}, (28, 31), "are not at their offsets"),
         ({"answer": " cat", "answer_start": 37.0}, (38, 41), ""),
-        ({"answer": "dog"}, (15, 18), "have no offset and occur more than once"),
-        ({"answer": ""}, None, "taken for unanswerable"),
+        ({"answer": "dog"}, (15, 18), "occur more than once"),
+        ({"answers": {"text": [], "answer_start": []}}, None, ""),
+        ({"answer": "", "answerable": 0}, None, ""),
         ({"answer": "dog", "is_impossible": True}, None, ""),
     ],
 )
@@ -72,6 +89,35 @@ def test_a_table_gives_its_answers_in_any_usual_way(cells, span, notice, tmp_pat
         examples = one_split(table, task="qa").splits["dev"]
         assert examples.texts == [("Who?", CONTEXT)] and examples.targets[0].span == (span and list(span))
         assert notice in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "N/A"])
+def test_a_question_without_an_answer_is_unanswerable_only_if_the_user_says_so(cell):
+    rows = [{"question": "Who?", "context": CONTEXT, "answer": answer} for answer in ("cat", cell)]
+    with pytest.raises(UserError, match=r"line 2: there is no label.*--unlabelled=skip, or --unlabelled=keep"):
+        one_split(rows, task="qa")
+    for policy, accepted in (("skip", [["cat"]]), ("keep", [["cat"], []])):
+        assert [one.accepted for one in one_split(rows, task="qa", unlabelled=policy).splits["dev"].targets] == accepted
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_offsets_count_in_one_way_throughout_a_file(encoding):
+    before = ["😀" * count + " cat, " for count in range(8, 14)]
+    starts = [len(one.encode(encoding)) // len("a".encode(encoding)) for one in before]
+    rows = [
+        {"question": "Who?", "context": f"{one}cat, cat, cat.", "answer": "cat", "answer_start": start}
+        for one, start in zip(before, starts, strict=True)
+    ]
+    assert [one.span[0] for one in one_split(rows, task="qa").splits["dev"].targets] == list(map(len, before))
+
+
+@pytest.mark.parametrize("start", ["", 0, 9000])
+def test_without_an_offset_that_fits_the_question_shows_which_place_is_meant(start):
+    context = "It rained for a long time that year in Oslo. Ann was born in Oslo. I know."
+    row = {"question": "Where was Ann born?", "context": context, "answer": "Oslo", "answer_start": start}
+    assert one_split([row], task="qa").splits["dev"].targets[0].span[0] == context.rindex("Oslo")
+    with pytest.raises(UserError, match="the answer is not in its context"):
+        one_split([row | {"answer": "no"}], task="qa")
 
 
 def test_an_answer_that_is_not_there_is_named_and_articles_stay_together(tmp_path):

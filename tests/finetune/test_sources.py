@@ -220,9 +220,3 @@ def test_a_data_set_on_the_hub_is_read_by_split_with_its_class_names(tmp_path, m
             with pytest.raises(UserError, match=message):
                 loaded(f"hf://datasets/lab/{path}")
     storage.systems.connected.cache_clear()
-
-
-def test_a_spreadsheets_total_is_pointed_out(tmp_path, capsys):
-    rows = [(text, at) for at, text in enumerate(COLUMNS["text"])]
-    loaded(write_table(tmp_path / "a.csv", [*rows, ("Total", sum(range(40)))]), task="regression")
-    assert "line 42: this label is the sum of those above" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,24 +12,34 @@ import numpy as np
 from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
 from finetune.data.cells import structured
-from finetune.data.examples import Example, Examples, Splits, Tables, column_among, column_names, read_tables
+from finetune.data.columns import is_prose, refuse_other_than_text, unread
+from finetune.data.examples import Example, Examples, Splits, Tables, column_among, column_names, label_in, read_tables
 from finetune.data.settings import DataSettings
+from finetune.data.unlabelled import means_none
 from finetune.inference.whole_texts import Vectors
 from finetune.tasks.regression import NumberReader
 from finetune.tasks.task import BySplit, Reader
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.tables.columns import fold, is_number
 from maskwright.tables.formats.format import Nested, as_text
 from maskwright.tables.headers import has_header
 from maskwright.tables.sources import open_tables
 from maskwright.tables.table import Table
 
 _QUERIES = ("query", "anchor", "question", "sentence1", "sentence_a", "text1", "text_a", "text")
-_POSITIVES = ("positive", "pos", "positives")
 _OTHERS = ("document", "passage", "answer", "context", "sentence2", "sentence_b", "text2", "text_b", "text_pair")
-_SCORES = ("score", "label", "similarity", "similarity_score", "relatedness_score", "relevance", "is_duplicate")
-_NEGATIVE = re.compile(r"(hard[_ ]?)?neg(atives?)?([_ ]?\d+)?", re.IGNORECASE)
+_SCORES = (
+    *("score", "label", "similarity", "similarity_score", "relatedness_score", "relevance", "is_duplicate"),
+    *("labels", "relevant", "is_relevant", "is_selected", "has_answer"),
+)
+_KIND = r"([_ ](ctx|context|passage|doc|document|text)s?)?([_ ]?\d+)?"
+_POSITIVE, _NEGATIVE = re.compile(rf"(?i)pos(itives?)?{_KIND}"), re.compile(rf"(?i)(hard[_ ]?)?neg(atives?)?{_KIND}")
+_BODIES = ("text", "content", "contents", "body", "passage", "passage text", "document", "context")
+_ID_NAME = re.compile(r"(.* )?[qpd]?(id|idx|index)\d?|.*(doc|query|pair)id|unnamed.*")
+_MOST_VERDICTS = 5  # A column with more values than this, which are not numbers, is taken to judge nothing.
+_JUDGEMENT = {"query": "quer|qid|topic", "document": "corpus|doc|pid|passage", "score": "score|rel|label|grade"}
 JUDGED = ["documents"]  # the label columns of examples whose cell is `Judged`
 
 
@@ -54,7 +64,13 @@ class QueryReader(Reader):
         kind = "scored pairs" if "label_column" in columns else "queries and documents"
         say(f"{first.path} is read as {kind}: " + ", ".join(f"--{flag}={value}" for flag, value in columns.items()))
         if "label_column" in columns:
-            return read_tables(tables, columns, settings)[0], {}
+            scored = read_tables(tables, columns, settings)[0]
+            if not settings.label_column and any(one.class_names for one in scored.values()):
+                raise UserError(
+                    f"{first.path} declares its labels to be classes, whose numbers may not grow with likeness. If "
+                    f"they do, give --label_column={columns['label_column']}. Otherwise, add a column of scores."
+                )
+            return scored, {}
         each = {name: [_of_table(table, columns, settings) for table in own] for name, own in tables.items()}
         return {name: _merged(Examples.joined(parts)) for name, parts in each.items()}, {}
 
@@ -90,21 +106,21 @@ def _columns(table: Table, given: dict[str, str], settings: DataSettings) -> dic
     def column(flag: str, usual: Sequence[str]) -> str | None:
         return getattr(settings, flag) or given.get(flag) or column_among(table, usual)
 
-    first, second = column("text_column", _QUERIES), column("text_pair_column", _POSITIVES + _OTHERS)
-    if not first or not second:
+    names, first = column_names(table), column("text_column", _QUERIES)
+    positives = ",".join(filter(_POSITIVE.fullmatch, names))
+    second = column("text_pair_column", ()) or positives or column_among(table, _OTHERS)
+    if not first or not second or second == "none":
         raise UserError(
             f"{table.path} needs two texts in each row, such as a query and a positive. Name their columns with "
             "--text_column and --text_pair_column. For raw text, use `pretrain.run --objective=contrastive`."
         )
-    is_right = second in _POSITIVES or settings.negative_column or any(map(_NEGATIVE.fullmatch, column_names(table)))
+    is_right = second == positives or settings.negative_column or any(map(_NEGATIVE.fullmatch, names))
     found = {"text_column": first, "text_pair_column": second}
-    if not (score := column("label_column", () if is_right else _SCORES)):
-        if unread := column_among(table, _SCORES):
-            say(f"Every {second} is taken for a right document. For scored pairs, give --label_column={unread}.")
+    if (score := column("label_column", () if is_right else _SCORES)) in (None, "none"):
         return found
     if settings.negative_column:
         raise UserError("Pairs have either a score in --label_column or a --negative_column. Drop one.")
-    return found | {"label_column": score}
+    return found | {"label_column": str(score)}
 
 
 def _of_table(table: Table, columns: dict[str, str], settings: DataSettings) -> Examples:
@@ -115,25 +131,82 @@ def _of_table(table: Table, columns: dict[str, str], settings: DataSettings) -> 
     wanted |= {"group_column": settings.group_column} if settings.group_column else {}
     if negatives and not settings.negative_column:
         say(f"{table.path} has wrong documents too: --negative_column={negatives}")
-    rows, selection = [], table.select(wanted, has_header(table, wanted, likely=True))
+    rows, selection = [], table.select(wanted, header := has_header(table, wanted, likely=True))
+    is_right = bool(negatives) or all(
+        _POSITIVE.fullmatch(selection.names[at]) for at in selection.at["text_pair_column"]
+    )
+    documents: list[tuple[Example, str]] = []
     at = {"positive" if flag == "text_pair_column" else flag: own for flag, own in selection.at.items()}
     for row in dataclasses.replace(selection, at=at):
-        right, wrong = (
-            [text for column in at.get(flag, ()) for text in _texts(row.fields[column])]
-            for flag in ("positive", "negative_column")
-        )
+        try:
+            right, wrong = (
+                [
+                    text
+                    for column in at.get(flag, ())
+                    for text in _texts(row.fields[column], is_right or settings.label_column == "none")
+                    if not means_none(text, settings)
+                ]
+                for flag in ("positive", "negative_column")
+            )
+        except ValueError as problem:
+            raise UserError(f"{table.path}, line {row.line}: {problem}.") from None
         cell = json.dumps(Judged(dict.fromkeys(right, 1), wrong)) if right else ""
         rows.append(Example.of(table, row, row.text("text_column"), [cell]))
+        documents += [(rows[-1], text) for text in right + wrong]
     if not rows:
         raise UserError(f"{table.path} has no rows. Give a query and its document in each.")
-    return Examples(table.path, JUDGED, rows)
+    refuse_other_than_text(examples := Examples(table.path, JUDGED, rows), documents, "text_pair_column")
+    _refuse_unread(table.path, unread(table, wanted, header, None), is_right, settings)
+    return examples
 
 
-def _texts(cell: str) -> list[str]:
-    found: Any = (
-        structured(cell.strip()) if isinstance(cell, Nested) or cell.lstrip()[:2] in ('["', "['", "[]") else None
-    )
-    return [text for one in (found if isinstance(found, list) else [cell]) if (text := as_text(one).strip())]
+def _refuse_unread(path: str, others: dict[str, list[str]], is_right: bool, settings: DataSettings) -> None:
+    """Refuse to take every pair for a match while another column may judge it, or may hold its documents.
+
+    `is_right` says that the documents' column is named as the right one, so that only a score's name raises a doubt.
+    """
+    for name, cells in others.items():
+        values = set(map(label_in, cells)) - {""}
+        are_ids = _ID_NAME.fullmatch(fold(name)) or (len(values) == len(cells) and all(map(str.isdecimal, values)))
+        could_judge = not are_ids and (
+            all(map(is_number, values)) or len(values) <= min(_MOST_VERDICTS, len(cells) / 2)
+        )
+        is_doubtful = fold(name) in map(fold, _SCORES) or (could_judge and not is_right)
+        if is_doubtful and len(values) > 1 and not settings.label_column:
+            raise UserError(
+                f"{path}: the column {name!r} may say how well each pair matches. If it is a score, give "
+                f"--label_column={name}. If every pair is a match, give --label_column=none."
+            )
+        if is_prose(cells) and not (settings.text_pair_column or settings.negative_column):
+            raise UserError(
+                f"{path} also has text in the column {name!r}. If those are wrong documents, give "
+                f"--negative_column={name}. Otherwise, name the column of the right ones as --text_pair_column."
+            )
+
+
+def _texts(value: Any, is_settled: bool) -> Iterator[str]:
+    """The documents in a cell: itself, those in each item of a list, or an object's title and text.
+
+    A score within an object raises a ValueError, unless it `is_settled` whether the documents are right.
+    """
+    if isinstance(value, Nested) or (isinstance(value, str) and re.match(r"""\s*(\[\s*[]{"']|\{\s*["'])""", value)):
+        value = value if (inner := structured(value.strip())) is None else inner
+    if isinstance(value, dict):
+        fields = {fold(str(key)): one for key, one in value.items()}
+        if not is_settled and (score := next((key for key in map(fold, _SCORES) if key in fields), None)):
+            raise ValueError(
+                f"these documents have a {score!r}, so some may be wrong. If all are right, give --label_column=none. "
+                "Otherwise, save them in two columns, positive and negative"
+            )
+        if not (body := next((key for key in _BODIES if key in fields), None)):
+            raise ValueError("this document is an object without a `text`. Give it one, or save the words alone")
+        texts = list(_texts(fields[body], is_settled))
+        titles = title if isinstance(title := fields.get("title"), list) else [title] * len(texts)
+        yield from (f"{as_text(title)} {text}".strip() for title, text in zip(titles, texts, strict=False))
+    elif isinstance(value, list):
+        yield from (text for one in value for text in _texts(one, is_settled))
+    elif text := as_text(value).strip():
+        yield text
 
 
 def _merged(examples: Examples) -> Examples:
@@ -152,7 +225,8 @@ def _merged(examples: Examples) -> Examples:
 
 def _judged_as(row: Example, known: Judged) -> Example:
     wrong = [one for one in dict.fromkeys(known.wrong) if one not in known.gains]
-    return dataclasses.replace(row, cells=[json.dumps(known._replace(wrong=wrong)) if known.gains else ""])
+    own_id = None if known.own_id in known.gains else known.own_id  # A relevant document shares its id by chance.
+    return dataclasses.replace(row, cells=[json.dumps(Judged(known.gains, wrong, own_id)) if known.gains else ""])
 
 
 def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
@@ -162,16 +236,13 @@ def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
     for name, own in tables.items():
         found: dict[str, tuple[Example, Judged]] = {}
         for table in own:
-            for row in table.select({"query": "0", "document": "1", "score": "2"}, header=False):
-                (query,), (document,), (score,) = map(row.cells, row.at)
-                if not re.fullmatch(r"-?\d+(\.\d+)?", score) and row.line == 1:
-                    continue  # the header
+            for line, query, document, score in _judgements(table):
                 if not re.fullmatch(r"-?\d+(\.\d+)?", score) or query not in queries:
                     raise UserError(
-                        f"{table.path}, line {row.line}: this needs the id of one of the queries, a document's id and "
+                        f"{table.path}, line {line}: this needs the id of one of the queries, a document's id and "
                         "a number. Correct it."
                     )
-                example = Example(queries[query], [""], "", row.line, table.path * (len(own) > 1))
+                example = Example(queries[query], [""], "", line, table.path * (len(own) > 1))
                 _, known = found.setdefault(query, (example, Judged({}, [], query)))
                 known.gains.update({document: float(score)}) if float(score) > 0 else known.wrong.append(document)
         rows = [_judged_as(row, known) for row, known in found.values() if known.gains]
@@ -179,10 +250,38 @@ def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
             raise UserError(f"{own[0].path} names no relevant document. Give a query's id, a document's and a score.")
         if len(rows) < len(found):
             say(f"{own[0].path}: {len(found) - len(rows):,} queries have no relevant document, and are skipped.")
-        if absent := sum(one not in documents for _, known in found.values() for one in known.gains):
-            say(f"warning: {own[0].path}: {absent:,} relevant document(s) are not in the corpus, and count as missed.")
+        are_there = [bool(documents.get(one)) for _, known in found.values() for one in known.gains]
+        if absent := are_there.count(False):
+            lack = f"{own[0].path}: {absent:,} of {len(are_there):,} relevant documents have no text in the corpus"
+            if 2 * absent > len(are_there):
+                raise UserError(f"{lack}. Each line needs a query's id, a document's id from corpus.jsonl and a score.")
+            say(f"{lack}. They are not trained on, and count as missed.")
         splits[name] = Examples(own[0].path, JUDGED, rows, documents=documents)
     return splits
+
+
+def _judgements(table: Table) -> list[tuple[int, str, str, str]]:
+    """Each line's number, query, document and score: as a header names them, or in BEIR's or TREC's order."""
+    selection = table.select({"query": "0"}, header=False, every_field=True)
+    rows = [(line, own if own[1:] else own[0].split()) for line, own in selection.records]
+    names = selection.names if table.format.always_named else []
+    if rows and not names and not any(map(is_number, rows[0][1])):
+        names = rows.pop(0)[1]
+    named = [[at for at, name in enumerate(names) if re.search(one, name.lower())] for one in _JUDGEMENT.values()]
+    found = []
+    for line, fields in rows:
+        cells = [field.strip() for field in fields]
+        if all(len(own) == 1 for own in named) and len(cells) == len(names):
+            cells = [cells[at] for (at,) in named]
+        elif len(cells := list(filter(None, cells))) == 4 and re.fullmatch(r"Q?0|\d(\.\d)?", cells[1]):
+            del cells[1]  # TREC has the round of judging here.
+        if len(cells) != 3:
+            raise UserError(
+                f"{table.path}, line {line}: this has {len(cells)} fields. Give a query's id, a document's id and a "
+                "score, or TREC's four fields, of which the second is 0."
+            )
+        found.append((line, cells[0], cells[1], cells[2]))
+    return found
 
 
 def _by_id(name: str, settings: DataSettings) -> dict[str, str]:

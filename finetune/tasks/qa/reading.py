@@ -1,17 +1,21 @@
 """Questions, their contexts and their answers, from SQuAD's JSON or any table."""
 
+import bisect
 import dataclasses
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from finetune.batching.rows import Windows
-from finetune.data.cells import nearest, offset, structured
+from finetune.data.cells import Bounds, Mark, located, offset, structured
 from finetune.data.examples import Example, Examples, Splits, Tables, column_among, in_few_groups
+from finetune.data.labels import NO, YES
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
+from finetune.data.unlabelled import means_none
 from finetune.inference.spans import Span
 from finetune.tasks.task import BySplit, Reader
 from maskwright.console import say
@@ -21,7 +25,15 @@ from maskwright.tables.formats.format import as_text
 from maskwright.tables.table import Row, Table
 
 _ANSWERS = ("answers", "answer", "answer_text", "label")
-_BESIDE = {"start": ("answer_start", "start"), "impossible": ("is_impossible",)}
+_BESIDE = {
+    "start": ("answer_start", "start", "start_char"),
+    "impossible": ("is_impossible", "impossible", "unanswerable", "no_answer"),
+    "possible": ("answerable", "is_answerable", "has_answer"),
+}
+WORD = r"[^\W\u0e00-\u0eff\u3040-\u9fff]+|\w"  # In a script without spaces, it is one character.
+# A short answer such as "no" is not found within "know". In other scripts, it may well be a part of a word.
+_EDGE, _SHORT = r"(?i:(?!(?<=[a-z])[a-z]|(?<=\d)\d))", 5
+_DRIFT = 20  # the characters by which an offset may miss its words, as after a change of spacing
 
 
 class Answers(NamedTuple):
@@ -63,7 +75,14 @@ class QuestionReader(Reader):
 
 
 def answers(row: Example) -> Answers:
-    return Answers(*json.loads(row.cells[0]))
+    return Answers(*json.loads(row.cells[0])) if row.cells[0] else Answers([], None)
+
+
+def likeness(question: str, context: str) -> list[tuple[int, re.Match[str]]]:
+    """Each sentence of a context, after the number of words that it shares with the question."""
+    asked = set(re.findall(WORD, question.lower()))
+    sentences = re.finditer(r"(?s).+?(?:[.!?](?=\s)|[。！？]|$)", context)
+    return [(len(asked & set(re.findall(WORD, one[0].lower()))), one) for one in sentences]
 
 
 def tokens_of(spans: np.ndarray, span: tuple[int, int] | None) -> list[int]:
@@ -91,52 +110,72 @@ def _of_table(table: Table, columns: dict[str, str], settings: DataSettings, tra
     columns = columns | {"label_column": settings.label_column or column_among(table, _ANSWERS) or "answers"}
     columns |= {key: name for key, usual in _BESIDE.items() if (name := column_among(table, usual))}
     columns |= {"group_column": group} if (group := settings.group_column or column_among(table, ["title"])) else {}
-    rows, skips = [], settings.unlabelled == "skip"
-    odd: dict[str, list[Example]] = {"blank": [], "moved": [], "guessed": [], "absent": []}
+    rows, given = [], []
     for row in table.select(columns, settings.header):
         question, context = row.text("text_column"), row.text("text_pair_column", exact=True)
-        cell, impossible = row.text("label_column"), row.text("impossible").lower() in ("true", "1", "1.0")
-        example = Example.of(table, row, (question, context), [""])
-        if cell and cell == settings.missing_label:
-            rows.append(example)
-            continue
+        rows.append(Example.of(table, row, (question, context), [""]))
         try:
-            given = [] if impossible or not cell else _given(row, context)
+            given.append(_stated(row, context, settings))
         except (KeyError, TypeError, ValueError):
             raise UserError(
-                f"{Examples(table.path, [], [example]).where([example])}: these are not answers. Give the answer's "
+                f"{Examples(table.path, [], rows).where(rows[-1:])}: these are not answers. Give the answer's "
                 'words, or {"text": [...], "answer_start": [...]}.'
             ) from None
-        found = next(((span, text, start) for text, start in given if (span := nearest(context, text, start))), None)
-        is_blank, is_absent = not cell and not impossible, bool(given) and not found
-        kinds = {
-            "blank": is_blank and settings.unlabelled == "error",
-            "absent": is_absent,
-            "moved": found and 0 <= found[2] != found[0][0],
-            "guessed": found and found[2] < 0 and context.count(found[1]) > 1,
-        }
-        for kind in filter(kinds.__getitem__, kinds):
-            odd[kind].append(example)
-        is_lost = skips and (is_blank or (is_absent and trains))
-        label = "" if is_lost else json.dumps(Answers([text for text, _ in given], found[0] if found else None))
-        rows.append(dataclasses.replace(example, cells=[label]))
     if not rows:
         raise UserError(f"{table.path} has no rows. Give a question, a context and an answer in each.")
+
+    places = iter(located([mark for own in given for mark in own or () if mark.start >= 0], table.path))
+    absent, chosen = [], []
+    for at, (example, marks) in enumerate(zip(rows, given, strict=True)):
+        spans = [next(places) if mark.start >= 0 else None for mark in marks or ()]
+        found = next(filter(None, map(_places, marks or (), spans, [example.parts[0]] * len(spans))), [])
+        absent += [example] * bool(marks and not found)
+        chosen += [example] * (len(found) > 1)
+        if marks is not None and (found or not marks or not trains):
+            label = Answers([mark.quoted or "" for mark in marks], found[0] if found else None)
+            rows[at] = dataclasses.replace(example, cells=[json.dumps(label)])
     examples = Examples(table.path, ["answers"], rows)
-    if odd["absent"] and trains and not skips:
+    if absent and trains and settings.unlabelled != "skip":
         raise UserError(
-            f"{examples.where(odd['absent'])}: the answer is not in its context. Correct it, or give --unlabelled=skip."
+            f"{examples.where(absent)}: the answer is not in its context. Correct it, or give --unlabelled=skip."
         )
-    fates = {
-        "blank": "row(s) have no answer, and are taken for unanswerable. --unlabelled=skip leaves them out",
-        "moved": "answer(s) are not at their offsets, and were found nearby",
-        "guessed": "answer(s) have no offset and occur more than once, so the first is taken. Add an answer_start",
-        "absent": "answer(s) are not in their contexts",
-    }
-    for kind, own in odd.items():
-        if own:
-            say(f"warning: {examples.where(own)}: {len(own):,} {fates[kind]}.")
+    if absent:
+        fate = "so their rows have no label" if trains else "and are scored all the same"
+        say(f"{examples.where(absent)}: {len(absent):,} answer(s) are not in their contexts, {fate}.")
+    if chosen:
+        say(
+            f"{examples.where(chosen)}: {len(chosen):,} answer(s) occur more than once and have no offset that fits, "
+            "so they are taken from the sentence that is most like the question."
+        )
     return examples
+
+
+def _places(mark: Mark, span: Bounds | None, question: str) -> list[Bounds]:
+    """Where an answer may be, the likeliest first: at the `span` that its offset gives, or wherever its words are."""
+    if span and span[0] - _DRIFT <= mark.start <= len(mark.text[: span[0]].encode()) + _DRIFT:
+        return [span]
+    words = r"\s+".join(map(re.escape, (mark.quoted or "").split()))
+    edge = _EDGE * (len(mark.quoted or "") <= _SHORT)
+    patterns = (rf"(?<!\w){words}(?!\w)", f"{edge}{words}{edge}", f"(?i){edge}{words}{edge}")
+    found = next(filter(None, ([one.span() for one in re.finditer(each, mark.text)] for each in patterns)), [])
+    if len(found) < 2:
+        return found
+    shared, ends = zip(*((count, one.end()) for count, one in likeness(question, mark.text)), strict=True)
+    return sorted(found, key=lambda one: -shared[bisect.bisect(ends, one[0])])
+
+
+def _stated(row: Row, context: str, settings: DataSettings) -> list[Mark] | None:
+    """A row's answers. There are none if it says that the context has none, and None means that it has no label."""
+    impossible, possible = (row.text(key).lower().removesuffix(".0") for key in ("impossible", "possible"))
+    if impossible in YES or possible in NO:
+        return []
+    cell = row.text("label_column")
+    if means_none(cell, settings, or_may=True) and (
+        cell == settings.missing_label or cell not in re.findall(WORD, context)
+    ):
+        return None
+    marks = [Mark(context, start, None, text) for text, start in _given(row, context)]
+    return None if not marks and (impossible in NO or possible in YES) else marks
 
 
 def _given(row: Row, context: str) -> list[tuple[str, int]]:
@@ -148,7 +187,7 @@ def _given(row: Row, context: str) -> list[tuple[str, int]]:
     cell = row.text("label_column", exact=True)
     value = structured(cell.strip())
     if value is None or (value and cell.strip() in context):
-        value = {"text": cell, "answer_start": row.text("start")}
+        value = {"text": cell, "answer_start": structured(row.text("start")) or row.text("start")}
     pairs: list[tuple[Any, Any]] = []
     for one in listed(value):
         one = one if isinstance(one, dict) else {"text": one}

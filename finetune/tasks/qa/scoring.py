@@ -3,6 +3,7 @@
 import math
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -14,10 +15,12 @@ from finetune.inference.decoder import log_sum_exp
 from finetune.inference.spans import Found, Span
 from finetune.scoring import plots
 from finetune.scoring.metrics import Measure
-from finetune.tasks.qa.reading import Answers, tokens_of
+from finetune.tasks.qa.reading import WORD, Answers, likeness, tokens_of
 from finetune.tasks.task import BySplit, Mistake, Scorecard
+from maskwright.tokenizer.words import is_unspaced
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_LATIN = re.compile("[\0-\u036f\u2000-\u206f]")  # SQuAD's script keeps the punctuation here that is not ASCII.
 _LONGEST_GUESS = 4  # words
 
 
@@ -85,13 +88,20 @@ class AnswerScores(Scorecard):
         return np.transpose(list(map(merits, answers, self.true())))
 
 
-def words(answer: str) -> list[str]:
-    return re.sub(r"\b(a|an|the)\b", " ", answer.lower().translate(_NO_PUNCTUATION)).split()
+def words(answer: str, unspaced: bool) -> list[str]:
+    """What answers are compared by. A script without spaces counts by characters, as in MLQA (Lewis et al. 2020)."""
+    kept = (
+        f" {one} " if is_unspaced(one) else one
+        for one in answer.lower().translate(_NO_PUNCTUATION)
+        if not unicodedata.category(one).startswith("P") or (not unspaced and _LATIN.match(one))
+    )
+    return ("".join(kept) if unspaced else re.sub(r"\b(a|an|the)\b", " ", "".join(kept))).split()
 
 
 def merits(answer: str, accepted: list[str]) -> tuple[float, float]:
     """The exact match and F1 against the closest accepted answer. If there is none, only an empty answer is right."""
-    own, rights = words(answer), list(filter(None, map(words, accepted))) or [[]]
+    unspaced = any(map(is_unspaced, "".join([answer, *accepted])))
+    own, rights = words(answer, unspaced), list(filter(None, (words(one, unspaced) for one in accepted))) or [[]]
     shared = [(Counter(own) & Counter(right)).total() for right in rights]
     sizes = [len(own) + len(right) for right in rights]
     return float(own in rights), max(2 * count / size if size else 1 for count, size in zip(shared, sizes, strict=True))
@@ -102,13 +112,10 @@ def by_word_overlap(question: str, context: str) -> Found:
 
     Its score is the share of the question's words that the sentence has.
     """
-    asked = set(re.findall(r"\w+", question.lower()))
-    sentences = re.finditer(r"(?s).+?(?:[.!?](?=\s)|$)", context)
-    shared, sentence = max(
-        ((len(asked & set(re.findall(r"\w+", one[0].lower()))), one) for one in sentences), key=lambda pair: pair[0]
-    )
+    asked = set(re.findall(WORD, question.lower()))
+    shared, sentence = max(likeness(question, context), key=lambda pair: pair[0])
     runs: list[list[re.Match[str]]] = [[]]
-    for word in re.finditer(r"\w+|[^\w\s]", sentence[0]):
+    for word in re.finditer(rf"{WORD}|[^\w\s]", sentence[0]):
         if word[0].lower() in asked or not word[0].isalnum():
             runs.append([])
         else:
