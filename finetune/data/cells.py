@@ -1,6 +1,7 @@
 """Lists and objects in a table's cells, and finding the characters that an annotation means."""
 
 import ast
+import functools
 import itertools
 import json
 import operator
@@ -75,17 +76,21 @@ def located(marks: Sequence[Mark], path: str) -> list[Bounds | None]:
     """
 
     def merit(way: tuple[str, str]) -> float:
-        own = list(_counted(marks, *way))
-        spellings = {marks[at].text[slice(*span)] if span else at for at, span in enumerate(own)}
+        own = list(_counted(given, *way))
+        fits = list(map(fit, given, own))
+        if way[1] and fits.count(0) > len(fits) / 5:  # A shift must explain nearly all.
+            return -np.inf
+        spellings = {given[at].text[slice(*span)] if span else at for at, span in enumerate(own)}
         # Each moved mark has a price, so that one careless span cannot move a whole file.
-        return sum(map(fit, marks, own)) - len(spellings) - sum(map(operator.ne, own, plain)) / 4
+        return sum(fits) - len(spellings) - sum(map(operator.ne, own, plain)) / 4
 
-    plain = list(_counted(marks, "characters", ""))
-    fits = [fit(mark, span) for mark, span in zip(marks, plain, strict=True) if mark.start >= 0]
-    shifts = _SHIFTS if fits.count(0) > max(len(fits) / 2, _FEW) else [""]
-    ways = [(unit, shift) for shift in shifts for unit in _LENGTHS]
-    # The simpler wins a tie.
-    unit, shift = max(sorted(ways, key=lambda way: way[0] != "characters" and way[1] != ""), key=merit)
+    given = [mark for mark in marks if mark.start >= 0]
+    plain, texts = list(_counted(given, "characters", "")), {mark.text for mark in given}
+    units = {tuple(map(length, texts)): unit for unit, length in reversed(_LENGTHS.items())}.values()
+    ways = [(unit, "") for unit in _LENGTHS if unit in units]  # Of those that agree on these texts, only the first.
+    if mostly_misfit(given, plain):
+        ways += [(unit, shift) for unit, _ in ways for shift in _SHIFTS if shift]
+    unit, shift = max(ways, key=merit) if ways[1:] else ways[0]
     if (unit, shift) != ("characters", ""):
         say(f"The offsets of {path} count {unit}{shift}.")
     spans, moved = [], 0
@@ -126,12 +131,19 @@ def fit(mark: Mark, span: Bounds | None) -> int:
     return 1 + (part == part.strip())
 
 
+def mostly_misfit(marks: Sequence[Mark], spans: Sequence[Bounds | None]) -> bool:
+    """Whether so many of the spans cut words or lack their quoted words that their offsets must count otherwise."""
+    return list(map(fit, marks, spans)).count(0) > max(len(marks) / 2, _FEW)
+
+
 def _is_within_word(text: str, at: int) -> bool:
-    """In Chinese, Japanese, Korean and Thai, a span may rightly end between any two letters."""
-    return 0 < at < len(text) and all(
-        unicodedata.category(one)[0] in "LMN" and unicodedata.east_asian_width(one) != "W" and not is_unspaced(one)
-        for one in text[at - 1 : at + 1]
-    )
+    return 0 < at < len(text) and _is_letter(text[at - 1]) and _is_letter(text[at])
+
+
+@functools.cache
+def _is_letter(one: str) -> bool:
+    """Those of Chinese, Japanese, Korean and Thai do not count, since a span may rightly end between any two."""
+    return unicodedata.category(one)[0] in "LMN" and unicodedata.east_asian_width(one) != "W" and not is_unspaced(one)
 
 
 def trimmed(text: str, start: int, end: int) -> Bounds:

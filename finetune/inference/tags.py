@@ -2,13 +2,14 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 OUTSIDE = "O"
-PREFIXED = re.compile(r"([BIESLUM])(?:[-_](.+))?|([biesl])-(.+)")
+PREFIXED = re.compile(r"(?P<mark>[BIESLUM]|[bieslum](?=[-_]))(?:[-_](?P<type>.+))?")
+_SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<mark>[BIESLUM])", re.IGNORECASE)
 
 
 class Entity(NamedTuple):
@@ -28,7 +29,10 @@ class Scheme:
 
     @classmethod
     def of(cls, tags: Sequence[str]) -> Self:
-        prefixes, names = zip(*map(split, tags), strict=True) if tags else ((), ())
+        # Bare types, such as parts of speech, are one to a word. Beside O, a run of one is an entity.
+        parts = marked(tags) | dict.fromkeys((OUTSIDE, OUTSIDE.lower()), (OUTSIDE, ""))
+        bare = "S" if parts.keys().isdisjoint(tags) else "I"
+        prefixes, names = zip(*(parts.get(tag, (bare, tag)) for tag in tags), strict=True) if tags else ((), ())
         types = list(dict.fromkeys(filter(None, names)))
         kinds = np.array([types.index(name) if name else -1 for name in names], np.int32)
         return cls(types, kinds, np.isin(prefixes, list("BSU")), np.isin(prefixes, list("ELSU")))
@@ -51,12 +55,16 @@ class Scheme:
         ]
 
 
-def split(tag: str) -> tuple[str, str]:
-    """A tag's prefix and type. A bare type is inside an entity, and a bare prefix is of the type `entity`."""
-    if tag == OUTSIDE:
-        return OUTSIDE, ""
-    found = PREFIXED.fullmatch(tag)
-    return ((found[1] or found[3]).upper(), found[2] or found[4] or "entity") if found else ("I", tag)
+def marked(tags: Collection[str]) -> dict[str, tuple[str, str]]:
+    """The mark and the type of each tag that has them, as in `B-PER` or `PER-B`. A bare mark is of the type `entity`.
+
+    The tags are judged together, so that the type `E_MAIL` or the part of speech `M` is not taken for a mark.
+    """
+    others = set(tags) - {OUTSIDE, OUTSIDE.lower()}
+    found = max((list(filter(None, map(form.fullmatch, others))) for form in (PREFIXED, _SUFFIXED)), key=len)
+    if len(found) <= len(others) / 2 and not any(one["type"] and one["mark"] in "BIbi" for one in found):
+        return {}
+    return {one[0]: (one["mark"].upper(), one["type"] or "entity") for one in found}
 
 
 def iob2(types: Sequence[str]) -> list[str]:

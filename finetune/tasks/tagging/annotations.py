@@ -1,89 +1,67 @@
-"""Annotated texts: CoNLL, tables of words and tags, and the character spans that annotation tools export."""
+"""Annotated texts: which layout a file has, and which of a table's columns hold what."""
 
-import functools
+import contextlib
 import itertools
 import json
-import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from finetune.data.cells import nearest, offset, structured, trimmed
+from finetune.data.cells import fit, structured
 from finetune.data.examples import Example, Examples, column_among, group_of, in_few_groups
-from finetune.data.labels import read_names
 from finetune.data.settings import DataSettings
-from finetune.inference.tags import OUTSIDE, PREFIXED, Entity, Scheme
+from finetune.inference.tags import OUTSIDE
 from finetune.tasks.tagging import conll
+from finetune.tasks.tagging.spans import Spans, annotations_in, of_brat, spans_in, with_entities
+from finetune.tasks.tagging.words import Sentence, of_sentences
 from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.tables.columns import fold
 from maskwright.tables.damage import Tally
-from maskwright.tables.formats.format import Nested, as_text
-from maskwright.tables.formats.json_lines import whole_text
+from maskwright.tables.formats.format import Fields, Nested, as_text, is_filled
+from maskwright.tables.formats.json_lines import JsonLines, whole_text
 from maskwright.tables.table import Row, Table
-from maskwright.tables.text_file import UNDECODED, suffix
-from maskwright.tokenizer.words import is_unspaced
+from maskwright.tables.text_file import suffix
 
-_LABELS = ("ner_tags", "tags", "entities", "spans", "labels", "label", "ner", "annotations")
-_WORDS, _TEXTS = ("tokens", "words"), ("text", "sentence", "content", "data")
-Span = tuple[int, int, str, str | None]  # its ends, its type, and the characters if the tool saved them
+_LABELS = ("ner_tags", "tags", "entities", "spans", "labels", "label", "ner", "annotations", "ner_tag", "tag")
+_WORDS, _TEXTS = ("tokens", "words", "token", "word"), ("text", "sentence", "content")
+_BEFORE_PAIRS = re.compile(r'(?s)\s*(\{\s*"classes".*?"annotations"\s*:\s*)?(\[\s*)?(?=\[\s*")')
+_BETWEEN_PAIRS = re.compile(r"(?:[\s,]|null)*+([\]}\s]*\Z)?")
 
 
 def read_annotations(tables: Sequence[Table], settings: DataSettings) -> tuple[Examples, dict[str, str]]:
     """A split's examples, each with its entities as JSON, and the column of its texts if they came whole."""
-    if notes := {table.path: table for table in tables if table.path.endswith(".ann")}:
-        return _of_brat([table for table in tables if suffix(table.path) == ".txt"], notes), {}
-    each = [(_of_conll(one, settings), {}) if conll.is_conll(one) else _of_table(one, settings) for one in tables]
+    if any(table.path.endswith(".ann") for table in tables):
+        return of_brat(tables, settings), {}
+    each = [_of_file(table, settings, alone=len(tables) == 1) for table in tables]
+    if empty := next((examples for examples, _ in each if not examples.rows), None):
+        raise UserError(f"{empty.path} has no rows. Give texts with their tags or spans.")
     return Examples.joined([examples for examples, _ in each]), each[0][1]
 
 
-def _of_conll(table: Table, settings: DataSettings) -> Examples:
-    if settings.group_column:
-        raise UserError(
-            f"--group_column is for a table, and {table.path} is CoNLL. Mark its documents with -DOCSTART-."
-        )
-    found = list(conll.sentences(table, settings))
-    tags = _Tags(table, settings, None)
-    rows = [
-        Example(*tags.sentence(one.words, one.tags, one.line), f"{table.path} {one.document}", one.line)
-        for one in found
-    ]
-    examples = tags.checked(rows)
-    return examples.regrouped(lambda row: "") if in_few_groups(examples) else examples
-
-
-def _of_table(table: Table, settings: DataSettings) -> tuple[Examples, dict[str, str]]:
-    columns = {"label_column": settings.label_column or column_among(table, _LABELS) or "tags"}
+def _of_file(table: Table, settings: DataSettings, alone: bool) -> tuple[Examples, dict[str, str]]:
+    if isinstance(table.format, JsonLines) and (before := _BEFORE_PAIRS.match(table.file.head)):
+        rows, spans = map(list, zip(*_pairs(table, before.end()), strict=True))
+        return with_entities(Examples(table.path, ["entities"], rows), spans, settings), {}
+    if conll.is_conll(table):
+        return _of_conll(table, conll.lines_of(table), settings, alone), {}
+    if not (label := settings.label_column or column_among(table, _LABELS)) and (lines := conll.rows_of(table)):
+        return _of_conll(table, lines, settings, alone), {}
+    columns = {"label_column": label or "tags"}
     columns |= {"group_column": settings.group_column} if settings.group_column else {}
     cells = (row.text("label_column") for row in table.select(columns, settings.header))
-    first = next((items for cell in cells if (items := _items(cell))), None)
-    by_words = not isinstance(first[0], list | tuple | dict) if first else bool(column_among(table, _WORDS))
-    columns["text_column"] = settings.text_column or column_among(table, _WORDS * by_words + _TEXTS) or "text"
-    # Prodigy keeps the texts that an annotator rejected.
-    columns |= {"answer": "answer"} if not by_words and column_among(table, ["answer"]) else {}
-    selection = table.select(columns, settings.header)
-    tags = _Tags(table, settings, table.class_names(selection.names[selection.at["label_column"][0]]))
-    rows, moved, rejected = [], Tally(), Tally()
-    for line, fields in selection.records:
-        row, where = Row(line, fields, selection.at), f"{table.path}, line {line}"
-        text, cell = row.text("text_column", exact=True), row.text("label_column")
-        if row.cells("answer") in (["reject"], ["ignore"]):
-            rejected.add(line)
-        elif by_words:
-            words = list(map(as_text, _items(text.strip())))
-            labelled = tags.sentence(words, list(map(as_text, _items(cell))), line) if cell else (" ".join(words), [""])
-            rows.append(Example(*labelled, group_of(row), line))
-        else:
-            text = _whole_text(text, where)
-            entities = cell and _entities(text, _spans(structured(cell), where), where, moved, line)
-            rows.append(Example(text, [cell and json.dumps([entities, None])], group_of(row), line))
-    if moved:
-        say(f"warning: {table.path}, {moved}: {moved.count:,} span(s) are not at their offsets, and were found nearby.")
-    if rejected:
-        say(f"{table.path}, {rejected}: {rejected.count:,} row(s) were rejected or ignored, and are skipped.")
-    whole = not by_words and columns["text_column"] != "data"
-    return tags.checked(rows), {"text_column": columns["text_column"]} if whole else {}
+    first = next((items[0] for cell in cells if cell != settings.missing_label and (items := _items(cell))), None)
+    by_words = bool(column_among(table, _WORDS)) if first is None else not isinstance(first, list | tuple | dict)
+    if not by_words:
+        return _of_texts(table, columns, settings)
+    columns["text_column"] = settings.text_column or column_among(table, _WORDS + _TEXTS) or "text"
+    return _of_words(table, columns, settings, alone), {}
+
+
+def _of_conll(table: Table, lines: list[Fields], settings: DataSettings, alone: bool) -> Examples:
+    examples = of_sentences(table, _checked(conll.read(table, lines, settings), table, alone), settings, None)
+    return examples.regrouped(lambda row: "") if in_few_groups(examples) and not settings.group_column else examples
 
 
 def _items(cell: str) -> list[Any]:
@@ -92,143 +70,137 @@ def _items(cell: str) -> list[Any]:
     return found if isinstance(found, list) else [found] if isinstance(found, dict) else cell.split()
 
 
-def _whole_text(cell: str, where: str) -> str:
-    """The text in a cell, which Label Studio nests within a task's `data`."""
-    if not isinstance(cell, Nested):
-        return cell
-    if isinstance(data := json.loads(cell), dict) and isinstance(
-        text := data.get("text", [*data.values(), None][0]), str
+def _of_words(table: Table, columns: dict[str, str], settings: DataSettings, alone: bool) -> Examples:
+    """A table with a sentence's words and tags in each row, or else with one word and its tag."""
+    selection = table.select(columns, settings.header, every_field=True)
+    rows = [Row(line, fields, selection.at) for line, fields in selection.records]
+    (word_at, *_), (tag_at, *_) = selection.at["text_column"], selection.at["label_column"]
+    if sum(not re.search(r"\s|\[.", row.text("text_column") + row.text("label_column")) for row in rows) > 0.9 * len(
+        rows
     ):
-        return text
-    raise UserError(
-        f"{where}: spans count the characters of a text, and this is a list. Give the text's --text_column."
-    )
+        rows = [row for row in rows if is_filled((row.line, row.fields))]
+        # A blank row shows as a gap in the rows' numbers, except where an object may take several lines.
+        gaps = {at for at in range(1, len(rows)) if rows[at].line > rows[at - 1].line + 1}
+        words = [(row.line, [field.strip() for field in row.fields]) for row in rows]
+        found = conll.sentences(
+            words, gaps if len(gaps) < len(rows) - 1 else set(), word_at, tag_at, [*map(group_of, rows)]
+        )
+        given = _checked(list(found), table, alone)
+    else:
+        given = [_sentence(row, table, settings) for row in rows]
+    return of_sentences(table, given, settings, table.class_names(selection.names[tag_at]))
 
 
-def _spans(value: Any, where: str) -> list[Span]:
-    """The spans in a cell, as doccano, Prodigy, spaCy and Label Studio write them."""
-
-    def each(value: Any) -> Iterator[Span]:
-        if isinstance(value, dict) and (
-            inner := next((key for key in ("entities", "result", "value") if key in value), None)
-        ):
-            yield from each(value[inner])
-        elif isinstance(value, dict) and not ({"choices", "from_id"} & value.keys()):  # These mark no span.
-            ends = (offset(value[end] if end in value else value[f"{end}_offset"]) for end in ("start", "end"))
-            label = next(value[key] for key in ("label", "labels", "type", "entity", "tag") if key in value)
-            start, end = ends
-            yield from (
-                (start, end, as_text(one), value.get("text")) for one in (label if isinstance(label, list) else [label])
-            )
-        elif isinstance(value, list | tuple) and len(value) == 3 and not isinstance(value[0], list | tuple | dict):
-            yield offset(value[0]), offset(value[1]), as_text(value[2]), None
-        elif not isinstance(value, dict):
-            if isinstance(value, str):
-                raise TypeError
-            rounds = [one for one in value if isinstance(one, dict) and "result" in one]
-            if len(kept := [one for one in rounds if not one.get("was_cancelled")]) != 1 and rounds:
-                raise UserError(f"{where}: this text has {len(kept)} annotations. Export one, agreed, for each.")
-            yield from itertools.chain.from_iterable(map(each, kept or value))
-
-    try:
-        return list(each(value))
-    except (KeyError, TypeError, ValueError, RuntimeError):
+def _sentence(row: Row, table: Table, settings: DataSettings) -> Sentence:
+    text, cell = row.text("text_column"), row.text("label_column")
+    if any(re.match(r"""\[['"]""", one) and structured(one) is None for one in (text, cell)):
         raise UserError(
-            f'{where}: these are not spans. Write each as [0, 7, "DRUG"], or give it a start, an end and a label.'
-        ) from None
+            f"{table.path}, line {row.line}: a list is broken, or was shortened with `...`. Save it as JSON."
+        )
+    tags = [] if cell == settings.missing_label else _items(cell)
+    return Sentence(list(map(as_text, _items(text))), list(map(as_text, tags)), group_of(row), row.line)
 
 
-def _entities(text: str, spans: list[Span], where: str, moved: Tally, line: object) -> list[Entity]:
-    entities = set()
-    for start, end, label, quoted in spans:
-        found: tuple[int, int] | None = (start, end) if 0 <= start < end <= len(text) else None
-        if isinstance(quoted, str) and quoted.split() and text[start:end].split() != quoted.split():
-            found = nearest(text, quoted.strip(), start)  # A browser counts an emoji twice.
-            moved.add(line)
-        if not found or not text[slice(*found)].strip() or not label.strip():
-            raise UserError(
-                f"{where}: the span from {start} to {end} has no type, or does not fit its text of {len(text):,} "
-                "characters. Offsets count characters from 0, and the end is not included."
-            )
-        entities.add(Entity(*trimmed(text, *found), label.strip()))
-    return sorted(entities)
+def _checked(found: list[Sentence], table: Table, alone: bool) -> list[Sentence]:
+    """Refuses a file with a word in each row whose sentences cannot be told apart. One of several may be one text."""
+    if (alone and len(found) == 1) or (len(found) > 1 and all(len(one.words) == 1 for one in found)):
+        fault = "is one word" if found[1:] else "runs into the next"
+        raise UserError(
+            f"Every sentence of {table.path} {fault}. Put a blank line between sentences and nowhere else, or add a "
+            "column that numbers them."
+        )
+    return found
 
 
-def _of_brat(texts: list[Table], notes: dict[str, Table]) -> Examples:
-    """A .txt for each text, and its entities in the .ann beside it. Each part of a broken span is an entity."""
-    rows, moved = [], Tally()
-    for table in texts:
-        if UNDECODED.search(text := whole_text(table.file)):
-            raise UserError(f"{table.path}: {table.file.undecoded}.")
-        cell, spans = "", []
-        if own := notes.pop(table.path[:-4] + ".ann", None):
-            for line in filter(lambda line: line.startswith("T"), own.file.records()):
-                if not (found := re.fullmatch(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)\t(.*)\s*", line)):
-                    raise UserError(f"{own.path}: {line.split()[0]} needs a type, a start, an end and the words.")
-                parts = [part.split() for part in found[2].split(";")]
-                spans += [(int(start), int(end), found[1], None if parts[1:] else found[3]) for start, end in parts]
-            cell = json.dumps([_entities(text, spans, own.path, moved, own.path), None])
-        rows.append(Example(text, [cell], "", 0, table.path))
-    if notes:
-        raise UserError(f"{min(notes)} has no .txt beside it. Give the folder that holds both.")
-    if moved:
-        say(f"warning: {moved.count:,} span(s) are not at their offsets, and were found nearby.")
-    return Examples(posixpath.dirname(texts[0].path) or ".", ["entities"], rows)
+def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> tuple[Examples, dict[str, str]]:
+    """A table with a text and its spans in each row."""
+    asked = settings.text_column or column_among(table, _TEXTS)
+    # Prodigy keeps the texts that an annotator rejected, and may save no spans for one that has none.
+    columns = columns | ({"answer": "answer"} if column_among(table, ["answer"]) else {})
+    selection = table.select(columns, settings.header, every_field=True)
+    rows, spans, rejected, listed = [], [], Tally(), False
+    for row in (Row(line, fields, selection.at) for line, fields in selection.records):
+        if row.text("answer") in ("reject", "ignore"):
+            rejected.add(row.line)
+            continue
+        cell = row.text("label_column") or "[]" * (row.text("answer") == "accept")
+        value, is_blank = structured(cell), cell in ("", settings.missing_label)
+        rows.append(row)
+        spans.append(None if is_blank else spans_in(value, f"{table.path}, line {row.line}"))
+        listed = listed or bool(annotations_in(value))
+    if rejected:
+        say(f"{table.path}, {rejected}: {rejected.count:,} row(s) were rejected or ignored, and are skipped.")
+    if listed:  # An empty list then means that there is no annotation, and not that there is no entity.
+        spans = [None if row.text("label_column") == "[]" else own for row, own in zip(rows, spans, strict=True)]
+    name, texts = _texts(table, selection.names, rows, spans, asked, settings)
+    examples = [Example(text, [""], group_of(row), row.line) for row, text in zip(rows, texts, strict=True)]
+    return with_entities(Examples(table.path, ["entities"], examples), spans, settings), {"text_column": name}
 
 
-class _Tags:
-    """Turns a file's words and tags into texts and entities, and keeps what it has met for one check at the end."""
+def _texts(
+    table: Table, names: list[str], rows: list[Row], spans: list[Spans], asked: str | None, settings: DataSettings
+) -> tuple[str, list[str]]:
+    """The texts' column and its cells. Unless its name tells, it is the one that the spans fit, at any depth."""
+    found: defaultdict[str, list[str]] = defaultdict(lambda: [""] * len(rows))
+    for at, row in enumerate(rows):
+        for name, cell in zip(names, row.fields, strict=True):
+            inner = json.loads(cell) if isinstance(cell, Nested) and cell.startswith("{") else {}
+            for key, value in [(name, cell), *((f"{name}.{key}", as_text(one)) for key, one in inner.items())]:
+                if not isinstance(value, Nested):
+                    found[key][at] = value
 
-    def __init__(self, table: Table, settings: DataSettings, declared: list[str] | None) -> None:
-        self.path, self.show_text = table.path, settings.show_text
-        self.names = declared or (read_names(settings.label_names) if settings.label_names else [])
-        self.lines: dict[str, int] = {}  # where each tag first stands
-        self.longest = 0
-        self._scheme = functools.cache(Scheme.of)
+    def fitting(name: str) -> int:
+        each = zip(found[name], spans, strict=True)
+        return sum(
+            fit(span.in_text(text), span[:2]) for text, own in each for span in own or () if span.end <= len(text)
+        )
 
-    def sentence(self, words: list[str], tags: list[str], line: int) -> tuple[str, list[str]]:
-        """A sentence's text and label cell. Words are joined by spaces, except in scripts that have none."""
-        if len(words) != len(tags):
-            raise UserError(
-                f"{self.path}, line {line}: {len(words):,} word(s) have {len(tags):,} tag(s). Give one for each."
-            )
-        tags = [self._named(tag.strip(), line) for tag in tags]
-        self.lines |= dict.fromkeys(set(tags) - self.lines.keys(), line)
-        self.longest = max(self.longest, len(words))
-        bounds: list[tuple[int, int]] = []
-        parts, end, last = [], 0, ""
-        for word in words:
-            space = "" if not bounds or (is_unspaced(last) and is_unspaced(word[:1])) else " "
-            parts.append(space + word)
-            bounds.append((end + len(space), end := end + len(space + word)))
-            last = word[-1:]
-        scheme = self._scheme(known := tuple(sorted({OUTSIDE, *tags})))
-        entities = scheme.entities(scheme.chunks(np.searchsorted(known, tags).astype(int)), bounds)
-        return "".join(parts), [json.dumps([entities, bounds])]
+    named = [name for name in found if fold(name.rpartition(".")[2]) in map(fold, [asked] if asked else _TEXTS)]
+    named = [name for name in found if fold(name) == fold(asked or "")] or named
+    within = [name for name in found if asked and name.startswith(f"{asked}.")]
+    if asked and not (named or within):
+        chosen = table.locate({"text_column": asked}, names, names != list(map(str, range(len(names)))))
+        return asked, [Row(row.line, row.fields, chosen).text("text_column", exact=True) for row in rows]
+    best = max(named or within or found, key=lambda name: (fitting(name), sum(map(len, found[name]))), default="")
+    if not named and fitting(best) < sum(len(own or ()) for own in spans):
+        raise UserError(f"{table.path} has spans, and no column of text that they fit. Give its --text_column.")
+    return best if best in names else best.rpartition(".")[2], found[best]
 
-    def _named(self, tag: str, line: int) -> str:
-        if not re.fullmatch(r"-?\d+", tag):
-            return tag
-        if not 0 <= int(tag) < len(self.names):
-            raise UserError(
-                f"{self.path}, line {line}: the tag {tag} is a number without a name. Correct it, or give "
-                "--label_names a file with a tag on each line, in their order."
-            )
-        return self.names[int(tag)]
 
-    def checked(self, rows: list[Example]) -> Examples:
-        if not rows:
-            raise UserError(f"{self.path} has no rows. Give texts with their tags or spans.")
-        bare = [tag for tag in self.lines if tag != OUTSIDE and not PREFIXED.fullmatch(tag)]
-        if bare and (OUTSIDE not in self.lines or "" in bare or any("-" in tag for tag in self.lines.keys() - bare)):
-            tag = min(bare, key=self.lines.__getitem__)
-            raise UserError(
-                f"{self.path}, the sentence at line {self.lines[tag]}: the tag{f' {tag[:30]!r}' * self.show_text} is "
-                "neither O nor a prefix and a type, such as B-DRUG. Correct it, or check --label_column."
-            )
-        if self.longest == 1 and len(rows) > 1:
-            raise UserError(
-                f"Every sentence of {self.path} is one word. Give a list of words in each row, or else a word on each "
-                "line of a .conll file, with a blank line only between sentences."
-            )
-        return Examples(self.path, ["entities"], rows)
+def _pairs(table: Table, at: int) -> Iterator[tuple[Example, Spans]]:
+    """spaCy's `[text, {"entities": spans}]`, one on each line or all in an array. The first begins at `at`."""
+    whole, line, counted = whole_text(table.file), 1, 0
+    while at < len(whole):
+        line, counted = line + whole.count("\n", counted, at), at
+        try:
+            (text, value), at = json.JSONDecoder(strict=False).raw_decode(whole, at)
+            table.file.is_decoded(text, line, table.errors)
+        except (ValueError, TypeError, RecursionError):
+            raise UserError(f"{table.path}, line {line}: this is not a text and its spans as JSON. Fix it.") from None
+        yield (
+            Example(as_text(text), [""], "", line),
+            spans_in(value, f"{table.path}, line {line}") if value != {} else None,
+        )
+        at = _BETWEEN_PAIRS.match(whole, at).end()  # type: ignore[union-attr]
+
+
+def is_for_tagging(table: Table, settings: DataSettings) -> bool:
+    """Whether a file's labels are plainly tags or spans, which no other task could learn from."""
+    if isinstance(table.format, JsonLines) and _BEFORE_PAIRS.match(table.file.head):
+        return '"entities"' in table.file.head
+    if conll.is_conll(table):
+        columns = list(zip(*conll.sample(table), strict=True))
+        return suffix(table.path) in conll.SUFFIXES or any(map(_are_tags, columns))
+    if not (name := column_among(table, [settings.label_column] if settings.label_column else ("label", *_LABELS))):
+        return False
+    rows = itertools.islice(table.select({"label_column": name}, settings.header), 200)
+    items = [item for row in rows for item in _items(row.text("label_column"))]
+    with contextlib.suppress(UserError):
+        return _are_tags(list(map(as_text, items))) or any(spans_in([item], "") for item in items)
+    return False
+
+
+def _are_tags(cells: Sequence[str]) -> bool:
+    return (
+        OUTSIDE in cells and any(map(conll.TYPED.fullmatch, cells)) and sum(map(conll.is_tag, cells)) > 0.9 * len(cells)
+    )

@@ -50,8 +50,14 @@ def tags_of(ids: dict[str, int], words: np.ndarray, entities: list[Entity]) -> n
 
 
 def taught_tags(ids: dict[str, int], words: np.ndarray, target: Annotation) -> np.ndarray:
-    """As `tags_of`. Where the file calls a word such as `anti-HIV` no entity, its later parts are taught nothing."""
+    """As `tags_of`, but -1 for a word that is not known to be outside of all entities.
+
+    Such are the rest of an entity that overlaps a longer one, and the later parts of a given word such as `anti-HIV`.
+    """
     tags = tags_of(ids, words, target.entities)
+    for start, end, _ in set(target.entities) - set(without_overlaps(target.entities)):
+        own = tags[np.searchsorted(words[:, 1], start, "right") : np.searchsorted(words[:, 0], end)]
+        own[own == ids.get(OUTSIDE)] = -1
     if target.words:
         firsts = np.searchsorted(words[:, 1], np.transpose(target.words)[0], "right")
         tags[(tags == ids.get(OUTSIDE)) & ~np.isin(np.arange(len(words)), firsts)] = -1

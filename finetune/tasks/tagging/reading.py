@@ -52,9 +52,9 @@ class EntityReader(Reader):
         for name, split in splits.items():
             known, own = set(decoder.scheme.types), [entities for entities, _ in targets[name]]
             unknown = [[one for one in entities if one.label not in known] for entities in own]
-            _warn(split, unknown, "are of a type that the model does not have, and count as missed", shown)
+            _count(split, unknown, "are of a type that the model does not have, and count as missed", shown)
             overlapping = [sorted(set(entities) - set(without_overlaps(entities))) for entities in own]
-            _warn(split, overlapping, "overlap a longer one. They are not trained on, but are scored", shown)
+            _count(split, overlapping, "overlap a longer one. They are not trained on, but are scored", shown)
         return decoder, targets
 
     def strata(self, targets: np.ndarray, labels: list[str]) -> Strata:
@@ -67,7 +67,7 @@ class EntityReader(Reader):
             return [entity for entity in entities if entity.start not in starts or entity.end not in ends]
 
         problem = "cut a token or a word. They are trained as the whole of it, and scored as they stand"
-        _warn(examples, [cutting(at, one.entities) for at, one in enumerate(examples.targets)], problem, show_text)
+        _count(examples, [cutting(at, one.entities) for at, one in enumerate(examples.targets)], problem, show_text)
 
 
 def annotation(row: Example) -> Annotation:
@@ -91,11 +91,11 @@ def without_overlaps(entities: list[Entity]) -> list[Entity]:
     return sorted(kept)
 
 
-def _warn(examples: Examples, found: list[list[Entity]], problem: str, show_text: bool) -> None:
+def _count(examples: Examples, found: list[list[Entity]], problem: str, show_text: bool) -> None:
     if rows := [(row, own) for row, own in zip(examples.rows, found, strict=True) if own]:
         row, (first, *_) = rows[0]
         quoted = f", {first.label} {row.parts[0][first.start : first.end][:50]!r}" * show_text
         say(
-            f"warning: {examples.where(row for row, _ in rows)}: {sum(map(len, found)):,} span(s) {problem}. "
+            f"{examples.where(row for row, _ in rows)}: {sum(map(len, found)):,} span(s) {problem}. "
             f"The first is from {first.start} to {first.end}{quoted}."
         )

@@ -34,8 +34,10 @@ class EntityScores(Scorecard):
 
         return {name: np.fromiter(map(tagged, splits[name].texts), object) for name in splits if name != "train"}
 
-    def true(self) -> list[list[Entity]]:
-        return [one.entities for one in self.examples.targets]
+    def true(self) -> list[list[tuple[Entity, str]]]:
+        """Each entity with its words, since other names at the same offsets are another answer."""
+        each = zip(self.examples.rows, self.examples.targets, strict=True)
+        return [[(one, row.parts[0][one.start : one.end]) for one in own.entities] for row, own in each]
 
     def losses(self) -> np.ndarray:
         def loss(output: Tagged, target: Annotation) -> float:
@@ -96,7 +98,8 @@ class EntityScores(Scorecard):
     @functools.cached_property
     def _cells(self) -> tuple[list[str], list[np.ndarray]]:
         """The types, and for right, true and found entities in turn, `[2, entities]` with their examples and types."""
-        true, found = list(map(set, self.true())), list(map(set, map(self._found, self.outputs, self.examples.targets)))
+        true = [set(one.entities) for one in self.examples.targets]
+        found = list(map(set, map(self._found, self.outputs, self.examples.targets)))
         types = list(dict.fromkeys([*self.decoder.scheme.types, *sorted(one.label for own in true for one in own)]))
         ids = {name: at for at, name in enumerate(types)}
         return types, [
