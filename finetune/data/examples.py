@@ -73,7 +73,7 @@ class Examples:
         rows = [Example.of(table, row, text_of(row), _labels_of(table, row)) for row in selection]
         if not rows:
             raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
-        labels = [selection.names[index] for index in selection.at["label_column"]]
+        labels = [selection.names[index].strip() for index in selection.at["label_column"]]
         return cls(table.path, labels, rows, class_names=table.class_names(labels[0]) if len(labels) == 1 else None)
 
     @classmethod

@@ -124,4 +124,6 @@ def readings(text: str, marks: set[str]) -> list[float]:
 
 
 def _tidy(text: str) -> str:
-    return re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", text.strip().translate(_NARROW))
+    """The value in ASCII, without gaps between thousands, and with a minus in front for an accountant's (3) or 3-."""
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", text.strip().translate(_NARROW))
+    return re.sub(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", text) if text.endswith((")", "-")) else text

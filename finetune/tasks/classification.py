@@ -17,7 +17,6 @@ from finetune.scoring import metrics, plots, probes
 from finetune.scoring.baselines import logistic_baseline
 from finetune.scoring.metrics import Measure
 from finetune.tasks.task import BySplit, Loss, Reader, Scorecard, Task
-from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.runtime import tf
 from maskwright.tables.columns import label_key
@@ -118,10 +117,7 @@ def _positive_label(names: list[str], ids: dict[str, int], targets: np.ndarray, 
         return names[1]
     is_counted = any(key.isdecimal() and key not in ("0", "1") for key in map(label_key, spelled))  # as 1 and 2 are
     saying = {at for label, at in spelled.items() if label_key(label) in _POSITIVE - ({"1"} if is_counted else set())}
-    chosen = names[saying.pop() if len(saying) == 1 else int(np.mean(targets) <= 0.5)]
-    if settings.show_text:
-        say(f"f1, precision and recall are those of {chosen!r}. --positive_label chooses the other class.")
-    return chosen
+    return names[saying.pop() if len(saying) == 1 else int(np.mean(targets) <= 0.5)]
 
 
 TASK = Task(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -171,7 +172,7 @@ def read_lists(splits: Splits, delimiter: str | None) -> tuple[Lists, list[str] 
 
 def _ticked(split: Examples, row: Example) -> list[str]:
     """The label columns that say yes. A blank cell means no, unless the row writes other noes out."""
-    marks = [cell.casefold() for cell in row.cells]
+    marks = [unicodedata.normalize("NFKC", cell).casefold() for cell in row.cells]
     allowed = _YES | (_NO if _NO.intersection(marks) else {""})
     for column, mark in zip(split.label_columns, marks, strict=True):
         if mark not in allowed:

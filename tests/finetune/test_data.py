@@ -99,6 +99,8 @@ def test_scores_are_numbers_in_regression_and_never_classes_in_silence(tmp_path,
         (["1.200", "0.500"], 1.2),
         (["1.200", "1.200,5"], 1200),
         (["1 200,5"], 1200.5),
+        (["(3.5)"], -3.5),
+        (["3,5-"], -3.5),
     ],
 )
 def test_a_columns_other_values_settle_what_a_mark_means(column, first):

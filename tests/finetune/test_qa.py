@@ -111,7 +111,7 @@ def test_offsets_count_in_one_way_throughout_a_file(encoding):
     assert [one.span[0] for one in one_split(rows, task="qa").splits["dev"].targets] == list(map(len, before))
 
 
-@pytest.mark.parametrize("start", ["", 0, 9000])
+@pytest.mark.parametrize("start", ["", "NaN", 0, 9000])
 def test_without_an_offset_that_fits_the_question_shows_which_place_is_meant(start):
     context = "It rained for a long time that year in Oslo. Ann was born in Oslo. I know."
     row = {"question": "Where was Ann born?", "context": context, "answer": "Oslo", "answer_start": start}

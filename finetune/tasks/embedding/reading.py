@@ -110,6 +110,7 @@ def _columns(table: Table, given: dict[str, str], settings: DataSettings) -> dic
     positives = ",".join(filter(_POSITIVE.fullmatch, names))
     second = column("text_pair_column", ()) or positives or column_among(table, _OTHERS)
     if not first or not second or second == "none":
+        table.select({})  # An empty or damaged file has a message of its own.
         raise UserError(
             f"{table.path} needs two texts in each row, such as a query and a positive. Name their columns with "
             "--text_column and --text_pair_column. For raw text, use `pretrain.run --objective=contrastive`."
@@ -273,9 +274,9 @@ def _judgements(table: Table) -> list[tuple[int, str, str, str]]:
         cells = [field.strip() for field in fields]
         if all(len(own) == 1 for own in named) and len(cells) == len(names):
             cells = [cells[at] for (at,) in named]
-        elif len(cells := list(filter(None, cells))) == 4 and re.fullmatch(r"Q?0|\d(\.\d)?", cells[1]):
+        elif len(cells) == 4 and re.fullmatch(r"Q?0|\d(\.\d)?", cells[1]):
             del cells[1]  # TREC has the round of judging here.
-        if len(cells) != 3:
+        if len(cells) < 3 or any(cells[3:]):
             raise UserError(
                 f"{table.path}, line {line}: this has {len(cells)} fields. Give a query's id, a document's id and a "
                 "score, or TREC's four fields, of which the second is 0."

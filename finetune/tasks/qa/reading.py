@@ -174,20 +174,21 @@ def _stated(row: Row, context: str, settings: DataSettings) -> list[Mark] | None
         cell == settings.missing_label or cell not in re.findall(WORD, context)
     ):
         return None
-    marks = [Mark(context, start, None, text) for text, start in _given(row, context)]
+    marks = [Mark(context, start, None, text) for text, start in _given(row, context, settings)]
     return None if not marks and (impossible in NO or possible in YES) else marks
 
 
-def _given(row: Row, context: str) -> list[tuple[str, int]]:
+def _given(row: Row, context: str, settings: DataSettings) -> list[tuple[str, int]]:
     """Each of a row's answers with its offset, which is -1 if the row gives none."""
 
     def listed(value: Any) -> list[Any]:
         return value if isinstance(value, list) else [value]
 
     cell = row.text("label_column", exact=True)
+    given = "" if means_none(row.text("start"), settings, or_may=True) else row.text("start")
     value = structured(cell.strip())
     if value is None or (value and cell.strip() in context):
-        value = {"text": cell, "answer_start": structured(row.text("start")) or row.text("start")}
+        value = {"text": cell, "answer_start": structured(given) or given}
     pairs: list[tuple[Any, Any]] = []
     for one in listed(value):
         one = one if isinstance(one, dict) else {"text": one}
