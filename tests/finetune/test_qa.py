@@ -25,6 +25,10 @@ from tests.samples import write_table
 CONTEXT = " The cat saw a dog, and the dog saw a cat."
 
 
+def questions(table, **flags):
+    return one_split(table, task="qa", holdout="near", **flags)
+
+
 def write_squad(path, count, seed=0):
     """The answer is the one animal, if there is one. Each article has five questions."""
     choose, paragraphs = random.Random(seed), []
@@ -86,7 +90,7 @@ def test_scripts_without_spaces_are_scored_by_characters_and_without_punctuation
 def test_a_table_gives_its_answers_in_any_usual_way(cells, span, notice, tmp_path, capsys):
     row = {"question": "Who?", "context": CONTEXT, **cells}
     for table in ([row], write_table(tmp_path / "a.csv", [row.values()], list(row))):
-        examples = one_split(table, task="qa").splits["dev"]
+        examples = questions(table).splits["dev"]
         assert examples.texts == [("Who?", CONTEXT)] and examples.targets[0].span == (span and list(span))
         assert notice in capsys.readouterr().err
 
@@ -95,9 +99,9 @@ def test_a_table_gives_its_answers_in_any_usual_way(cells, span, notice, tmp_pat
 def test_a_question_without_an_answer_is_unanswerable_only_if_the_user_says_so(cell):
     rows = [{"question": "Who?", "context": CONTEXT, "answer": answer} for answer in ("cat", cell)]
     with pytest.raises(UserError, match=r"line 2: there is no label.*--unlabelled=skip, or --unlabelled=keep"):
-        one_split(rows, task="qa")
+        questions(rows)
     for policy, accepted in (("skip", [["cat"]]), ("keep", [["cat"], []])):
-        assert [one.accepted for one in one_split(rows, task="qa", unlabelled=policy).splits["dev"].targets] == accepted
+        assert [one.accepted for one in questions(rows, unlabelled=policy).splits["dev"].targets] == accepted
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
@@ -108,16 +112,16 @@ def test_offsets_count_in_one_way_throughout_a_file(encoding):
         {"question": "Who?", "context": f"{one}cat, cat, cat.", "answer": "cat", "answer_start": start}
         for one, start in zip(before, starts, strict=True)
     ]
-    assert [one.span[0] for one in one_split(rows, task="qa").splits["dev"].targets] == list(map(len, before))
+    assert [one.span[0] for one in questions(rows).splits["dev"].targets] == list(map(len, before))
 
 
 @pytest.mark.parametrize("start", ["", "NaN", 0, 9000])
 def test_without_an_offset_that_fits_the_question_shows_which_place_is_meant(start):
     context = "It rained for a long time that year in Oslo. Ann was born in Oslo. I know."
     row = {"question": "Where was Ann born?", "context": context, "answer": "Oslo", "answer_start": start}
-    assert one_split([row], task="qa").splits["dev"].targets[0].span[0] == context.rindex("Oslo")
+    assert questions([row]).splits["dev"].targets[0].span[0] == context.rindex("Oslo")
     with pytest.raises(UserError, match="the answer is not in its context"):
-        one_split([row | {"answer": "no"}], task="qa")
+        questions([row | {"answer": "no"}])
 
 
 def test_an_answer_that_is_not_there_is_named_and_articles_stay_together(tmp_path):
