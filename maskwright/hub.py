@@ -1,13 +1,14 @@
 """A model or tokenizer named by a folder or by its name on the Hugging Face Hub."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
+import pathlib
 import re
 from typing import Any
 
 from maskwright import storage
-from maskwright.console import say
 from maskwright.errors import UserError
 
 _OLDER_NAMES = {"config.json": "bert_config.json"}
@@ -51,7 +52,7 @@ class Repo:
 
 @functools.cache
 def _download(repo: Repo, name: str) -> str | None:
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import errors, hf_hub_download
 
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
@@ -66,18 +67,8 @@ def _download(repo: Repo, name: str) -> str | None:
             "Check the spelling; for a private or gated model, run `hf auth login` first."
         ) from None
     except errors.LocalEntryNotFoundError as error:
-        # A mirror says "no such file" with a bare 404. Offline, the cache remembers which files the Hub lacked.
-        cause = error.__cause__
-        not_found = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
-        if not_found or try_to_load_from_cache(repo.location, name, revision=repo.revision) is not None:
-            return None
-        if isinstance(try_to_load_from_cache(repo.location, "config.json", revision=repo.revision), str):
-            _say_offline(repo)
-            return None
-        raise UserError(
-            f"{repo.flag} is not a folder, and the Hub cannot be reached or does not serve it. Check the spelling "
-            f"and the network, or run `hf download {repo.location} --local-dir DIR` elsewhere and give that folder."
-        ) from None
+        _confirm_absent(repo, name, error.__cause__)
+        return None
     except Exception as error:  # the client, its transport and its storage back end each have errors of their own
         raise UserError(
             f"{repo.flag}: the download of {name} failed ({type(error).__name__}: {error}). "
@@ -85,6 +76,32 @@ def _download(repo: Repo, name: str) -> str | None:
         ) from None
 
 
-@functools.cache
-def _say_offline(repo: Repo) -> None:
-    say(f"The Hub cannot be reached, so only the files of {repo.location} that are in the cache are used.")
+def _confirm_absent(repo: Repo, name: str, cause: BaseException | None) -> None:
+    """Raise unless the model is known to lack a file that the Hub did not serve, since it would be read wrongly.
+
+    A 404 shows it, now or when the cache was filled. With HF_HUB_OFFLINE set, the cached files are the whole model.
+    """
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    cached = functools.partial(try_to_load_from_cache, repo.location, revision=repo.revision)
+    status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
+    is_cached = isinstance(config := cached("config.json"), str)
+    if status == 404 and is_cached:
+        # The client remembers the Hub's own 404 in this way, but not a mirror's bare one.
+        snapshot = pathlib.Path(config).parent
+        mark = snapshot.parents[1] / ".no_exist" / snapshot.name / name
+        with contextlib.suppress(OSError):  # The cache may be read-only.
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+    if status == 404 or cached(name) is not None or (is_cached and isinstance(cause, errors.OfflineModeIsEnabled)):
+        return
+    trouble = f"answers {status} for {name}" if status else "cannot be reached"
+    if is_cached:
+        raise UserError(
+            f"{repo.flag}: the Hub {trouble}, and the cache does not tell whether the model has {name}. Run the "
+            "command again later, or set HF_HUB_OFFLINE=1 if the whole model is in the cache."
+        ) from None
+    raise UserError(
+        f"{repo.flag} is not a folder, and the Hub {trouble}. Check the spelling and the network, "
+        f"or run `hf download {repo.location} --local-dir DIR` elsewhere and give that folder."
+    ) from None

@@ -1,4 +1,4 @@
-"""As much of the Hub's protocol as its client needs to read a data set, on loopback, from a folder of `owner/name`."""
+"""As much of the Hub's protocol as its client needs for a data set or a model, on loopback, from `owner/name`."""
 
 import contextlib
 import hashlib
@@ -12,8 +12,8 @@ _COMMIT = "0" * 40
 
 
 @contextlib.contextmanager
-def serving(root):
-    """Gives its address."""
+def serving(root, statuses=()):
+    """Gives its address. A file whose name is in `statuses` gets only that status, or for None a closed connection."""
 
     def described(path, repo):
         about = {"path": path.relative_to(repo).as_posix(), "oid": _COMMIT, "size": 0, "type": "directory"}
@@ -28,16 +28,20 @@ def serving(root):
         def do_GET(self):
             address = urllib.parse.urlparse(self.path)
             asked = re.fullmatch(
-                r"(?:/api)?/datasets/([^/]+/[^/]+)/?([^/]*)/?[^/]*/?(.*)", urllib.parse.unquote(address.path)
+                r"(?:/api)?(?:/datasets)?/([^/]+/[^/]+)/?([^/]*)/?[^/]*/?(.*)", urllib.parse.unquote(address.path)
             )
             body = urllib.parse.parse_qs(self.rfile.read(int(self.headers["Content-Length"] or 0)).decode())
             if not asked or not (repo := root / asked[1]).is_dir():
                 return self.answer(404, b"", {"X-Error-Code": "RepoNotFound"})
+            if asked[3] in statuses:
+                return statuses[asked[3]] and self.answer(statuses[asked[3]], b"")
             if not (path := repo / asked[3]).exists():
                 return self.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
             if asked[2] == "resolve":
                 data, part = path.read_bytes(), re.findall(r"\d+", self.headers["Range"] or "")
-                return self.answer(206, data[int(part[0]) : int(part[1]) + 1]) if part else self.answer(200, data)
+                if part:
+                    return self.answer(206, data[int(part[0]) : int(part[1]) + 1])
+                return self.answer(200, data, {"ETag": hashlib.sha1(data).hexdigest()})
             if asked[2] == "tree":
                 found = path.rglob("*") if "recursive=true" in address.query.lower() else path.iterdir()
             else:
@@ -46,14 +50,14 @@ def serving(root):
             result = listing if asked[2] in ("tree", "paths-info") else {"id": asked[1], "sha": _COMMIT}
             return self.answer(200, json.dumps(result).encode())
 
-        do_POST = do_GET
+        do_POST = do_HEAD = do_GET
 
         def answer(self, status, data, headers=()):
             self.send_response(status)
-            for name, value in {"Content-Length": len(data), **dict(headers)}.items():
+            for name, value in {"Content-Length": len(data), "X-Repo-Commit": _COMMIT, **dict(headers)}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(data)
+            self.wfile.write(data * (self.command != "HEAD"))
 
         def log_message(self, *_):
             pass
