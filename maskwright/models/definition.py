@@ -14,6 +14,7 @@ from maskwright.tokenizer.offsets import stages
 from maskwright.tokenizer.tokenizer import Tokenizer
 
 MODULES = "modules.json"
+TEMPERATURE = 0.05  # what a loss divides cosines by
 _ENCODER_CONFIG, _MODEL_CONFIG = "sentence_bert_config.json", "config_sentence_transformers.json"
 _OLD_CONFIG_NAMES = ("roberta", "distilbert", "camembert", "xlm-roberta", "xlnet")
 _POOLING_KEYS = {  # by mode, in the order in which several modes' vectors are joined
@@ -92,7 +93,7 @@ class Definition:
                 bool(reading.get("do_lower_case")),
                 {name: text or "" for name, text in (about.get("prompts") or {}).items()},
                 about.get("default_prompt_name"),
-                about.get("similarity_fn_name") or "cosine",
+                (about.get("similarity_fn_name") or "cosine").removesuffix("_product"),
                 about.get("truncate_dim"),
             )
             found.width(width), found.prompt()  # both raise if the files contradict each other
@@ -114,6 +115,11 @@ class Definition:
                 raise ValueError(f"a Dense module takes {one.in_features} numbers, and is given {width}")
             width = one.out_features
         return min(width, self.kept_width or width)
+
+    @property
+    def temperature(self) -> float:
+        """What a loss divides similarities by. As in sentence-transformers, those of any size stay as they are."""
+        return TEMPERATURE if self.similarity == "cosine" or self.modules[-1:] == (None,) else 1.0
 
     def prompt(self, role: str | None = None) -> str:
         """Return the prompt that goes before a "query", before a "document", or before any other text."""
@@ -142,7 +148,9 @@ class Definition:
         pooling: dict[str, Any] = {switch: mode in self.pooling for mode, switch in _POOLING_KEYS.items()}
         if self.pooling != tuple(mode for mode in _POOLING_KEYS if mode in self.pooling):
             pooling = {"pooling_mode": self.pooling}
-        about: dict[str, Any] = {"prompts": self.prompts, "default_prompt_name": self.default_prompt}
+        # That library's `encode_query` and `encode_document` find a prompt only under the name of its role.
+        prompts = self.prompts | {role: text for role in _PROMPT_NAMES if (text := self.prompt(role))}
+        about: dict[str, Any] = {"prompts": prompts, "default_prompt_name": self.default_prompt}
         about["similarity_fn_name"] = self.similarity
         paths = ["", *(f"{at}_{kind}" for at, kind in enumerate(kinds[1:], 1))]
         files: dict[str, Any] = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from maskwright.models.attention import Tokens
-from maskwright.models.definition import Definition, Projection
+from maskwright.models.definition import TEMPERATURE, Definition, Projection
 from maskwright.models.dropout import Dropout
 from maskwright.models.heads import Encoder
 from maskwright.models.layers import ACTIVATIONS, Dense, Function, Scope
@@ -21,10 +21,17 @@ class Embedder:
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
         """Return float32 vectors `[batch, width]`, for rows of one segment each."""
-        return self.segments(tokens, dropout, 1)[:, 0]
+        return self._vectors(tokens, dropout, 1)[:, 0]
 
     def segments(self, tokens: Tokens, dropout: Dropout, count: int) -> tf.Tensor:
-        """Return float32 vectors `[batch, count, width]` of each row's first `count` segments, which it may lack."""
+        """Return what a loss compares, `[batch, count, width]`, for each row's first `count` segments, or fewer.
+
+        The product of two of these vectors is the model's own similarity, on the scale that `TEMPERATURE` suits.
+        """
+        vectors, own = self._vectors(tokens, dropout, count), self.definition
+        return vectors * (TEMPERATURE / own.temperature) ** 0.5 if own.similarity == "dot" else unit(vectors)
+
+    def _vectors(self, tokens: Tokens, dropout: Dropout, count: int) -> tf.Tensor:
         states = tf.cast(self.encoder(tokens, dropout), tf.float32)
         states = tf.reshape(states, [tokens.batch, tokens.length, states.shape[-1]])
         pooled = tokens.segment_ids if tokens.unpooled is None else tokens.segment_ids * (1 - tokens.unpooled)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from maskwright.models.embedder import unit
+from maskwright.models.definition import TEMPERATURE
 from maskwright.models.spec import ModelSpec
 from maskwright.randomness import hashed
 from maskwright.runtime import tf
 
-TEMPERATURE = 0.05
 FAST_TABLE = "fast_table"  # the key in config.json that lets the word embeddings learn at a higher rate
 
 
 def for_contrast(spec: ModelSpec) -> ModelSpec:
-    """Return the spec with cosine similarity. A plain encoder also gets normalized vectors, and `FAST_TABLE`."""
+    """Return the spec with the similarity that it will learn: the dot product if that is its own, or else the cosine.
+
+    A plain encoder also gets normalized vectors, and `FAST_TABLE`.
+    """
     spec = spec if spec.is_embedder else spec.redefined(modules=(None,)).changed(**{FAST_TABLE: True})
-    return spec.redefined(similarity="cosine")
+    return spec if spec.definition and spec.definition.similarity == "dot" else spec.redefined(similarity="cosine")
 
 
 def key_of(*content: object) -> int:
@@ -27,10 +29,11 @@ def contrast(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Return each query's loss and whether it finds its document, both `[rows, queries]` and 0 for an absent query.
 
-    A row of `vectors` `[rows, segments, width]` has its queries, then their document, then any wrong ones. `keys`
-    `[rows, segments]` are from `key_of`, or 0. A document that any row pairs with a query is not held against it.
+    `vectors` `[rows, segments, width]` are from `Embedder.segments`. A row has its queries, then their document, then
+    any wrong ones. `keys` `[rows, segments]` are from `key_of`, or 0. A document that any row pairs with a query is not
+    held against it.
     """
-    rows, width, vectors = tf.shape(keys)[0], vectors.shape[-1], unit(vectors)
+    rows, width = tf.shape(keys)[0], vectors.shape[-1]
     asked, offered = tf.reshape(vectors[:, :queries], [-1, width]), tf.reshape(vectors[:, queries:], [-1, width])
     query_keys, document_keys = tf.reshape(keys[:, :queries], [-1]), tf.reshape(keys[:, queries:], [-1])
     own = tf.range(rows * queries) // queries * (keys.shape[1] - queries)

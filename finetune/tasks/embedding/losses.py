@@ -12,7 +12,6 @@ from finetune.batching.rows import Rows, RowTargets
 from finetune.tasks.embedding.reading import PairReader, document_text
 from finetune.tasks.task import Loss
 from maskwright.errors import UserError
-from maskwright.models.embedder import unit
 from maskwright.models.heads import Config
 from maskwright.models.model import Model
 from maskwright.models.weights import Tensors
@@ -64,7 +63,7 @@ class ContrastiveLoss(_VectorLoss):
 
 
 class RankingLoss(_VectorLoss):
-    """CoSENT (Su 2022): a pair with a higher score should have a higher cosine."""
+    """CoSENT (Su 2022): a pair with a higher score should have a higher similarity."""
 
     def training_rows(self, encoder: RowEncoder) -> Rows:
         halves, each = PairReader().rows(encoder, self.examples.texts), np.arange(len(self.examples))
@@ -76,10 +75,10 @@ class RankingLoss(_VectorLoss):
 
     def __call__(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         """Each row bears the loss of the whole batch."""
-        cosines = tf.reduce_sum(unit(outputs[:, 0]) * unit(outputs[:, 1]), axis=1) / TEMPERATURE
+        found = tf.reduce_sum(outputs[:, 0] * outputs[:, 1], axis=1) / TEMPERATURE
         real, scores = targets[:, 0] > 0, targets[:, 1]
         is_lower = real[:, None] & real & (scores[:, None] < scores)
-        excess = tf.reshape(tf.where(is_lower, cosines[:, None] - cosines, -1e30), [-1])
+        excess = tf.reshape(tf.where(is_lower, found[:, None] - found, -1e30), [-1])
         return tf.reduce_logsumexp(tf.pad(excess, [(1, 0)])) * targets[:, 0]
 
 

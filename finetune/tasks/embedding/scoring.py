@@ -1,10 +1,12 @@
 """Scoring vectors: by the documents that queries find, or by how well the similarities of pairs follow their scores."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from finetune.batching.rows import Rows
@@ -16,10 +18,12 @@ from finetune.scoring.metrics import Measure
 from finetune.tasks.embedding.reading import Judged, document_text
 from finetune.tasks.regression import NumberScores
 from finetune.tasks.task import BySplit, Mistake, Run, Scorecard
-from maskwright.training.contrast import TEMPERATURE, key_of
+from maskwright.models.definition import Definition
+from maskwright.training.contrast import key_of
 
 _DEPTH = 100  # documents that are kept for each query
 _AT_ONCE = 4096  # documents, and as many queries
+_DISTANCES = {"euclidean": "euclidean", "manhattan": "cityblock"}  # SciPy's names for them
 
 
 class SimilarityScores(NumberScores):
@@ -29,8 +33,9 @@ class SimilarityScores(NumberScores):
 
     @classmethod
     def outputs_for(cls, splits: Splits, rows: Mapping[str, Rows], run: Run, encoder: Any, decoder: Any) -> BySplit:
-        vectors = {name: _comparable(run(rows[name]), encoder) for name in splits}
-        return {name: np.sum(own[::2] * own[1::2], axis=1, keepdims=True) for name, own in vectors.items()}
+        pairs = {name: np.reshape(run(rows[name]), (len(split), 2, 1, -1)) for name, split in splits.items()}
+        own = functools.partial(_similarities, definition=encoder.definition)
+        return {name: np.vstack([own(one, other) for one, other in pairs[name]]) for name in pairs}
 
     @classmethod
     def baseline(cls, splits: Splits, decoder: Any) -> BySplit:
@@ -67,13 +72,14 @@ class RetrievalScores(Scorecard):
         """A collection is gone through once for all splits, and its vectors are not kept."""
         found: BySplit = {}
         for ids, texts, names in _pools(splits):
-            queries = _comparable(np.concatenate([run(rows[name]) for name in names]), encoder)
+            queries = np.concatenate([run(rows[name]) for name in names])
             search, cut = _Search(ids, [one for name in names for one in splits[name].targets]), 0
             for first in range(0, len(ids), _AT_ONCE):
                 own = encoder.prompted(texts[first : first + _AT_ONCE], "document")
-                documents, cut = _comparable(run(own), encoder), cut + int(own.truncated.sum())
+                documents, cut = run(own), cut + int(own.truncated.sum())
                 for at in range(0, len(queries), _AT_ONCE):
-                    search.add(queries[at : at + _AT_ONCE] @ documents.T / TEMPERATURE, at, first)
+                    scores = _similarities(queries[at : at + _AT_ONCE], documents, encoder.definition)
+                    search.add(scores / encoder.definition.temperature, at, first)
             rankings = (one._replace(truncated=cut) for one in search.rankings())
             found |= {name: np.fromiter(itertools.islice(rankings, len(splits[name])), object) for name in names}
         return found
@@ -127,9 +133,11 @@ class RetrievalScores(Scorecard):
                 yield at, {"rank": rank} | ({"query": self.examples.rows[at].text, **texts} if show_text else {})
 
 
-def _comparable(vectors: np.ndarray, encoder: Any) -> np.ndarray:
-    """The vectors in the form whose products are the model's similarities."""
-    return vectors if encoder.definition.similarity == "dot" else unit(vectors)
+def _similarities(queries: np.ndarray, documents: np.ndarray, definition: Definition) -> np.ndarray:
+    """The model's own similarity, `[queries, documents]`. That of a distance is its negative."""
+    if definition.similarity in _DISTANCES:
+        return -cdist(queries, documents, _DISTANCES[definition.similarity]).astype(np.float32)
+    return queries @ documents.T if definition.similarity == "dot" else unit(queries) @ unit(documents).T
 
 
 def _pools(splits: Splits) -> Iterator[tuple[list[str], list[str], list[str]]]:
