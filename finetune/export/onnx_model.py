@@ -20,7 +20,7 @@ from maskwright.errors import UserError
 GRAPH = "model.onnx"
 _MOST_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
 _TOLERANCE = 1e-3  # in float32, as a share of the largest output
-_LEAST_AGREEMENT = 0.97  # below which int8 gets a warning
+_LEAST_AGREEMENT, _MOST_LOST = 0.97, 0.01  # Int8 must keep the predictions, or else the score.
 
 
 def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[str]:
@@ -50,7 +50,8 @@ def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[s
 def _quantized(graph: onnx.ModelProto) -> bytes:
     """Returns the model's file with every weight matrix but the last in int8.
 
-    Weights get a scale for each output channel, and activations get one for each batch as the model runs.
+    Weights get a scale for each output channel, and activations get one for each batch as the model runs. Weights
+    use only 7 of their bits: without VNNI, x86 adds two products in 16 bits, which would saturate.
     """
     from onnxruntime import quantization
 
@@ -65,7 +66,7 @@ def _quantized(graph: onnx.ModelProto) -> bytes:
     ]
     with tempfile.TemporaryDirectory() as folder, runtime.silenced():
         path = pathlib.Path(folder, GRAPH)
-        quantization.quantize_dynamic(graph, path, per_channel=True, nodes_to_quantize=matrices[:-1])
+        quantization.quantize_dynamic(graph, path, per_channel=True, reduce_range=True, nodes_to_quantize=matrices[:-1])
         return path.read_bytes()
 
 
@@ -74,7 +75,7 @@ def _without_padding(row: np.ndarray, length: int) -> np.ndarray:
 
 
 def _check(own: Predictor, exported: Predictor, examples: Examples, size: int, int8: bool) -> None:
-    """Prints how the export compares with the model. A difference is an error in float32, and a warning in int8."""
+    """Prints how the export compares with the model, and refuses one that is not the same model for its users."""
     task, decoder, texts = own.task, own.decoder, examples.texts
     rows = task.reader.rows(own.encoder, texts)
     both = [own.forward(rows), exported.forward(rows)]
@@ -90,12 +91,17 @@ def _check(own: Predictor, exported: Predictor, examples: Examples, size: int, i
         for name, bytes_, one in (("the model", 4 * own.model.size, own), ("ONNX" + ", int8" * int8, size, exported))
     ]
     metric, agreement = task.scorecard.metrics[0], decoder.agreement(*found)
-    for row, values in zip(table, found, strict=True) if len(examples.targets) else ():
-        row[metric] = f"{task.scorecard(decoder, examples, values).scores[metric]:.4f}"
+    scores = [task.scorecard(decoder, examples, values).scores[metric] for values in found if len(examples.targets)]
+    for row, score in zip(table, scores, strict=False):
+        row[metric] = f"{score:.4f}"
     say(text_table(table))
     say(
         f"On {len(texts):,} texts, the largest difference in an output is {difference:.2g}, "
         f"and the {decoder.agreement_name} is {agreement:.4f}."
     )
-    if int8 and not agreement >= _LEAST_AGREEMENT:
-        say("warning: int8 changes this model noticeably. Score it on your own data, or export it without --int8.")
+    if int8 and not (agreement >= _LEAST_AGREEMENT or (scores and scores[0] - scores[1] <= _MOST_LOST)):
+        raise UserError(
+            f"In int8 the {decoder.agreement_name} is under {_LEAST_AGREEMENT}"
+            + f" and the {metric} falls by over {_MOST_LOST}" * bool(scores)
+            + ", so the model is not written. Drop --int8."
+        )

@@ -9,6 +9,7 @@ import tensorflow as tf
 import tokenizers
 
 from finetune.export.onnx_graph import translate
+from finetune.export.onnx_model import _quantized
 from finetune.export.served import INPUTS, Served
 from finetune.inference.whole_texts import OneLabel
 from finetune.serving.predictor import Predictor
@@ -65,7 +66,7 @@ def test_an_export_needs_only_its_own_folder_and_is_checked_on_the_runs_dev_exam
     int8, classifier, tmp_path, capsys
 ):
     api.export(model=classifier, format="onnx", int8=int8, output_dir=tmp_path)
-    assert "On 33 texts" in (said := capsys.readouterr().err) and "accuracy" in said and "noticeably" not in said
+    assert "On 33 texts" in (said := capsys.readouterr().err) and "accuracy" in said
     text = "the old cat is near a dog."
     ids = np.array([tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids])
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
@@ -78,6 +79,27 @@ def test_an_export_needs_only_its_own_folder_and_is_checked_on_the_runs_dev_exam
     assert (b"MatMulInteger" in (tmp_path / "model.onnx").read_bytes()) == int8
     with pytest.raises(UserError, match="holds a whole export"):
         api.export(model=classifier, format="onnx", output_dir=tmp_path)
+
+
+def test_two_int8_products_fit_in_16_bits_and_a_model_that_int8_spoils_is_refused(files, tmp_path, monkeypatch):
+    written = []
+
+    def spoiled(graph):
+        written.append(_quantized(graph))
+        constant = translate(lambda ids, *_: tf.cast(ids[:, :1], tf.float32) * tf.ones(16), INPUTS, "embeddings")
+        return constant.SerializeToString()
+
+    monkeypatch.setattr("finetune.export.onnx_model._quantized", spoiled)
+    with pytest.raises(UserError, match="Drop --int8"):
+        api.export(
+            model=saved(embedder(files), tmp_path / "model"), format="onnx", int8=True, output_dir=tmp_path / "out"
+        )
+    graph = onnx.load_from_string(written[0]).graph
+    used = {node.input[1] for node in graph.node if node.op_type == "MatMulInteger"}
+    largest = max(
+        np.abs(onnx.numpy_helper.to_array(one).astype(int)).max() for one in graph.initializer if one.name in used
+    )
+    assert 2 * 255 * largest < 2**15 and not (tmp_path / "out").exists()
 
 
 def test_a_wrong_translation_is_not_written_and_a_missing_extra_is_named(files, tmp_path, monkeypatch):
