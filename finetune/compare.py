@@ -1,23 +1,28 @@
 """Fine-tune several starts alike, and say whether they differ. The same command resumes."""
 
+import dataclasses
 import gc
-import math
 from typing import Any
 
 from finetune import pipeline, results
+from finetune.data.settings import DataSettings
+from finetune.dataset import Scorecards
 from finetune.plan import Plan, before_reading
 from finetune.reporting import verdict
-from finetune.scoring import metrics, plots
+from finetune.reporting.tables import score_title
+from finetune.scoring import plots
+from finetune.scoring.intervals import Estimate, estimates
+from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
 from finetune.starts import Start, starts_of
 from maskwright import outputs, storage
 from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
-from maskwright.flags import REQUIRED, flag
+from maskwright.flags import REQUIRED, flag, rules
 from maskwright.randomness import hashed
 from maskwright.training import migrate
-from maskwright.training.run_folder import RunPaths, read_record, refuse_another, working_in
+from maskwright.training.run_folder import RunPaths, find_model, read_record, refuse_another, stored_flags, working_in
 
 FORMAT = 1
 _OURS = r"runs|teacher|tokenized|run\.log|comparison\.(json|png)"
@@ -49,7 +54,7 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     paths, path = RunPaths.under(root), storage.join(root, "comparison.json")
     outputs.refuse_others(root, _OURS)
     stored = read_record(path, FORMAT)["identity"] if storage.exists(path) else {}
-    shared = before_reading(migrate.for_identity(settings, stored) if stored else settings)
+    shared = before_reading(migrate.for_identity(settings, stored) if stored else _as_begun(settings))
     data = pipeline.read(shared, [start.init_from for start in starts])
     identity = shared.changed(task=data.task.name).identity() | {"labelled data": data.fingerprint(data.splits)}
     refuse_another("comparison", root, stored, identity)
@@ -58,25 +63,31 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     plans = [Plan.of(own, data, paths) for own in each]
     if plans[0].cluster.size > 1:
         raise UserError("A comparison runs on one host. Give --strategy=mirrored, or start a single process.")
-    if settings.seeds == 1:
-        say("warning: with one seed, the intervals leave out the luck of training. Give --seeds=3 before you decide.")
-    metric, scorecard = plans[0].metric, data.task.scorecard
+    metric, scorecard, choices = plans[0].metric, data.task.scorecard, data.decoder.choices()
+    title = score_title(metric, choices.get("positive_label"), settings.show_text)
     with working_in(paths):
         trials = [_trials(start, plan, paths) for start, plan in zip(starts, plans, strict=True)]
-        rows = [_row(one, own, trials[0], scorecard.merit(metric, 1)) for one, own in zip(starts, trials, strict=True)]
-        found: dict[str, Any] = {
-            "verdict": verdict.sentence(rows[0], rows[-1], metric),
-            "metric": metric,
-            "starts": rows,
-        }
-        found |= results.simple_baseline(data, metric) | {"format": FORMAT, "identity": identity}
-        picture = plots.over_time(rows, f"Dev {metric}")
+        rows = [_row(*each, trials[0]) for each in zip(starts, plans, trials, strict=True)]
+        found = {"verdict": verdict.sentence(rows[0], rows[-1], title), "metric": metric, **choices, "starts": rows}
+        found |= results.baseline_scores(results.simple_baseline(data, metric))
+        found |= {"format": FORMAT, "identity": identity}
+        picture = plots.over_time(rows, f"Dev {title if title.isascii() else metric}")  # The font lacks many scripts.
         outputs.write_folder(root, [("comparison.png", picture), ("comparison.json", storage.json_bytes(found))])
-    say(verdict.table(rows, metric))
+    say(verdict.table(rows, title))
     if (simplest := found.get("baseline", {}).get("dev", {}).get(metric)) is not None:
         say(f"The {scorecard.baseline_name} baseline has {simplest:.4f}.")
     say(f"The figures are in {path}, and their picture is beside it.\n{found['verdict']}")
     return found
+
+
+def _as_begun(settings: CompareSettings) -> CompareSettings:
+    """The settings with the split of this folder's first run, if a comparison was stopped there."""
+    for start in storage.entries(storage.join(settings.output_dir, "runs")).values():
+        if flags := stored_flags(FinetuneSettings, RunPaths.under(storage.join(start, f"seed-{settings.seed}"))):
+            stored = settings.stored({f"--{name}": value for name, value in flags.items()})
+            fixed = (name for name, rule in rules(DataSettings).items() if not (rule.free or settings.is_given(name)))
+            return settings.changed(**{name: stored[f"--{name}"] for name in fixed})
+    return settings
 
 
 def _trials(start: Start, plan: Plan, root: RunPaths) -> list[dict[str, Any]]:
@@ -90,35 +101,62 @@ def _trials(start: Start, plan: Plan, root: RunPaths) -> list[dict[str, Any]]:
         if not storage.exists(path := storage.join(paths.root, "scores.json")):
             say(f"{start.name}, seed {seed}:" + f"\n{plan}" * (seed == settings.seed))
             try:
-                storage.write(path, storage.json_bytes({"format": FORMAT, "identity": identity} | _trial(own, paths)))
+                record = {"format": FORMAT, "identity": identity} | _trial(own, paths)
             except Diverged as error:
                 raise Diverged(f"{start.name}, seed {seed}: {error}") from None
+            storage.write(path, storage.json_bytes(record))
             gc.collect()
         storage.remove(paths.checkpoints)  # The best weights are in model/.
-        found.append(read_record(path, FORMAT) | {"run": paths.root})
-        refuse_another("comparison", root.root, found[-1]["identity"], identity)
+        refuse_another("comparison", root.root, (record := read_record(path, FORMAT))["identity"], identity)
+        if record.get("groups") != _groups(plan):  # Its draws would not pair up with those of other runs.
+            storage.write(path, storage.json_bytes(record := _drawn_again(record, own, paths)))
+        rate, fitted = own.settings.learning_rate, bool(own.settings.fit_head)
+        recipe = {"learning_rate": rate, "steps": own.steps, "fit_head": fitted}
+        found.append(record | {"run": paths.root, "recipe": recipe})
     return found
 
 
 def _trial(plan: Plan, paths: RunPaths) -> dict[str, Any]:
-    trained, splits = pipeline.train_score_save(plan, paths), {}
-    for name, card in trained.cards.items():
-        if plan.metric in card.scores:
-            draws = metrics.resampled(card.measure_with_loss(), len(card.examples), card.resamples)
-            values = [None if math.isnan(one[plan.metric]) else float(one[plan.metric]) for one in draws]
-            splits[name] = {"score": card.scores[plan.metric], "draws": values}
-    return {"costs": trained.predictor.costs(plan.data.splits["dev"].texts), "splits": splits}
+    trained = pipeline.train_score_save(plan, paths)
+    return {"costs": trained.predictor.costs(plan.data.splits["dev"].texts), **_scores(plan, trained.cards)}
 
 
-def _row(start: Start, own: list[dict[str, Any]], first: list[dict[str, Any]], sign: float) -> dict[str, Any]:
+def _scores(plan: Plan, cards: Scorecards) -> dict[str, Any]:
+    """A run's estimates by split, and whether it gives one answer to dev examples that have several."""
+    found = {name: estimates(card, card.losses()).get(plan.metric) for name, card in cards.items()}
+    given, true = (len(set(map(repr, answers))) for answers in (cards["dev"].decisions(), cards["dev"].true()))
+    splits = {name: dataclasses.asdict(one) for name, one in found.items() if one}
+    return {"splits": splits, "one_answer": given == 1 < true, "groups": _groups(plan)}
+
+
+def _drawn_again(record: dict[str, Any], plan: Plan, paths: RunPaths) -> dict[str, Any]:
+    """A finished run's record with new draws, from its saved model. Its scores stay."""
+    saved = Predictor.load(find_model("output_dir", paths.model), plan.settings.batch_size)
+    found = plan.data.outputs(saved.forward, plan.encoder)
+    new = _scores(plan, plan.data.scorecards(found, None, saved.decoder.threshold))
+    for name, one in new["splits"].items():
+        one["score"] = record["splits"][name]["score"]
+    return record | new
+
+
+def _groups(plan: Plan) -> int:
+    """A hash of how the held-out examples are grouped."""
+    return hashed(repr([[row.group for row in split.rows] for split in plan.data.held_out.values()]))
+
+
+def _row(start: Start, plan: Plan, own: list[dict[str, Any]], first: list[dict[str, Any]]) -> dict[str, Any]:
     """A start's entry in comparison.json. Choosing a start is a choice, so dev decides, and test is only reported."""
     splits = {
-        name: verdict.beside(*([one["splits"][name] for one in trials] for trials in (first, own)))
+        name: verdict.beside(*([Estimate(**one["splits"][name]) for one in trials] for trials in (first, own)))
+        | ({"interval": [0.0, 0.0]} if own is first else {})
         for name in own[0]["splits"]
     }
     dev = splits.pop("dev")
+    said = verdict.verdict(dev["interval"], plan.data.task.scorecard.merit(plan.metric, 1))
+    ranks_better = "auc" in plan.metric and said in ("better", "worse")  # It can, with every score below the threshold.
+    said = verdict.NOTHING if all(one["one_answer"] for one in (*first, *own)) and not ranks_better else said
     about = {"pretraining_minutes": start.minutes, **own[0]["costs"], "runs": [one["run"] for one in own]}
-    return {"start": start.name, **dev, "verdict": verdict.verdict(dev["interval"], sign), **splits, **about}
+    return {"start": start.name, **dev, "verdict": said, **splits, "recipe": own[0]["recipe"], **about}
 
 
 COMMAND = Command(CompareSettings, lambda settings: print_for_a_pipe(compare(settings)), __doc__)

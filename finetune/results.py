@@ -10,6 +10,7 @@ from finetune.dataset import Dataset, Scorecards
 from finetune.plan import Plan
 from finetune.reporting.report import Report
 from finetune.scoring import metrics
+from finetune.scoring.intervals import estimates
 from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
 from maskwright import storage
@@ -37,8 +38,8 @@ def over_seeds(by_seed: list[Scorecards]) -> dict[str, Any]:
     return {"seeds": {split: {name: spread(split, name) for name in one.scores} for split, one in by_seed[0].items()}}
 
 
-def frozen_baseline(plan: Plan) -> dict[str, Any]:
-    """For a small table, the scores of a linear model on the mean states of the start as it was."""
+def frozen_baseline(plan: Plan) -> dict[str, Scorecards]:
+    """For a small table, the scorecards of a linear model on the mean states of the start as it was."""
     data, start = plan.data, plan.start
     if not (plan.settings.baseline and start.repo and data.task.head is CLASSIFIER) or len(data.splits["train"]) > _FEW:
         return {}
@@ -48,35 +49,45 @@ def frozen_baseline(plan: Plan) -> dict[str, Any]:
     if not (probe := plan.loss.linear(states.pop("train"))):
         return {}
     outputs = {name: own @ probe[0].T + probe[1] for name, own in states.items()}
-    return {"frozen": data.scores_of_another(outputs, plan.metric)}
+    return {"frozen": data.scorecards(outputs, plan.metric)}
 
 
-def simple_baseline(data: Dataset, metric: str) -> dict[str, Any]:
-    """The scores of the task's baseline, if there is one for these examples."""
+def simple_baseline(data: Dataset, metric: str) -> dict[str, Scorecards]:
+    """The scorecards of the task's baseline, if there is one for these examples."""
     kind = data.task.scorecard
     can_run = data.settings.baseline and ("train" in data.splits or not kind.baseline_learns)
     outputs = can_run and kind.baseline(data.splits, data.decoder)
-    return {"baseline": data.scores_of_another(outputs, metric)} if outputs else {}
+    return {"baseline": data.scorecards(outputs, metric)} if outputs else {}
+
+
+def baseline_scores(baselines: dict[str, Scorecards]) -> dict[str, Any]:
+    """Each baseline's scores by split. They have no loss."""
+    return {
+        key: {name: metrics.defined(card.measure(), len(card.examples)) for name, card in cards.items()}
+        for key, cards in baselines.items()
+    }
 
 
 def conclude(
     settings: FinetuneSettings, paths: RunPaths, data: Dataset, predictor: Predictor, cards: Scorecards, more: dict
 ) -> dict[str, Any]:
-    """Write and show the results, with `more` keys, and return what metrics.json holds."""
+    """Write and show the results, and return what metrics.json holds. `more` has other keys and `frozen_baseline`."""
     metric, path = settings.metric or data.task.scorecard.metrics[0], storage.join(paths.root, "metrics.json")
     truncated = {
         name: data.rows(name, predictor.encoder).truncated_examples
         for name in (data.splits if settings.trains else cards)
     }
     results: dict[str, Any] = {**scores(cards), "intervals": {}, "truncated": truncated, **predictor.decoder.choices()}
+    estimated = {name: estimates(card, card.losses()) for name, card in cards.items()}
     for name, card in cards.items():
-        results["intervals"][name] = metrics.intervals(card.measure_with_loss(), len(card.examples), card.resamples)
+        results["intervals"][name] = {score: one.interval for score, one in estimated[name].items()}
         for key, value in card.remarks().items():
             results.setdefault(key, {})[name] = value
-    results |= more | simple_baseline(data, metric)
+    baselines = simple_baseline(data, metric) | {key: more[key] for key in more.keys() & {"frozen"}}
+    results |= more | baseline_scores(baselines)
     results = _with_earlier_results(results, path) if settings.trains else results
     storage.write(path, storage.json_bytes(results))
-    (report := Report(data, cards, results, metric)).write(paths)
+    (report := Report(data, cards, estimated, baselines, results, metric)).write(paths)
     for name, examples in data.submissions.items():
         predictions = predictor.decoder.predictions(predictor.outputs(examples.texts))
         submission = glue.named(settings.glue_task or "").submission(examples, predictions)
@@ -110,5 +121,5 @@ def _with_earlier_results(results: dict[str, Any], path: str) -> dict[str, Any]:
     if lost := sorted(earlier.keys() & {"test", "seeds"} - results.keys()):
         aside = f"{path.removesuffix('.json')}-step-{earlier.get('step', 0)}.json"
         storage.write(aside, storage.json_bytes(earlier))
-        say(f"warning: the earlier {' and '.join(lost)} scores are of other weights, so they have moved to {aside}")
+        say(f"The earlier {' and '.join(lost)} scores are of other weights, so they have moved to {aside}")
     return results

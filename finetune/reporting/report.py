@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import itertools
-import statistics
 import struct
 from collections.abc import Iterator
 from typing import Any
 
 from finetune.dataset import Dataset, Scorecards
-from finetune.reporting.tables import csv_bytes, shown_costs, text_table
-from finetune.scoring import metrics, plots
+from finetune.reporting.tables import csv_bytes, score_title, shown_costs, text_table
+from finetune.scoring import plots
+from finetune.scoring.intervals import Estimate, difference, estimates
 from maskwright import storage
 from maskwright.console import say
 from maskwright.outputs import write_folder
@@ -20,13 +20,14 @@ from maskwright.training.logs import as_verbatim
 from maskwright.training.run_folder import RunPaths
 
 _MISTAKES, _MISTAKES_SHOWN = 200, 10  # in the CSV, and in the text
-_TOO_FEW_TO_RESAMPLE = 2  # examples of a label
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
     data: Dataset
     cards: Scorecards
+    estimated: dict[str, dict[str, Estimate]]  # by split and score
+    baselines: dict[str, Scorecards]  # by their keys in metrics.json
     results: dict[str, Any]  # what metrics.json holds, which may have splits that only an earlier command scored
     metric: str
 
@@ -72,22 +73,22 @@ class Report:
     def _summary(self, split: str, show_text: bool = True) -> str:
         """A table of a split's scores, each beside its interval, the other seeds and the baselines."""
         results, rows, seeds = self.results, [], self.results.get("seeds", {}).get(split, {})
-        positive = (label := results.get("positive_label")) and (repr(label) if show_text else "the positive class")
         for name, (low, high) in results["intervals"][split].items():
-            about = f" of {positive}" if positive and name in metrics.OF_ONE_CLASS else ""
-            row = {"score": name + about, "model": results[split][name], "95% interval": f"{low:.4f} to {high:.4f}"}
+            row = {"score": self._title(name, show_text), "model": results[split][name]}
+            row["95% interval"] = f"{low:.4f} to {high:.4f}"
             if spread := seeds.get(name):
                 row[f"{len(spread['values'])} seeds"] = f"{spread['mean']:.4f} ± {spread['std']:.4f}"
-            rows.append(row | {title: scores.get(name, "") for title, scores in self._baselines(split).items()})
+            rows.append(row | {title: results[key][split].get(name, "") for key, title in self._baselines(split)})
         heading = self.cards[split].heading() if split in self.cards else f"{results[split]['examples']:,} examples"
         return f"{split}: {heading}\n{text_table(rows)}"
 
     def _beside_teacher(self) -> str:
         """A table of a student's and its teacher's scores, sizes and speeds. It is empty without a teacher."""
         rows, taught = [], self.results.get("teacher", {})
+        title = self._title(self._compared, self.data.settings.show_text)
         for name, costs in self.results.get("costs", {}).items():
             scores = taught if name == "teacher" else self.results
-            own = {f"{split} {self._compared}": scores[split][self._compared] for split in taught}
+            own = {f"{split} {title}": scores[split][self._compared] for split in taught}
             rows.append({"model": name} | own | shown_costs(costs))
         return text_table(rows)
 
@@ -96,31 +97,32 @@ class Report:
         """The metric that other models are compared by. They have no loss."""
         return self.data.task.scorecard.metrics[0] if self.metric == "loss" else self.metric
 
-    def _baselines(self, split: str) -> dict[str, dict[str, float]]:
+    def _title(self, metric: str, show_text: bool) -> str:
+        return score_title(metric, self.results.get("positive_label"), show_text)
+
+    def _baselines(self, split: str) -> list[tuple[str, str]]:
+        """The key and the title of each baseline that has scores on a split."""
         titles = {"baseline": self.data.task.scorecard.baseline_name, "frozen": "frozen encoder"}
-        return {title: self.results[key][split] for key, title in titles.items() if split in self.results.get(key, ())}
+        return [(key, title) for key, title in titles.items() if split in self.results.get(key, ())]
 
     @functools.cached_property
     def _warnings(self) -> list[str]:
         return [f"warning: {warning}" for split in self.cards for warning in self._warnings_of(split)]
 
     def _warnings_of(self, split: str) -> Iterator[str]:
-        card, name = self.cards[split], self._compared
-        yield from card.warnings(split, self.data.settings.show_text)
-        counts = [row["examples"] for row in card.per_label() if row["examples"]]
-        if len(counts) > 1 and statistics.median(counts) <= _TOO_FEW_TO_RESAMPLE:
-            yield (
-                f"most labels have only one or two examples in {split}, so a macro score's interval is too narrow "
-                "there. Go by the other scores, or hold out more examples."
-            )
-        others = {title: scores[name] for title, scores in self._baselines(split).items() if name in scores}
-        title = max(others, key=lambda title: card.merit(name, others[title]), default=None)
-        if title and name in card.scores and card.merit(name, others[title]) > card.merit(name, card.scores[name]):
-            yield (
-                f"the {title} baseline beats this model on {split}: "
-                f"its {name} is {others[title]:.4f} against {card.scores[name]:.4f}. "
-                "Try more --epochs, `finetune.search`, or a model that is pretrained for longer. Or use the baseline."
-            )
+        card, name, show_text = self.cards[split], self._compared, self.data.settings.show_text
+        yield from card.warnings(split, show_text)
+        for key, title in self._baselines(split) if name in card.scores else ():
+            ours, theirs = card.scores[name], self.results[key][split].get(name)
+            if split not in self.baselines.get(key, ()) or theirs is None or card.merit(name, theirs - ours) <= 0:
+                continue
+            low, high = difference([self.estimated[split][name]], [estimates(self.baselines[key][split])[name]])
+            if low * high > 0:
+                yield (
+                    f"the {title} baseline beats this model on {split}: its {self._title(name, show_text)} is "
+                    f"{theirs:.4f} against {ours:.4f} (95% interval of the difference {low:+.4f} to {high:+.4f}). "
+                    "Try more --epochs, `finetune.search`, or a model pretrained for longer. Or use the baseline."
+                )
 
     def _mistakes(self, split: str) -> Iterator[dict[str, Any]]:
         for at, mistake in self.cards[split].mistakes(self.data.settings.show_text):

@@ -10,6 +10,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from finetune.scoring.metrics import OF_ONE_CLASS
+
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -29,6 +31,13 @@ def text_table(rows: Sequence[dict[str, Any]]) -> str:
         file=(text := io.StringIO()), width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False
     ).print(table)
     return "\n".join(map(str.rstrip, text.getvalue().splitlines())).strip("\n")
+
+
+def score_title(metric: str, positive_label: str | None, show_text: bool) -> str:
+    """A score's name, with the class that it is about if that is one of two."""
+    if not positive_label or metric not in OF_ONE_CLASS:
+        return metric
+    return f"{metric} of {repr(positive_label) if show_text else 'the positive class'}"
 
 
 def shown_costs(costs: dict[str, float]) -> dict[str, str]:

@@ -3,34 +3,26 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from finetune.reporting.tables import shown_costs, text_table
+from finetune.scoring.intervals import Estimate, difference
 
-Trials = list[dict[str, Any]]  # for each seed: its `score`, and its `draws` on resampled examples
+NOTHING = "nothing learned"
+_RULE = (
+    "Each start gets the recipe that finetune.run would give it, where no flag says otherwise. The rate follows from "
+    "its model.\nOn a small table, a trained start has its output layer fitted first, and then takes about half the "
+    "steps at a third of the rate."
+)
 
 
-def beside(first: Trials, own: Trials) -> dict[str, Any]:
-    """A start's scores, and their mean difference from the first start's, with its 95% interval.
-
-    The variance is that over resampled examples plus that over seeds, which are few, so Student's t has the degrees
-    of freedom of that sum (Satterthwaite 1946).
-    """
-    scores, draws = (
-        np.array([one[key] for one in own], float) - np.array([one[key] for one in first], float)
-        for key in ("score", "draws")
-    )
-    seeds, difference = len(scores), float(scores.mean())
-    by_seeds = scores.var(ddof=1) / seeds if seeds > 1 else 0
-    variance = by_seeds + np.nanvar(draws.mean(axis=0))
-    freedom = (seeds - 1) * (variance / by_seeds) ** 2 if by_seeds > 1e-9 * variance else np.inf
-    margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
-    values = [one["score"] for one in own]
+def beside(first: list[Estimate], own: list[Estimate]) -> dict[str, Any]:
+    """A start's score for each seed, and their mean difference from the first start's, with its 95% interval."""
+    values, others = ([one.score for one in each] for each in (own, first))
     return {
         "mean": float(np.mean(values)),
         "values": values,
-        "difference": difference,
-        "interval": [difference - margin, difference + margin],
+        "difference": float(np.subtract(values, others).mean()),
+        "interval": difference(first, own),
     }
 
 
@@ -41,21 +33,33 @@ def verdict(interval: list[float], sign: float) -> str:
 
 
 def sentence(first: dict[str, Any], last: dict[str, Any], metric: str) -> str:
+    if last["verdict"] == NOTHING:
+        return (
+            f"Nothing was learned: from {first['start']} and from {last['start']}, every model gives all dev examples "
+            "the same answer. Try another --learning_rate, more --epochs, or more examples."
+        )
     (low, high), joint = last["interval"], "from" if last["verdict"].startswith("not") else "than"
+    luck = ", which with one seed leaves out the luck of training" * (len(last["values"]) == 1)
     return (
         f"{last['start']} is {last['verdict']} {joint} {first['start']}: its dev {metric} is {last['mean']:.4f} "
         f"against {first['mean']:.4f}, a difference of {last['difference']:+.4f} "
-        f"(95% interval {low:+.4f} to {high:+.4f})."
+        f"(95% interval {low:+.4f} to {high:+.4f}{luck})."
     )
 
 
 def table(rows: list[dict[str, Any]], metric: str) -> str:
+    """Each start's recipe, scores and costs, over the rule that chose the recipes."""
+
     def shown(row: dict[str, Any]) -> dict[str, Any]:
-        interval = "{:+.4f} to {:+.4f}".format(*row["interval"])
+        interval, recipe = "{:+.4f} to {:+.4f}".format(*row["interval"]), row["recipe"]
         paired = {"difference": f"{row['difference']:+.4f}", "95% interval": interval, "verdict": row["verdict"]}
         minutes = "" if row["pretraining_minutes"] is None else f"{row['pretraining_minutes']:,.1f}"
-        own = {"start": row["start"], "minutes": minutes, f"dev {metric}": row["mean"]}
-        own |= dict.fromkeys(paired, "") if row is rows[0] else paired
+        own = {"start": row["start"], "minutes": minutes, "rate": f"{recipe['learning_rate']:g}"}
+        own |= {
+            "steps": recipe["steps"] or "by the clock",
+            "output layer": "fitted" if recipe["fit_head"] else "not fitted",
+        }
+        own |= {f"dev {metric}": row["mean"]} | (dict.fromkeys(paired, "") if row is rows[0] else paired)
         return own | ({"test": row["test"]["mean"]} if "test" in row else {}) | shown_costs(row)
 
-    return text_table(list(map(shown, rows)))
+    return f"{text_table(list(map(shown, rows)))}\n{_RULE}"

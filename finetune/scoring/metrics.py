@@ -7,7 +7,7 @@ equal to those libraries'.
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,31 +15,18 @@ Measure = Callable[[np.ndarray], dict[str, float]]  # from `[examples]` weights;
 OF_ONE_CLASS = ("f1", "precision", "recall")
 
 
+class Share(float):
+    """A score that rests on only some examples, such as a class's recall. The fewer, the wider its interval."""
+
+    counts: np.ndarray  # their weighted number, for each class that the score is a mean over
+
+    def __new__(cls, score: Any, counts: Any) -> Self:
+        (share := super().__new__(cls, score)).counts = np.atleast_1d(counts)
+        return share
+
+
 def defined(measure: Measure, examples: int) -> dict[str, float]:
     return {name: float(value) for name, value in measure(np.ones(examples)).items() if not math.isnan(value)}
-
-
-def resampled(measure: Measure, examples: int, resamples: int) -> list[dict[str, float]]:
-    """The scores on examples drawn with replacement. Every model gets the same draws, so two models' pair up."""
-    random = np.random.default_rng(0)
-    return [
-        measure(np.bincount(random.integers(examples, size=examples), minlength=examples).astype(float))
-        for _ in range(resamples)
-    ]
-
-
-def intervals(measure: Measure, examples: int, resamples: int) -> dict[str, list[float]]:
-    """The 95% percentile interval of each score."""
-    draws, scores = resampled(measure, examples, resamples), defined(measure, examples)
-    return {name: _around(score, np.array([draw[name] for draw in draws])) for name, score in scores.items()}
-
-
-def _around(score: float, draws: np.ndarray) -> list[float]:
-    """A mean over rare labels is biased in resamples. A bias that matters is taken off (Efron and Tibshirani 1993)."""
-    bias, bounds = np.nanmean(draws) - score, np.nanpercentile(draws, [2.5, 97.5])
-    if abs(bias) > np.nanstd(draws) / 4 + 1e-9:
-        bounds = np.clip(bounds - bias, *((0, 1) if 0 <= np.nanmin(draws) <= np.nanmax(draws) <= 1 else (None, np.inf)))
-    return bounds.tolist()
 
 
 def per_label(true: np.ndarray, predicted: np.ndarray, labels: list[str]) -> list[dict[str, Any]]:
@@ -63,23 +50,20 @@ def f1(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> np.ndarray
 
 def f1_precision_recall(right: Any, true: Any, predicted: Any) -> dict[str, float]:
     scores = f1(right, true, predicted), ratio(right, predicted), ratio(right, true)
-    return dict(zip(OF_ONE_CLASS, map(float, scores), strict=True))
+    return dict(zip(OF_ONE_CLASS, map(Share, scores, (true + predicted - right, predicted, true)), strict=True))
 
 
 def macro_f1(whole: list[np.ndarray], every_label: bool = False) -> Callable[[list[np.ndarray]], float]:
-    """A function from a resample's three counts, as `f1` takes them, to its macro F1. `whole` counts all examples.
-
-    The mean is always over the same labels. A label that a resample lacks keeps its score on all examples.
-    """
-    counted, usual = (whole[1] + whole[2] > 0) | every_label, f1(*whole)
-    return lambda counts: np.where(counts[1] + counts[2] > 0, f1(*counts), usual)[counted].mean()
+    """A function from the three counts that `f1` takes to their macro F1. `whole` counts all examples once."""
+    counted = (whole[1] + whole[2] > 0) | every_label
+    return lambda counts: Share(f1(*counts)[counted].mean(), (counts[1] + counts[2] - counts[0])[counted])
 
 
 def matthews(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> float:
     """Matthews' correlation, from the counts of each class (Gorodkin 2004)."""
     total = true.sum()
-    spread = np.sqrt((total**2 - predicted @ predicted) * (total**2 - true @ true))
-    return float(ratio(right.sum() * total - true @ predicted, spread))
+    spread = np.sqrt((predicted @ (predicted.sum() - predicted)) * (true @ (total - true)))
+    return Share(ratio(right.sum() * total - true @ predicted, spread), [total, total - true.max()])
 
 
 def auc(scores: np.ndarray, positive: np.ndarray) -> Callable[[np.ndarray], float]:
@@ -93,7 +77,8 @@ def auc(scores: np.ndarray, positive: np.ndarray) -> Callable[[np.ndarray], floa
         negatives, positives = np.zeros(len(negative_rows) + 1), weights[positive_rows]
         np.cumsum(weights[negative_rows], out=negatives[1:])
         pairs = positives.sum() * negatives[-1]
-        return float(positives @ (negatives[below] + negatives[up_to]) / 2 / pairs) if pairs else math.nan
+        rarer = positives.sum() if len(positive_rows) <= len(negative_rows) else negatives[-1]
+        return Share(positives @ (negatives[below] + negatives[up_to]) / 2 / pairs if pairs else math.nan, rarer)
 
     return measure
 

@@ -3,12 +3,18 @@ import json
 import numpy as np
 import pytest
 
+from finetune import results
 from finetune.reporting import verdict
+from finetune.reporting.report import Report
+from finetune.scoring.intervals import Estimate, estimates
 from finetune.starts import starts_of
+from finetune.tasks.classification import CrossEntropy
 from maskwright import api
 from maskwright.errors import Interrupted, UserError
+from tests import samples
 from tests.commands import during_step, logged, packing_small_batches, terminate
 from tests.finetune.conftest import RECIPE
+from tests.finetune.test_data import load
 
 
 @packing_small_batches()
@@ -44,6 +50,29 @@ def test_a_model_that_knows_the_labels_is_called_better_than_one_that_does_not(m
     assert found["verdict"].startswith(f"random is worse than {classifier}")
 
 
+@pytest.mark.parametrize(("won", "advised"), [(-9, False), (2, False), (5, False), (6, True)])
+def test_the_baseline_is_advised_only_where_mcnemars_exact_test_says_that_it_wins(won, advised, tmp_path, capsys):
+    data = load(tmp_path, samples.labelled(20), samples.labelled(200, seed=1), holdout="exact")
+    true = data.splits["dev"].targets
+    ours, theirs = (
+        data.scorecards({"dev": np.eye(2)[true ^ (np.arange(len(true)) < wrong)]}, None) for wrong in (20, 20 - won)
+    )
+    estimated, baselines = {"dev": estimates(ours["dev"])}, {"baseline": theirs}
+    found = results.scores(ours) | results.baseline_scores(baselines) | {"intervals": {}}
+    Report(data, ours, estimated, baselines, found, "accuracy").show()
+    assert ("the TF-IDF baseline beats this model on dev" in capsys.readouterr().err) == advised
+
+
+def test_models_that_give_one_answer_are_said_to_have_learned_nothing(files, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(CrossEntropy, "first_outputs", lambda _: (np.array([9.0, 0]), 1.0))
+    given = {"train_file": files / "train.csv", "dev_file": files / "dev.csv", "output_dir": tmp_path, "seeds": 1}
+    given |= {"train_steps": 1, "learning_rate": 1e-9, "seq_length": 16, "metric": "f1", "tokenizer": files / "vocab"}
+    found = api.compare(starts=[files / "bert.json"] * 2, xla=False, **given)
+    assert found["verdict"].startswith("Nothing was learned") and found["starts"][1]["verdict"] == "nothing learned"
+    assert found["starts"][0]["recipe"] == {"learning_rate": 1e-9, "steps": 1, "fit_head": False}
+    assert f"dev f1 of {found['positive_label']!r}" in (said := capsys.readouterr().err) and "1e-09" in said
+
+
 def test_snapshots_come_between_a_runs_start_and_its_end(pretrained):
     starts = starts_of(f"snapshots:{pretrained}", None, None)
     assert [one.name[-6:] for one in starts[:3]] == ["random", "000015", "000030"] and starts[3].name == str(pretrained)
@@ -63,7 +92,7 @@ def test_equal_starts_are_seldom_told_apart_and_unequal_ones_are(luck, gain, lea
 
     def trials(ease):
         right = ease + random.normal(0, 0.5, 200) + random.normal(0, luck, (3, 1)) + random.normal(0, 0.5, (3, 200)) > 0
-        return [{"score": one.mean(), "draws": weights @ one} for one in right]
+        return [Estimate(one.mean(), [], weights @ one, 200, 200**-2) for one in right]
 
     found = [verdict.beside(trials(ease), trials(ease + gain)) for ease in random.normal(size=(200, 200))]
     said = [verdict.verdict(one["interval"], -1) for one in found]

@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score
 
-from finetune.scoring import metrics, plots
+from finetune.scoring import plots
 from maskwright.console import print_for_a_pipe
 from maskwright.errors import Interrupted, UserError
 from tests import samples
 from tests.commands import during_step, finetune, terminate, weights
 from tests.finetune.conftest import RECIPE
-from tests.finetune.parts import scorecard
 from tests.finetune.test_data import load, with_labels
 from tests.models import assert_close
 
@@ -59,12 +58,6 @@ def test_scoring_is_refused_where_the_runs_split_cannot_be_made_again(weak, file
             finetune(files, tmp_path / "out", **SCORING, **given)
 
 
-def test_it_is_said_when_tf_idf_wins(weak):
-    run, _, scores = weak
-    assert scores["baseline"]["test"]["accuracy"] > scores["test"]["accuracy"]
-    assert "the TF-IDF baseline beats this model on test" in (run / "report/report.md").read_text()
-
-
 def test_scores_name_their_class(weak, tmp_path):
     assert weak[2]["positive_label"] == "tool" and "f1 of 'tool'" in (weak[0] / "report/report.md").read_text()
     rows = with_labels(*["adverse"] * 2, *["none"] * 18)
@@ -87,18 +80,6 @@ def test_both_unicode_forms_of_a_text_are_one_text(tmp_path):
         )
 
     assert numbers() == 60
-
-
-@pytest.mark.parametrize("rare", [12, 1000])
-def test_the_interval_of_macro_f1_is_around_that_score_even_with_one_example_classes(rare):
-    random = np.random.default_rng(0)
-    targets = np.concatenate([random.integers(8, size=300), 8 + np.arange(rare)])
-    chosen = np.where(
-        random.random(len(targets)) < np.where(targets < 8, 0.85, 0.2), targets, random.integers(8, size=len(targets))
-    )
-    measure = scorecard("classification", map(str, range(8 + rare)), np.eye(8 + rare)[chosen], targets).measure()
-    low, high = metrics.intervals(measure, len(targets), 300)["macro_f1"]
-    assert 0.3 < (f1_score(targets, chosen, average="macro") - low) / (high - low) < 0.7
 
 
 def test_labels_that_a_plot_cannot_draw_are_numbered_with_a_key():
@@ -145,10 +126,3 @@ def test_the_line_of_json_is_for_pipes_only(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     print_for_a_pipe({"b": 2})
     assert capsys.readouterr().out == '{"a": 1}\n'
-
-
-def test_it_is_said_when_labels_are_too_rare_for_a_macro_interval(weak, files, tmp_path):
-    few = samples.write_table(tmp_path / "few.csv", samples.labelled(4, seed=5), ("words", "kind"))
-    finetune(files, tmp_path / "out", **SCORING, init_from=weak[0], train_file=None, test_file=few)
-    assert "only one or two examples in test" in (tmp_path / "out/report/report.md").read_text()
-    assert "only one or two" not in (weak[0] / "report/report.md").read_text()

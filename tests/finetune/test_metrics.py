@@ -1,4 +1,6 @@
-"""Weights of whole numbers stand for repeated examples, which is how the bootstrap uses them."""
+"""Weights of whole numbers stand for repeated examples."""
+
+import dataclasses
 
 import numpy as np
 import pytest
@@ -7,8 +9,10 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics as sklearn
 
+from benchmarks.results import coverage
 from finetune.data.labels import class_weights
-from finetune.scoring import metrics
+from finetune.scoring.intervals import estimates
+from finetune.tasks.task import Scorecard
 from maskwright.errors import UserError
 from tests.finetune.parts import loss_of, scorecard
 from tests.finetune.test_data import load, with_labels
@@ -67,9 +71,36 @@ def test_regression_scores_are_scipys(seed):
     assert scorecard("regression", "a", outputs, targets).measure()(weights) == pytest.approx(expected)
 
 
-def test_the_interval_of_an_accuracy_is_the_binomial_one():
-    measure = scorecard("classification", "ab", np.eye(2)[[0] * 1000], [0] * 800 + [1] * 200).measure()
-    assert metrics.intervals(measure, 1000, 1000)["accuracy"] == pytest.approx([0.775, 0.825], abs=0.004)
+@pytest.mark.parametrize(("right", "rows"), [(800, 1000), (19, 20), (50, 50), (0, 10)])
+def test_the_interval_of_an_accuracy_is_the_exact_binomial_one(right, rows):
+    card = scorecard("classification", "ab", np.eye(2)[[0] * rows], [0] * right + [1] * (rows - right))
+    exact = stats.binomtest(right, rows).proportion_ci()
+    assert estimates(card)["accuracy"].interval == pytest.approx(exact, abs=0.05 * (exact.high - exact.low))
+
+
+def test_copies_in_a_group_tell_no_more_than_one_example():
+    targets, outputs = np.arange(40) % 2, np.random.default_rng(0).normal(size=(40, 2))
+    once, copied = (scorecard("classification", "ab", outputs.repeat(n, 0), targets.repeat(n)) for n in (1, 9))
+    rows = [dataclasses.replace(row, group=str(at // 9)) for at, row in enumerate(copied.examples.rows)]
+    copied = dataclasses.replace(copied, examples=dataclasses.replace(copied.examples, rows=rows))
+    expected, found = (estimates(card, card.losses()) for card in (once, copied))
+    for name in once.scores:
+        assert found[name].interval == pytest.approx(expected[name].interval, abs=0.02)
+
+
+def test_a_perfect_score_is_as_doubtful_as_its_class_is_rare():
+    card = scorecard("classification", "ab", 9 * np.eye(2)[targets := [0] * 197 + [1] * 3], targets)
+    found = estimates(card, card.losses())
+    assert found["recall"].interval == pytest.approx(stats.binomtest(3, 3).proportion_ci(), abs=0.05)
+    assert all(np.ptp(one.interval) > 0.015 for one in found.values()) and found.keys() == card.scores.keys()
+
+
+@pytest.mark.parametrize("case", ["15 groups of about 10", "20 unequal classes, 100 rows", "Numbers, 15 rows"])
+def test_intervals_hold_the_true_score_as_often_as_they_claim(case, monkeypatch):
+    monkeypatch.setattr(Scorecard, "resamples", 30)
+    monkeypatch.setattr(coverage, "_POPULATION", 30_000)
+    found = coverage.coverage(coverage.CASES[case], 100, differences=False)
+    assert min(held for held, _ in found.values()) >= coverage.LEAST
 
 
 def test_a_threshold_is_tuned_unless_it_is_given(tmp_path):
