@@ -34,7 +34,7 @@ def build(settings: VocabSettings) -> None:
         say(f"The corpus has only enough text for {tokenizer.size:,} of the {settings.vocab_size:,} entries.")
     characters = set("".join(words))
     if left_out := characters - {entry[-1] for entry in tokenizer.vocabulary}:
-        say(f"warning: {len(left_out):,} rare characters did not fit and will be [UNK]. Raise --vocab_size.")
+        say(f"{len(left_out):,} rare characters did not fit and will be [UNK]. Raise --vocab_size.")
     coverage = Coverage.of(tokenizer, words)
     print(f"Wrote {tokenizer.size:,} entries, learned from {words.total():,} words, to {settings.output_dir}")
     print(

@@ -3,11 +3,11 @@
 import contextlib
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from finetune.tasks.choosing import task_of
-from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.flags import Topic, flag
 from maskwright.models.heads import Config
@@ -48,16 +48,21 @@ def takes_pairs(config: Config) -> bool:
     return len(columns_of(config)) > 1
 
 
+def _may_take_pairs(config: Config) -> bool:
+    """Whether a model may have seen pairs. One that was trained elsewhere does not say."""
+    return takes_pairs(config) or not (task_of(config)[0].reader.exact or "text_column" in config.get("maskwright", {}))
+
+
 def selector(
     settings: InputSettings, config: Config, keep: contextlib.ExitStack, every_field: bool = False
 ) -> Callable[[], Selection]:
     """A function that makes a pass over the input, for the model with this config. See `Table.select`."""
     exact = task_of(config)[0].reader.exact
-    if (settings.text_pair or settings.text_pair_column) and not takes_pairs(config):
-        if exact:
-            raise UserError("This model finds parts of one text, and takes no pair. Drop the second text.")
-        if "text_column" in config.get("maskwright", {}):
-            say("warning: this model was fine-tuned on single texts, so it has never seen a pair.")
+    if (settings.text_pair or settings.text_pair_column) and not _may_take_pairs(config):
+        raise UserError(
+            "This model was fine-tuned on single texts, and takes no pair. "
+            "Drop the second text, or join two columns as in --text_column=title,body."
+        )
     if settings.text:
         if takes_pairs(config) and not settings.text_pair:
             raise UserError("This model takes pairs of texts. Give the second as --text_pair.")
@@ -78,7 +83,7 @@ def given_rows(settings: InputSettings, config: Config, texts: Any, may_be_pairs
     if settings.input:
         with contextlib.ExitStack() as keep:
             return list(selection := selector(settings, config, keep)()), selection.path
-    pairs, either = takes_pairs(config), may_be_pairs and not task_of(config)[0].reader.exact
+    pairs, either = takes_pairs(config), may_be_pairs and _may_take_pairs(config)
     given = [texts] if isinstance(texts, str) else list(texts.to_pylist() if hasattr(texts, "to_pylist") else texts)
     rows = []
     for index, one in enumerate(given):
@@ -105,17 +110,21 @@ def _select(
 
 
 def _is_lines(table: Table, columns: dict[str, str]) -> bool:
-    """A .txt has one text a line, unless it is a table whose header names the model's column."""
+    """A .txt has one text a line, unless it is a table with tabs in which the model's column can be found."""
     if suffix(table.path) != ".txt" or not isinstance(table.format, Delimited):
         return False
-    lines = [line.strip() for line in table.file.head.splitlines()[:200]] or [""]
+    lines = list(filter(None, map(str.strip, table.file.head.splitlines()[:200]))) or [""]
     if "\t" in lines[0] and names_found(names_in(columns.values()), lines[0].split("\t")):
         return False
-    if sum("\t" in line for line in lines) > len(lines) / 2:
-        table.errors.note(
-            f"warning: each line of {table.path} is read as one text, tabs and all. For a table, give --text_column."
+    tabs, count = Counter(line.count("\t") for line in lines).most_common(1)[0]
+    if not tabs or count <= len(lines) / 2:
+        return True
+    if names_in(columns.values()):
+        raise UserError(
+            f"{table.path} looks like a table, since most of its lines have {tabs} tab(s). Give --text_column: the "
+            f"text's index from 0, or 0:{tabs} for the whole line."
         )
-    return True
+    return False
 
 
 def _joined(parts: list[Selection], every_field: bool) -> Selection:

@@ -19,6 +19,7 @@ from maskwright.randomness import permuted
 from maskwright.storage.overlap import overlapped, pool
 from maskwright.tables.damage import SkippedErrors
 from maskwright.tables.files import ArchiveFiles, find_files, split_patterns
+from maskwright.tables.text_column import is_code
 
 # Blocks are the unit of shuffling, so a small corpus gets small ones.
 SMALLEST_BLOCK, LARGEST_BLOCK, WANTED_BLOCKS = 256, 16384, 4096
@@ -58,6 +59,7 @@ class Corpus:
         self._damaged_blocks: set[int] = set()
         self._lines: float | None = None  # an estimate, once a sample has been read
         self._places_reported = 0
+        self._marked_up = self._has_ids = False
         self._check_sample(min(self.blocks, max(64, _SAMPLE // block_size)))
 
     def read(self, block: int) -> list[str]:
@@ -89,7 +91,10 @@ class Corpus:
             if self._lines:
                 self._refuse_many(self.damage.count, self._lines)
                 self._tell_of_damage()
-        documents = markup.stripped(found.documents) if self._strips_markup else found.documents
+        documents = markup.without_ids(found.documents) if self._has_ids else found.documents
+        if self._strips_markup is not False:
+            documents = [text for one in documents if (text := markup.stripped(one, not self._strips_markup))]
+            self._marked_up = self._marked_up or documents != found.documents
         low, high = np.searchsorted(self.left_out, [block << 32, block + 1 << 32])
         dropped = set((self.left_out[low:high] - (block << 32)).tolist())
         return [one for at, one in enumerate(documents) if at not in dropped] if dropped else documents
@@ -136,8 +141,23 @@ class Corpus:
         self._lines = known + max(met + documents, 1) * self.blocks / blocks
         for note in self.damage.notes:
             say(note)
-        markup.warn_of_markup(sample, self.flag)
+        if self._strips_markup is None:
+            self._check_words(sample)
         self._tell_of_damage()
+
+    def _check_words(self, sample: list[str]) -> None:
+        """Refuses a corpus that is mostly not text, and has the ids that start its documents left out."""
+        if markup.start_with_ids(sample):
+            self._has_ids, sample = True, markup.without_ids(sample)
+        if (codes := sum(map(is_code, sample))) > len(sample) / 2:
+            raise UserError(
+                f"{self.flag}: {codes / len(sample):.0%} of the documents are ids, numbers or JSON, and not text. Give "
+                "the files or the column with the words. To learn these as they are, give --strip_markup=false."
+            )
+        if found := ["an id before each text"] * self._has_ids + ["markup"] * self._marked_up:
+            say(
+                f"Only the words of {self.flag} are read, without {' or '.join(found)}. --strip_markup=false reads all."
+            )
 
     def _refuse_many(self, damaged: int, lines: float, allowed: int = 0) -> None:
         """Stops the command if too large a share of the lines is damaged, and more than are always `allowed`."""
@@ -149,7 +169,7 @@ class Corpus:
 
     def _tell_of_damage(self) -> None:
         for place in self.damage.places[self._places_reported :]:
-            say(f"warning: skipping {place}.")
+            say(f"Skipping {place}.")
         self._places_reported = len(self.damage.places)
 
 

@@ -8,10 +8,11 @@ import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from maskwright import storage
 from maskwright.console import progress_bar, say
+from maskwright.corpus import markup
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.locks import file_lock
@@ -24,7 +25,7 @@ from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Nested
 from maskwright.tables.headers import starts_with_names
 from maskwright.tables.table import Table
-from maskwright.tables.text_column import select_text
+from maskwright.tables.text_column import has_more_than_prose, select_text, words_in
 from maskwright.tables.text_file import HEAD, LONGEST_RECORD, TextFile, compression, suffix
 
 LONGEST_LINE = 1 << 16  # A line of more bytes is read as several documents, so memory stays bounded.
@@ -34,7 +35,7 @@ _LINE_END = re.compile(rb"[\r\n]")
 _PART = re.compile(rf".{{1,{LONGEST_LINE}}}\S{{0,1000}}")
 _CHARACTER_START = re.compile(rb"[^\x80-\xbf]|\Z")
 _DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
-_VERSION = 2  # Raise this to have every cached conversion made again.
+_VERSION = 3  # Raise this to have every cached conversion made again.
 
 
 @dataclasses.dataclass
@@ -131,18 +132,18 @@ class LineFile:
 class JsonFile(LineFile):
     """JSON Lines. A line cannot be cut, so a block that lies within a long one is empty."""
 
-    def __init__(self, path: str, block_size: int, keys: list[str]) -> None:
+    def __init__(self, path: str, block_size: int, keys: list[str], settings: CorpusSettings) -> None:
         super().__init__(path, block_size)
-        self.keys = keys
+        self.keys, self.settings = keys, settings
 
     def _documents(self, line: str) -> list[str]:
         if len(line) > LONGEST_RECORD // 2 and not line.endswith("}"):
             raise ValueError(f"this is over {LONGEST_RECORD:,} bytes. Split it")
         record = json_lines.parse(line)
         values = [value_of(record, key) for key in self.keys]
-        if all(value is None for value in values) or any(isinstance(value, Nested) for value in values):
+        text = _document(filter(None, values), self.settings)
+        if not text and (all(value is None for value in values) or any(isinstance(one, Nested) for one in values)):
             raise ValueError(f"there is no text under {self.keys[0]!r}. Fix it, or give another --text_column")
-        text = on_one_line(" ".join(filter(None, (value and value.strip() for value in values))))
         return [part for found in _PART.finditer(text) if (part := found[0].strip())]
 
     def _bytes(self, block: int, window: _Window) -> tuple[int, bytes]:
@@ -161,8 +162,12 @@ class JsonFile(LineFile):
             reach *= 8
 
 
-def on_one_line(text: str) -> str:
-    return re.sub(r"[\r\n]+", " ", text)
+def _document(cells: Iterable[str], settings: CorpusSettings) -> str:
+    """Returns a row's text cells as one line. A page loses its scripts here, before it may be cut within one."""
+    as_it_is = settings.strip_markup is False
+    texts = (cell if as_it_is and not isinstance(cell, Nested) else words_in(cell) for cell in cells)
+    texts = (text if as_it_is or not markup.is_page(text) else next(markup.visible([text])) for text in texts)
+    return re.sub(r"[\r\n]+", " ", " ".join(filter(None, map(str.strip, texts))))
 
 
 def in_place(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Callable[[int], LineFile] | None:
@@ -170,27 +175,35 @@ def in_place(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Call
     if storage.is_on_hub(path):  # The Hub allows too few requests.
         return None
     table, is_plain = _opened(path, settings, errors)
-    if not table.format.file or table.file.encoding != "utf-8" or compression(table.path):
+    if not table.format.file or table.file.encoding != "utf-8" or compression(table.path) or table.file.fences:
         return None
     if is_plain:
-        return functools.partial(LineFile, path) if settings.documents == "line" else None
+        return (
+            functools.partial(LineFile, path)
+            if settings.documents == "line" and not _is_page(table, settings)
+            else None
+        )
     is_json_lines = isinstance(table.format, json_lines.JsonLines) and not json_lines.is_array(table.file)
     if not (is_json_lines and (selection := select_text(table, settings.text_column))):
         return None
-    return functools.partial(JsonFile, path, keys=[selection.names[index] for index in selection.at["text_column"]])
+    keys = [selection.names[index] for index in selection.at["text_column"]]
+    return functools.partial(JsonFile, path, keys=keys, settings=settings)
 
 
 def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
     """Yields the file as text with a document a line, in parts, each with how many lines or rows it came from."""
     table, is_plain = _opened(path, settings, errors)
-    if is_plain:
-        yield from _joined(table.file, settings.documents, errors)
+    if is_plain and _is_page(table, settings):
+        errors.note(f"{path} is a web page, and only its words are read. --strip_markup=false reads all of it.")
+        yield from _joined(table.file, markup.visible(table.file.records()), settings.documents, errors)
+    elif is_plain:
+        yield from _joined(table.file, table.file.lines(LONGEST_LINE), settings.documents, errors)
     elif selection := select_text(table, settings.text_column):
         empty = Tally()
-        for row in selection:
-            if not (text := row.text("text_column")):
-                empty.add(row.line)
-            yield on_one_line(text) + "\n", 1
+        for line, fields in selection.records:
+            if not (text := _document((fields[index] for index in selection.at["text_column"]), settings)):
+                empty.add(line)
+            yield text + "\n", 1
         if empty:
             errors.note(f"{path}, {empty}: {empty.count:,} row(s) without text are skipped.")
     elif isinstance(table.format, json_lines.JsonLines):
@@ -207,6 +220,11 @@ def _opened(path: str, settings: CorpusSettings, errors: SkippedErrors) -> tuple
     return table, is_plain
 
 
+def _is_page(table: Table, settings: CorpusSettings) -> bool:
+    is_html = suffix(table.path) in markup.PAGE_SUFFIXES or markup.is_page(table.file.head)
+    return is_html and settings.strip_markup is not False
+
+
 def _is_plain(table: Table, settings: CorpusSettings) -> bool:
     """Returns whether a file is just lines, whatever its name: it has one column, no header and no quoting."""
     lines = [line for line in re.split("[\r\n]+", table.file.head) if line.strip()][:200]
@@ -217,7 +235,9 @@ def _is_plain(table: Table, settings: CorpusSettings) -> bool:
     tabbed = sum("\t" in line.strip() for line in lines) > len(lines) / 2
     is_delimited = suffix(table.path) in _DELIMITED_SUFFIXES
     if not (is_delimited or settings.text_column):
-        return True
+        is_asked = settings.strip_markup is not None or settings.documents != "line"
+        may_be_table = (tabbed or markup.start_with_ids(lines)) and not (is_asked or _is_page(table, settings))
+        return not (may_be_table and has_more_than_prose(table.format.top(200, SkippedErrors())))
     if tabbed or settings.header or starts_with_names(lines[0], settings.text_column, or_usual=is_delimited):
         return False
     if not is_delimited or (suffix(table.path) != ".csv" and not any("\t" in line.strip() for line in lines[:10])):
@@ -230,10 +250,10 @@ def _is_plain(table: Table, settings: CorpusSettings) -> bool:
     )
 
 
-def _joined(file: TextFile, documents: str, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
+def _joined(file: TextFile, parts: Iterable[str], documents: str, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
     """Works as `as_plain_text` does, for plain text whose `documents` are lines, paragraphs or the whole file."""
     number, at_start = 1, True
-    for part in file.lines(LONGEST_LINE):
+    for part in parts:
         ends = part.endswith(("\n", "\r"))
         if not file.is_decoded(part, number, errors):
             yield "\n" * (documents == "line"), 0
@@ -287,10 +307,10 @@ def _convert(paths: Sequence[str | ArchiveFiles], settings: CorpusSettings, targ
 def _cache_name(found: Sequence[str | ArchiveFiles], settings: CorpusSettings) -> str:
     """Returns a name that changes when the files do, or the flags for reading them."""
     options = (settings.text_column, settings.documents, settings.encoding, settings.header, settings.sheet)
-    dialect = [(settings.delimiter, settings.quote)] * bool(settings.delimiter or settings.quote)
+    dialect = (settings.delimiter, settings.quote, settings.strip_markup)
     paths = [one if isinstance(one, str) else one.path for one in found]
     members = [one for one in found if isinstance(one, ArchiveFiles)]
-    digest = hashlib.sha256(repr((_VERSION, options, *dialect, *members)).encode())
+    digest = hashlib.sha256(repr((_VERSION, options, dialect, *members)).encode())
 
     def marks(path: str) -> bytes:
         size = storage.size(path)

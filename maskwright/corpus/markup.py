@@ -1,37 +1,68 @@
-"""What is not text in a corpus, and would be learned as if it were: tags, and the other columns of a table."""
+"""What is not text in a corpus, and would be learned as if it were: tags, scripts and ids."""
 
 import html
 import re
+from collections.abc import Iterable, Iterator
 
-from maskwright.console import say
-
-_ATTRIBUTE = r"""\s+[\w:.-]+\s*=\s*(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++)"""
-_TAG = re.compile(rf"</?[A-Za-z][\w:.-]*+(?:{_ATTRIBUTE})*+\s*/?>|<[!?][^<>]*+>")
-_ENTITY = re.compile(r"&#?\w{1,32};")
-# A bare <NAME> is more often a mark for something that was removed.
-_SURE_SIGN = re.compile(
-    r"</[A-Za-z][\w:.-]*>|<[A-Za-z][\w:.-]*\s+[\w:.-]+=[\"']|<br\s*/?>|&(amp|quot|lt|gt|nbsp|#\d+);"
+PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
+# A script that ends on another line than it began on can be found only by reading a file from its start.
+_PAGE_SIGN = re.compile(r"<html[\s>]|</(head|body)>|(?m:^)((?!<script|<style).)*</(script|style)>", re.IGNORECASE)
+# A named group matches if that kind runs on past the line's end.
+_HIDDEN_IN_A_PAGE = re.compile(
+    r"<(script|style)\b.*?(?:</\1\s*>|(?P<code>\Z))|<!--.*?(?:-->|(?P<comment>\Z))"
+    r"""|<[a-z/!?](?:="[^"]*+"|='[^']*+'|[^>])*+(?:>|(?P<tag>\Z))""",
+    re.IGNORECASE | re.DOTALL,
 )
-_ID = re.compile(r"[\w.-]*\d[\w.-]*[|,;](?![\s\d])")
-_MARKED_UP, _NUMBERED = 0.01, 0.5  # A warning comes above these shares of the documents.
+# Outside a page, a < is often just a sign, so only what is well formed is a tag.
+_ATTRIBUTE = r"""\s+[\w:.-]+\s*=\s*(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++)"""
+_TAG = re.compile(
+    r"(?i:<(script|style)\b(?:(?!</?\1).)*+</\1>)|<(?P<bare>[A-Za-z][\w:.-]*+)>"
+    rf"|</?[A-Za-z][\w:.-]*+(?:{_ATTRIBUTE})*+\s*/?>|<[!?][^<>]*+>"
+)
+_OFTEN_OPEN = re.compile(r"[pbiu]|[bht]r|[ou]l|li|t[dh]|h\d|div|span|em|strong", re.IGNORECASE)
+_ENTITY = re.compile(r"&#?\w{1,32};")
+_ID = re.compile(r"\A(?=[\w.-]{0,60}\d)[\w.-]{1,80}+(?:[|\t]|[,;](?![\s\d]))", re.ASCII)
 
 
-def stripped(documents: list[str]) -> list[str]:
-    """Returns the documents without tags and with entities decoded. Those that end up blank are dropped."""
-    plain = (_ENTITY.sub(lambda found: html.unescape(found[0]), _TAG.sub(" ", document)) for document in documents)
-    return [text for document in plain if (text := " ".join(document.split()))]
+def is_page(start: str) -> bool:
+    """Returns whether a text that starts like this is a web page."""
+    return start.lstrip().startswith("<") and bool(_PAGE_SIGN.search(start))
 
 
-def warn_of_markup(documents: list[str], corpus: str) -> None:
-    count = len(documents) or 1
-    if (share := sum(bool(_SURE_SIGN.search(document)) for document in documents) / count) > _MARKED_UP:
-        say(
-            f"warning: {share:.0%} of the documents of {corpus} hold markup, which will be learned as text. "
-            "--strip_markup leaves it out."
-        )
-    if (share := sum("\t" in document or bool(_ID.match(document[:80])) for document in documents) / count) > _NUMBERED:
-        say(
-            f"warning: {share:.0%} of the documents of {corpus} have a tab, or start with an id, which will be learned "
-            "as text. To read one column, give its index as --text_column, such as 1, and the --delimiter if it is "
-            "not a tab."
-        )
+def visible(lines: Iterable[str]) -> Iterator[str]:
+    """Yields each line of a web page without its tags, comments, scripts and styles, which may span lines."""
+    still_open = ""
+
+    def hide(found: re.Match[str]) -> str:
+        nonlocal still_open
+        still_open = {"code": f"<{found[1]} ", "comment": "<!--", "tag": "<a "}.get(found.lastgroup or "", "")
+        return " "
+
+    for line in lines:
+        yield _HIDDEN_IN_A_PAGE.sub(hide, still_open + line).strip() + "\n"
+
+
+def stripped(document: str, keeps_marks: bool) -> str:
+    """Returns a document without tags and scripts, and with entities decoded.
+
+    With `keeps_marks`, a tag that is never closed and is not HTML's stays, since <NAME> marks a removed name.
+    """
+    if keeps_marks and "<" not in document and "&" not in document:
+        return document
+
+    def hide(tag: re.Match[str]) -> str:
+        name = tag["bare"] if keeps_marks and tag[0] != document else None
+        return tag[0] if name and name not in closed and not _OFTEN_OPEN.fullmatch(name) else " "
+
+    closed = set(re.findall(r"</([\w:.-]+)", document))
+    text = _ENTITY.sub(lambda found: html.unescape(found[0]), _TAG.sub(hide, document))
+    return document if keeps_marks and text == document else " ".join(text.split())
+
+
+def start_with_ids(lines: list[str]) -> bool:
+    """Returns whether most of the lines start with an id and a delimiter, as in `a17|The text`."""
+    return sum(bool(_ID.match(line)) for line in lines) > len(lines) / 2
+
+
+def without_ids(documents: list[str]) -> list[str]:
+    return [text for document in documents if (text := _ID.sub("", document).lstrip())]

@@ -24,7 +24,11 @@ class CorpusSettings(Reading):
         free=True,
         topic=Topic.FORMATS,
     )
-    strip_markup: bool = flag(False, "Leave out HTML and XML tags, and turn &amp; into &.", free=True)
+    strip_markup: bool | None = flag(
+        None,
+        "false learns tags, scripts and ids as text, and true leaves out even a lone <NAME>. Default: only the words.",
+        free=True,
+    )
     cache_dir: str | None = flag(
         None, "Where files that cannot be read in place are converted to. Default: ~/.cache/maskwright.", free=True
     )

@@ -9,9 +9,8 @@ from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.tables.formats.columnar import declared_names
-from maskwright.tables.text_file import suffix
+from maskwright.tables.text_file import TABLE_SUFFIXES, suffix
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".feather", ".xlsx")
 _SPLITS = {"train": "train(ing)?", "dev": "dev|val|valid|validation|eval", "test": "test(ing)?"}
 _SPLIT_OF_FLAG = {
     "corpus": "train",

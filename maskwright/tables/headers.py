@@ -54,7 +54,7 @@ def labels_in(table: Table, columns: Mapping[str, str]) -> set[str]:
 def starts_with_names(line: str, text_column: str | None, or_usual: bool) -> bool:
     """Returns whether a file's first line, at any delimiter, names --text_column `or_usual` text columns."""
     cells = {fold(cell.strip('" ')) for cell in re.split("[\t,;|]", line)}
-    is_usual = or_usual and len(line) < 100 and any(map(_is_text_name, cells))
+    is_usual = or_usual and len(line) < 100 and any(map(is_text_name, cells))
     return is_usual or bool(names_in([text_column or "0"]) & cells)
 
 
@@ -70,7 +70,7 @@ def could_be_names(row: list[str]) -> bool:
     return all(len(cell) <= 40 and len(cell.split()) <= 4 and not is_number(cell) for cell in row)
 
 
-def _is_text_name(cell: str) -> bool:
+def is_text_name(cell: str) -> bool:
     """Returns whether this is a usual name for a column of texts, such as `Sentence` or `notes`."""
     return fold(cell.strip('"\r\n')).removesuffix("s") in _TEXT_NAMES
 
@@ -105,7 +105,7 @@ def _is_header(rows: Rows, chosen: Mapping[str, list[int]], labels: set[str], li
             own = _single_labels(first[index] for index in indices)
             known = _single_labels(labels.union(*(below[index] for index in indices)))
             return bool(own) and not own & known and not any(re.fullmatch(r"[-+−\d. e]*\d", one) for one in own)
-        if any(_is_text_name(cell) and cell not in column for cell, column in zip(first, below, strict=True)):
+        if any(is_text_name(cell) and cell not in column for cell, column in zip(first, below, strict=True)):
             return True
         if any(cell in labels or cell in column for cell, column in zip(first, below, strict=True)):
             return False
@@ -118,7 +118,7 @@ def _is_header(rows: Rows, chosen: Mapping[str, list[int]], labels: set[str], li
 def _columns_below(rows: Rows) -> list[list[str]]:
     """Returns each column's filled cells below the first row, without the headers that joined files repeat."""
     first, *rest = rows
-    if any(_is_text_name(cell) or fold(cell) in _LABEL_NAMES for cell in first):
+    if any(is_text_name(cell) or fold(cell) in _LABEL_NAMES for cell in first):
         rest = [row for row in rest if row != first] or rest
     return [[row[index] for row in rest if index < len(row) and row[index]] for index in range(len(first))]
 
@@ -127,7 +127,7 @@ def _stands_out(cell: str, column: list[str]) -> bool:
     """Returns whether a cell is a usual name, a word above numbers, or a few words above much longer texts."""
     if not (cell and column):
         return False
-    if _is_text_name(cell) or all(map(is_number, column)):
+    if is_text_name(cell) or all(map(is_number, column)):
         return True
     return not _SENTENCE_END.search(cell) and statistics.median(map(len, column)) > 4 * len(cell)
 

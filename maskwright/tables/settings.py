@@ -24,7 +24,7 @@ class Reading(Settings):
         None, "The character around a field that holds the delimiter, or `none`. Default: a double quote.", free=True
     )
     sheet: str | None = flag(
-        None, "The name of a workbook's sheet. Default: the first with the columns.", free=True, literal=True
+        None, "The name of a workbook's sheet. Default: the one with the columns.", free=True, literal=True
     )
     show_text: bool = flag(True, "false keeps your text out of every log and report.", free=True, topic=Topic.OUTPUT)
 

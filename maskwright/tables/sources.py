@@ -6,13 +6,12 @@ import os
 from typing import Any
 
 from maskwright.tables.damage import SkippedErrors, StrictErrors
-from maskwright.tables.datasets import TABLE_SUFFIXES
 from maskwright.tables.files import find_files
 from maskwright.tables.formats.class_folders import ClassFolders
 from maskwright.tables.formats.labelled_lines import FastText
 from maskwright.tables.settings import Reading
 from maskwright.tables.table import Table
-from maskwright.tables.text_file import suffix
+from maskwright.tables.text_file import TABLE_SUFFIXES, suffix
 
 
 def open_tables(

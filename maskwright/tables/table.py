@@ -1,7 +1,8 @@
 """Reading chosen columns of a table as text."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from maskwright import storage
@@ -10,6 +11,7 @@ from maskwright.tables import columns as naming
 from maskwright.tables.damage import StrictErrors
 from maskwright.tables.datasets import class_names_beside
 from maskwright.tables.formats import FORMATS
+from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Fields, Format, Nested
 from maskwright.tables.settings import Reading
 from maskwright.tables.text_file import LARGE_SAMPLE, TextFile, guess_warning
@@ -117,8 +119,9 @@ class Table:
             raise UserError(f"{self.path} has no rows. Give a table with a text in each row.")
         at = self.locate(columns, first, header)
         names = first if header else [str(index) for index in range(len(first))]
-        used = {index for indices in at.values() for index in indices}
-        return Selection(self.path, names, at, self._noting_strays(records, names, used), self.errors)
+        if at and isinstance(self.format, Delimited) and not names[-1].strip():
+            records = self._unspilled(records, names, at, self.format.delimiter)
+        return Selection(self.path, names, at, records, self.errors)
 
     def locate(self, columns: Mapping[str, str], first: list[str], header: bool) -> dict[str, list[int]]:
         """Returns the indices of each flag's columns, given the table's first row."""
@@ -129,16 +132,26 @@ class Table:
             flag: naming.find(flag, value, first, header, self.path, shown, hint) for flag, value in columns.items()
         }
 
-    def _noting_strays(self, records: Iterator[Fields], names: list[str], used: Iterable[int]) -> Iterator[Fields]:
-        """Passes the rows on, and warns of cells in nameless columns, where a spreadsheet spills a misquoted text."""
-        beyond = 1 + max([*used, *(index for index, name in enumerate(names) if name.strip())])
-        count = first = 0
-        for line, fields in records:
-            if any(field.strip() for field in fields[beyond:]):
+    def _unspilled(
+        self, records: Iterator[Fields], names: list[str], at: Mapping[str, list[int]], delimiter: str
+    ) -> Iterator[Fields]:
+        """Yields the rows with their texts whole. A spreadsheet spills a misquoted one into nameless columns."""
+        last = max(itertools.chain(*at.values(), (index for index, name in enumerate(names) if name.strip())))
+        is_text = any(last in indices for flag, indices in at.items() if flag.startswith("text"))
+        top, count, first = list(itertools.islice(records, 200)), 0, 0
+        # What most rows fill is a column that only lacks a name.
+        is_column = sum(any(map(str.strip, fields[last + 1 :])) for _, fields in top) > max(len(top) / 2, 1)
+        for line, fields in itertools.chain(top, records):
+            if not is_column and any(map(str.strip, rest := fields[last + 1 :])):
+                if not is_text:
+                    problem = "this row goes on in a nameless column, so its cells may have shifted"
+                    remedy = "Put quotes around a text that holds the delimiter, or give that column a name"
+                    self.errors.damaged(f"{self.path}, line {line}", f"{problem}. {remedy}")
+                    continue
                 count, first = count + 1, first or line
+                fields[last:] = [delimiter.join(fields[last:]).rstrip(delimiter), *[""] * len(rest)]
             yield line, fields
         if count:
             self.errors.note(
-                f"warning: {count:,} rows of {self.path}, from line {first}, go on in nameless columns, which are "
-                f"not read. To join them to the text, add their indices ({beyond}:{len(names) - 1}) to --text_column."
+                f"{count:,} text(s) of {self.path}, from line {first}, go on in nameless columns, and are read whole."
             )

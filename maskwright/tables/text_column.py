@@ -1,16 +1,24 @@
-"""Finding the column of a table that holds a corpus's text, when --text_column does not name it."""
+"""Finding a corpus's text in a table: the column that holds it, and the words within a list or an object."""
 
+import contextlib
+import json
 import re
 import statistics
 from collections import Counter
+from typing import Any
 
 from maskwright.errors import UserError
 from maskwright.tables.columns import fold, is_number
 from maskwright.tables.damage import SkippedErrors
-from maskwright.tables.formats.format import Nested
-from maskwright.tables.headers import Rows, could_be_names, has_header
+from maskwright.tables.formats.format import Nested, as_text
+from maskwright.tables.headers import Rows, could_be_names, has_header, is_text_name
 from maskwright.tables.table import Selection, Table
 
+_CODE = re.compile(
+    r"""(?a:(?=\S*[\d/])[\w.:/#-]++|[\d\s,.\[\]-]++)|https?://\S++|(\[\s*)*+(\{\s*)?(?<=[\[{\s])["'].*[\]}]"""
+)
+_STRING = r"""'((?:[^'\\]|\\.)*+)'|"((?:[^"\\]|\\.)*+)\""""
+_PRINTED_LIST = re.compile(rf"\[(?:[\s,\[\]]*+(?:{_STRING}))++[\s\]]+")  # as Python or NumPy prints one
 _CLEAR_LEAD = 10  # The text column must be this many times as long as any other column of prose.
 
 
@@ -27,21 +35,53 @@ def select_text(table: Table, given: str | None) -> Selection | None:
     return table.select({"text_column": given or _clear_column(table, rows, header)}, header)
 
 
+def words_in(cell: str) -> str:
+    """Returns a cell's text. That of a list is its items, and that of an object is its prose, at any depth."""
+    if isinstance(cell, Nested) or re.match(r'\s*(\[\s*)*[\[{]\s*"', cell):
+        with contextlib.suppress(ValueError, RecursionError):
+            return as_text(_words(json.loads(cell, strict=False)))
+    if not _PRINTED_LIST.fullmatch(cell.strip()):
+        return cell
+    items = " ".join(map("".join, re.findall(_STRING, cell)))
+    return re.sub(r"""\\(['"\\])|\\([nrt]|xa0)""", lambda found: found[1] or " ", items)
+
+
+def _words(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [text for key, item in value.items() if _is_prose(text := _words(item)) or is_text_name(key)]
+    if isinstance(value, list):
+        return " ".join(filter(None, map(_words, value)))
+    return value.strip() if isinstance(value, str) else ""
+
+
+def is_code(text: str) -> bool:
+    """Returns whether this is an id, an address, numbers or JSON, and so has no words to learn."""
+    return bool(_CODE.fullmatch(text))
+
+
 def _without_titles(rows: Rows, named: bool) -> Rows:
     """Returns the rows from the header on, or from the first row of data, cut to the table's usual width."""
     width = max(Counter(map(len, rows)).most_common(2), key=lambda item: (item[1], item[0]))[0]
     filled = min(statistics.median_low(sum(map(bool, row)) for row in rows), 2)
     rows = [row[:width] for row in rows if len(row) >= width]
     rows = rows[next((at for at, row in enumerate(rows[:10]) if sum(map(bool, row)) >= filled), 0) :]
-    # The first of two header rows only groups the columns.
-    two_headers = len(rows) > 2 and all(map(could_be_names, rows[:2])) and not any(map(could_be_names, rows[2:21]))
-    return rows[1:] if two_headers and not named else rows
+    return rows[1:] if not named and len(rows) > 2 and _groups_the_columns(*rows) else rows
+
+
+def _groups_the_columns(first: list[str], second: list[str], *below: list[str]) -> bool:
+    """Returns whether the first row stands above the header. The second must show that it is no short row of data."""
+    if any(map(is_text_name, first)) or not (could_be_names(first) and could_be_names(second)):
+        return False
+    return any(
+        name and (is_text_name(name) or (at and not group) or all(is_number(row[at]) for row in below))
+        for at, (group, name) in enumerate(zip(first, second, strict=True))
+    )
 
 
 def _clear_column(table: Table, rows: Rows, header: bool) -> str:
     """Returns the name or index of the column that is called `text`, or else of the only one that could be."""
     names = [name if header and name.strip() else str(index) for index, name in enumerate(rows[0])]
-    columns = [list(filter(None, column)) for column in zip(*rows[1:] or rows, strict=True)]
+    columns = [list(filter(None, map(words_in, column))) for column in zip(*rows[1:] or rows, strict=True)]
     candidates = [index for index, name in enumerate(names) if fold(name) == "text"] or _candidates(columns)
     shown = ", ".join(repr(names[index][:30]) for index in candidates or range(min(len(names), 20)))
     if not candidates:
@@ -50,9 +90,8 @@ def _clear_column(table: Table, rows: Rows, header: bool) -> str:
             f"If it does hold text, give --text_column, such as one of {shown}."
         )
     if len(candidates) > 1:
-        raise UserError(
-            f"{table.path}: it is not clear which column is the text. Give --text_column, such as one of {shown}."
-        )
+        cause = "it is not clear which column is the text" if rows[1:] else "its only row may be a header"
+        raise UserError(f"{table.path}: {cause}. Give --text_column, such as one of {shown}.")
     name = names[candidates[0]]
     table.errors.note(f"The text of {table.path} is taken from the column {name!r}. --text_column chooses another.")
     return name
@@ -63,12 +102,19 @@ def _candidates(columns: list[list[str]]) -> list[int]:
     textual = {
         index: column
         for index, column in enumerate(columns)
-        if column and not any(isinstance(cell, Nested) for cell in column) and not all(map(is_number, column))
+        if sum(is_number(cell) or is_code(cell) for cell in column) < len(column) / 2
     }
     prose = {index: column for index, column in textual.items() if sum(map(_is_prose, column)) > len(column) / 2}
     varied = {index: column for index, column in textual.items() if len(set(column)) > len(column) / 2}
     sizes = {index: sum(map(len, column)) for index, column in (prose or varied).items()}
     return [index for index, size in sizes.items() if size * _CLEAR_LEAD > max(sizes.values())]
+
+
+def has_more_than_prose(rows: Rows) -> bool:
+    """Returns whether nearly all rows have one width, with prose in some columns and something else in others."""
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    columns = zip(*(row for row in rows if len(row) == width), strict=True)
+    return count >= 0.95 * len(rows) and len({sum(map(_is_prose, one)) > count / 2 for one in columns}) > 1
 
 
 def _is_prose(cell: str) -> bool:

@@ -14,7 +14,8 @@ from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.tables.damage import StrictErrors
 
-LONGEST_RECORD = 1 << 26  # characters in a line of a table
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".feather", ".xlsx")
+LONGEST_RECORD = 1 << 26  # characters in a line or a cell of a table
 HEAD = 1 << 16  # A file's format, and a corpus's encoding, are judged by this many bytes at its start.
 LARGE_SAMPLE = 1 << 24  # A labelled table's encoding is judged by this many.
 _LEAST_CONFIDENCE = 0.1  # One sentence of Czech or Turkish reaches this, and English with a stray £ does not.
@@ -101,6 +102,10 @@ class TextFile:
         self.is_guessed = not declared and self.encoding != "utf-8"
         self.undecoded = f"this is not {self.encoding.upper()}. Fix it, or give the file's --encoding"
         self.head = start[:HEAD].decode(self.encoding, "ignore").removeprefix("\ufeff")
+        # A table that was copied from a chat or a README stands between two lines of Markdown, which read as blank.
+        fence = re.match(r"\s*(```+)\w*(?=[\r\n])", self.head) if suffix(path) in TABLE_SUFFIXES else None
+        self.fences = {fence[0].strip(), fence[1]} if fence else set()
+        self.head = self.head[fence.end() :] if fence else self.head
         # About a tenth of compressed data is control bytes. Text may hold a stray one.
         if len(_CONTROL.findall(self.head)) > max(0.03 * len(self.head), 1):
             raise UserError(f"{path} is not plain text but binary. Convert it to text, or leave it out.")
@@ -113,7 +118,8 @@ class TextFile:
             text = io.TextIOWrapper(file, self.encoding, errors, newline="")
             try:
                 while line := text.readline(longest):
-                    yield line.removeprefix("\ufeff")  # Files joined with `cat` have one at the start of each part.
+                    line = line.removeprefix("\ufeff")  # Files joined with `cat` have one at the start of each part.
+                    yield "\n" if self.fences and line.strip() in self.fences else line
             except UnicodeError as error:
                 raise UserError(f"{self.path}: {error}. Give the file's --encoding, such as utf-16-le.") from None
 

@@ -1,5 +1,6 @@
 """Finding the tokenizer that a folder, a bare `vocab.txt` or a hub name stands for."""
 
+import codecs
 import json
 import posixpath
 import re
@@ -45,6 +46,9 @@ def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | N
     beside = Repo(f"--tokenizer={name}", folder or ".")
     if file_name == "tokenizer.json":
         return tokenizer_of(beside, cased, strip_accents)
+    if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"[^"\n]+"\s*:', storage.read(name, 0, 256)):
+        _refuse_case_flags(beside, cased, strip_accents)
+        return _from_definition(beside, name, beside.json("tokenizer_config.json"))
     if file_name == "vocab.txt" and cased is None and strip_accents is None and beside.find("tokenizer.json"):
         # The definition beside it knows more than the entries show, unless the entries were edited since.
         whole = tokenizer_of(beside)
@@ -71,11 +75,7 @@ def tokenizer_of(
             if strip_accents is None:
                 strip_accents = not cased if declared.get("strip_accents") is None else declared["strip_accents"]
         return wordpiece.from_vocab_file(entries, cased, strip_accents, declared.get("tokenize_chinese_chars", True))
-    if cased is not None or strip_accents is not None:
-        raise UserError(
-            f"--cased and --strip_accents apply to a bare vocab.txt, but {repo.flag} has its own settings. "
-            "Drop them, or give its vocab.txt as --tokenizer."
-        )
+    _refuse_case_flags(repo, cased, strip_accents)
     if definition and kind in (None, GENERIC_CLASS, "TokenizersBackend"):
         return _from_definition(repo, definition, declared)
     if not has_tokenizer(repo):
@@ -90,6 +90,14 @@ def tokenizer_of(
     return _built_by_transformers(repo, kind, options)
 
 
+def _refuse_case_flags(repo: Repo, cased: bool | None, strip_accents: bool | None) -> None:
+    if cased is not None or strip_accents is not None:
+        raise UserError(
+            f"--cased and --strip_accents apply to a bare vocab.txt, but {repo.flag} has its own settings. "
+            "Drop them, or give its vocab.txt as --tokenizer."
+        )
+
+
 def _is_berts_class(kind: str | None) -> bool:
     return not kind or bool(re.fullmatch("(Bert|Electra|DistilBert|SqueezeBert)Tokenizer(Fast)?", kind))
 
@@ -102,9 +110,11 @@ def _declares_only_bert(declared: dict[str, Any]) -> bool:
 
 def _from_definition(repo: Repo, path: str, declared: dict[str, Any]) -> Tokenizer:
     try:
-        backend = tokenizers.Tokenizer.from_buffer(storage.read(path))
+        backend = tokenizers.Tokenizer.from_buffer(storage.read(path).removeprefix(codecs.BOM_UTF8))
     except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Copy it again.") from None
+        raise UserError(
+            f"{path} is damaged, or is only a part of a tokenizer ({error}). Copy it again, or give its folder."
+        ) from None
     specials = {}
     for role, usual in wordpiece.SPECIALS.items():
         candidates = [_token(declared, role), usual, _ROBERTA_SPECIALS[role]]

@@ -66,7 +66,7 @@ def read_lines(path: str) -> list[str]:
         text = storage.read(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{path} is not UTF-8. Save the vocabulary as UTF-8, one entry a line.") from None
-    return [entry.rstrip(" \t") for entry in re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))]
+    return [entry.rstrip(" \t") for entry in re.split(r"\r\n|\r|\n", text.rstrip(" \t\r\n"))]
 
 
 def read_entries(path: str) -> list[str]:
@@ -77,7 +77,7 @@ def read_entries(path: str) -> list[str]:
     last_line = {entry: line for line, entry in enumerate(entries, 1)}
     if repeats := [(line, last_line[entry]) for line, entry in enumerate(entries, 1) if last_line[entry] != line]:
         say(
-            f"warning: {path} repeats {len(repeats)} entries, the first on lines {repeats[0][0]} and {repeats[0][1]}. "
+            f"{path} repeats {len(repeats)} entries, the first on lines {repeats[0][0]} and {repeats[0][1]}. "
             "As in Transformers, the later line gives the id."
         )
     return entries

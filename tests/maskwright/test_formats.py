@@ -56,6 +56,12 @@ def test_a_header_is_no_document_and_a_quoted_line_break_no_end(tmp_path):
     assert read(tmp_path / "one.csv", 'text\r\n"the cat,\r\na dog"\r\nNA\r\n') == ["the cat, a dog", "NA"]
 
 
+@pytest.mark.parametrize("above", ["source,remark\n", "Details,Values\nsource,text\n", "About,\nsource,remark\n"])
+def test_a_very_short_first_row_is_no_second_header(above, tmp_path):
+    texts = ["Thanks", *(f"The old cat is near the barn on day {day}." for day in range(5))]
+    assert read(tmp_path / "rows.csv", above + "".join(f"web,{text}\n" for text in texts)) == texts
+
+
 def test_two_likely_columns_need_the_flag_and_can_be_joined(tmp_path):
     content = json.dumps({"question": "Where is the old cat?", "answer": "It is near the horse."})
     with pytest.raises(UserError, match=r"not clear which column.*'question', 'answer'"):

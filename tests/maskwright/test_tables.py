@@ -2,7 +2,6 @@ import csv
 import gzip
 import io
 import json
-import re
 
 import pytest
 from hypothesis import given
@@ -35,6 +34,8 @@ def read(path, content=None, columns=COLUMNS, **flags):
         ("title.csv", 'My data\n\ntext,label\n"café, au lait",007\nNA,b'),
         ("unicode.txt", "text\tlabel\r\ncafé, au lait\t007\r\nNA\tb\r\n".encode("utf-16")),
         ("quoted.tsv", '"text"\t"label"\n"café, au lait"\t007\nNA\tb\n'),
+        ("fenced.csv", "```csv\ntext;label\ncafé, au lait;007\nNA;b\n```\n"),
+        ("fenced.json", '```json\n[{"text": "café, au lait", "label": "007"}, {"text": "NA", "label": "b"}]\n```'),
         ("rows.jsonl", '{"text": "café, au lait", "label": "007"}\n\n{"label": "b", "text": "NA", "more": [1]}\n'),
     ],
 )
@@ -52,7 +53,7 @@ def test_bare_quotes_in_tsv_join_no_rows(tmp_path):
 def test_any_text_survives_csv_and_json_lines(tmp_path_factory, texts):
     folder, buffer, rows = tmp_path_factory.mktemp("table"), io.StringIO(), [[text, "a"] for text in texts]
     csv.writer(buffer).writerows([["text", "label"], *rows])
-    assert read(folder / "t.csv", buffer.getvalue()) == rows
+    assert read(folder / "t.csv", buffer.getvalue(), quote='"') == rows
     assert read(folder / "t.jsonl", "\n".join(json.dumps({"text": text, "label": "a"}) for text in texts)) == rows
 
 
@@ -76,22 +77,55 @@ def test_a_workbook_reads_like_a_csv_from_the_sheet_that_has_the_columns(tmp_pat
     rows = [["My data"], [], [None, "Text ", "LABEL"], [None, "café, au lait", "007"], [], [None, "NA", "b"]]
     other = [["text", "label"], ["two\nlines", 3.0], [7, 3.5], ["null", "#N/A"]]
     path = samples.write_workbook(tmp_path / "book.xlsx", {"About": [["Notes"]], "Data": rows, "More": other})
-    assert read(path) == EXPECTED
+    with pytest.raises(UserError, match=r"both 'Data' and 'More' have the columns\. Give one as --sheet"):
+        read(path)
+    assert read(samples.write_workbook(tmp_path / "one.xlsx", {"About": [["Notes"]], "Data": rows})) == EXPECTED
     assert read(path, sheet="More") == [["two\nlines", "3"], ["7", "3.5"], ["null", ""]]
     with pytest.raises(UserError, match=r"no such sheet\. Choose from 'About', 'Data', 'More'"):
         read(path, sheet="Less")
 
 
-def test_a_field_past_the_limit_is_refused(tmp_path):
-    with pytest.raises(UserError, match="line 2: field larger than field limit"):
-        read(tmp_path / "t.csv", "text,label\n" + "x" * 17_000_000 + ",a\n")
+def test_a_cell_of_20_mb_is_read(tmp_path):
+    assert len(read(tmp_path / "t.csv", "text,label\n" + "x" * 20_000_000 + ",a\n")[0][0]) == 20_000_000
 
 
-def test_a_stray_quote_that_joins_rows_is_warned_of_and_can_be_turned_off(tmp_path, capsys):
-    content = 'text,label\n"Best ever,a\nsecond,b\nit is 15",b\n"Hello, you\nall",a\n"Dear Sir,\nthanks",b\n'
-    assert len(read(tmp_path / "t.csv", content)) == 3
-    assert re.search(r"t.csv, lines 2 to 4: quotes join .* --quote=none", capsys.readouterr().err)
-    assert len(read(tmp_path / "t.csv", content.partition('"Hello')[0], quote="none")) == 3
+def test_a_cell_past_the_limit_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr("maskwright.tables.formats.delimited.LONGEST_RECORD", 1000)
+    with pytest.raises(UserError, match="line 2: a cell is over 1,000 characters"):
+        read(tmp_path / "t.csv", 'text,label\n"' + "x\n" * 1000 + '",a\n')
+
+
+@pytest.mark.parametrize("between", [[], ["second,b", "no label,"], [f"row {at},new" for at in range(50)]])
+@pytest.mark.parametrize("step", [1, -1])
+def test_stray_quotes_that_join_rows_are_refused_and_the_flag_settles_it(between, step, tmp_path):
+    lines = ["text,label", *["one,a", "two,b"] * 3, '"Best ever,a', *between, 'it is 15",b']
+    content = "".join(",".join(line.split(",")[::step]) + "\n" for line in lines)
+    with pytest.raises(UserError, match=rf"lines 8 to {len(lines)}: quotes join .* --quote=none"):
+        read(tmp_path / "t.csv", content)
+    assert len(read(tmp_path / "t.csv", quote="none")) == len(lines) - 1
+    assert len(read(tmp_path / "t.csv", quote='"')) == 7
+
+
+def test_stray_quotes_join_no_rows_of_a_ragged_tsv(tmp_path):
+    content = 'label\ttext\tnote\na\t"Best ever\nb\tsecond\na\tit is 15"\tsize\nb\tlast\tn\n'
+    assert [text for text, _ in read(tmp_path / "t.tsv", content)] == ['"Best ever', "second", 'it is 15"', "last"]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("step", [1, -1])
+def test_texts_of_several_lines_stay_whole_whatever_their_commas(delimiter, step, tmp_path):
+    texts = ["Dear Sir,\nthanks", "Hi, you\nbye, all", "Oslo,Norway\nRome,Italy", "I paid 1,200\n\nfor it", "a\nb\nc"]
+    rows, buffer = [[text, "yes"] for text in texts], io.StringIO()
+    csv.writer(buffer, delimiter=delimiter).writerows(row[::step] for row in [["text", "label"], *rows])
+    assert read(tmp_path / "t.txt", buffer.getvalue()) == rows
+
+
+def test_a_text_that_spilled_into_nameless_columns_is_read_whole(tmp_path):
+    rows = "a,one,,\nb,two,,\na,three,,\n"
+    assert read(tmp_path / "t.csv", f'label,text,,\n{rows}b,Yes, at 1,"200 m"\n')[-1] == ["Yes, at 1,200 m", "b"]
+    assert read(tmp_path / "t.csv", "label,text,\na,one,checked\nb,two,checked\n") == [["one", "a"], ["two", "b"]]
+    with pytest.raises(UserError, match="line 5: this row goes on in a nameless column"):
+        read(tmp_path / "t.csv", f"text,label,,\n{rows}Yes, sir,b,\n")
 
 
 def test_a_files_own_delimiter_and_quote_can_be_given_and_the_message_names_them(tmp_path):

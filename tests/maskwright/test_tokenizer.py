@@ -93,6 +93,14 @@ def test_a_tokenizer_that_is_nowhere_gets_a_remedy(name, message):
         load_tokenizer(name)
 
 
+def test_a_tokenizers_definition_loads_whatever_it_is_called(tmp_path):
+    (tmp_path / "mine").write_text(samples.tokenizer().definition)
+    assert load_tokenizer(str(tmp_path / "mine")).definition == samples.tokenizer().definition
+    (tmp_path / "vocab.json").write_text('{"the": 0}')
+    with pytest.raises(UserError, match="only a part of a tokenizer"):
+        load_tokenizer(str(tmp_path / "vocab.json"))
+
+
 def test_a_vocabulary_without_special_tokens_is_refused(tmp_path):
     (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\ncat\n")
     with pytest.raises(UserError, match=r"lacks \[CLS\], \[SEP\], \[MASK\]"):

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from maskwright.errors import UserError
 from maskwright.tables.columns import is_number
-from maskwright.tables.damage import SkippedErrors, StrictErrors, Tally
+from maskwright.tables.damage import SkippedErrors, StrictErrors
 from maskwright.tables.formats.format import Fields, Grid, is_filled
-from maskwright.tables.text_file import TextFile, suffix
+from maskwright.tables.text_file import LONGEST_RECORD, TextFile, suffix
 
-LONGEST_FIELD = 1 << 24  # characters
 _DELIMITERS = "\t,;|"
+_FEW_LINES = 4  # This many lines of a text may look like rows by chance.
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 
 
@@ -33,6 +33,7 @@ class Dialect(NamedTuple):
 
 class Delimited(Grid):
     file: TextFile
+    _labels: dict[int, set[str]] | None = None
     is_text, flags = True, ("encoding", "header", "delimiter", "quote")
 
     def recognized(self) -> bool:
@@ -40,18 +41,32 @@ class Delimited(Grid):
 
     @functools.cached_property
     def _dialect(self) -> Dialect:
-        csv.field_size_limit(LONGEST_FIELD)
+        csv.field_size_limit(LONGEST_RECORD)
         head, asked = list(itertools.islice(self.file.records(), 200)), self.reading.quote
         hint = _EXCEL_HINT.fullmatch(head[0]) if head else None
         quote = None if asked == "none" or (self.bare_tabs and not asked) else asked or '"'
         known = self.reading.separator or ("\t" if self.bare_tabs else hint[1] if hint else None)
-        dialect = Dialect(int(bool(hint)), known or _likeliest_delimiter(self.path, head, quote), quote, self.exact)
+        delimiter = known or _likeliest_delimiter(self.path, head, quote)
+        # A text that spilled into nameless columns is put together again with its own spaces.
+        may_spill = not self._is_spaced(delimiter) and self._first_line.endswith(delimiter)
+        dialect = Dialect(int(bool(hint)), delimiter, quote, self.exact or may_spill)
         if dialect.delimiter == dialect.quote:
             raise UserError(
                 f"{self.path}: its delimiter and its quote are both {quote!r}. Give --delimiter and --quote."
             )
         unsure = quote and not asked and dialect.delimiter == "\t"
         return dialect._replace(quote=None) if unsure and not self._tabs_are_quoted(dialect) else dialect
+
+    @property
+    def delimiter(self) -> str:
+        return self._dialect.delimiter
+
+    @functools.cached_property
+    def _first_line(self) -> str:
+        return re.split("[\r\n]", self.file.head.lstrip(), maxsplit=1)[0]
+
+    def _is_spaced(self, delimiter: str) -> bool:
+        return f"{delimiter} " in self._first_line
 
     def rows(self, names: set[str], errors: StrictErrors) -> Iterator[Fields]:
         rows = self._rows(self._dialect, errors)
@@ -60,7 +75,7 @@ class Delimited(Grid):
     def _rows(self, dialect: Dialect, errors: StrictErrors) -> Iterator[Fields]:
         lines: list[str] = []  # the lines of the row that is being read
         source = itertools.islice(self.file.records(), dialect.skip, None)
-        reader, joined = dialect.reader(lines.append(line) or line for line in source), Tally()  # type: ignore[func-returns-value]
+        reader = dialect.reader(lines.append(line) or line for line in source)  # type: ignore[func-returns-value]
         while True:
             start = dialect.skip + reader.line_num + 1
             lines.clear()
@@ -70,17 +85,49 @@ class Delimited(Grid):
                 break
             except csv.Error as error:
                 problem = f"{error}. Put a field that holds a quote in quotes and double its own, or give --quote=none"
+                if "field limit" in str(error):
+                    problem = f"a cell is over {LONGEST_RECORD:,} characters. Split it, or close its quote"
                 errors.damaged(f"{self.path}, line {start}", problem, len(lines))
                 continue
-            if len(lines) > 1 and (len(row) > 1 or self.every_row) and _each_is_a_row(lines, row, dialect.delimiter):
-                joined.add(f"{start} to {start + len(lines) - 1}")
+            if len(lines) > 1 and not self.reading.quote and self._are_rows(lines, row, dialect):
+                errors.damaged(
+                    f"{self.path}, lines {start} to {start + len(lines) - 1}",
+                    "quotes join these into one row, though they look like rows of their own. Put each of those two "
+                    "texts in quotes and double its own, or give --quote=none. If it is one text, give --quote='\"'",
+                    len(lines),
+                )
+                continue
             yield start, row
-        if joined:
-            errors.note(
-                f"warning: {self.path}, {str(joined).replace('line ', 'lines ')}: "
-                "quotes join these into one row, though each line looks like a row of its own. "
-                "If the quotes are part of the texts, give --quote=none."
-            )
+
+    def _are_rows(self, lines: list[str], row: list[str], dialect: Dialect) -> bool:
+        """Returns whether stray quotes joined these lines into this row: beside the text, most have cells like its."""
+        lines = [line.rstrip("\r\n") for line in lines if line.strip()]
+        if len(row) == 1:  # Nothing stands beside the text, so this matters only where each row needs an answer.
+            return self.every_row and len(lines) > 2 and not {dialect.delimiter, '"'} & set(row[0])
+        opened = next((at for at, field in enumerate(row) if re.search("[\r\n]", field)), 0)
+        in_prose = dialect.delimiter != "\t" and not self._is_spaced(dialect.delimiter)  # There a space follows it.
+        cut = [re.split(re.escape(dialect.delimiter) + "(?! )" * in_prose, line) for line in lines]
+
+        def is_like(at: int, cell: str) -> bool:
+            if not cell or not row[at] or is_number(cell) != is_number(row[at].strip()):
+                return not row[at]
+            labels = self._few_values(dialect).get(at)
+            return len(cut) > _FEW_LINES or not labels or cell in labels or cell == row[at].strip()
+
+        def is_row(fields: list[str]) -> bool:
+            others = [is_like(at, cell.strip()) for at, cell in enumerate(fields[: len(row)]) if at != opened]
+            return opened < len(fields) <= len(row) and bool(fields[opened]) and 2 * sum(others) > len(others)
+
+        count = sum(map(is_row, cut))
+        return count > max(len(cut) / 2, 1) and (count > 2 or len(cut[-1]) == len(row))
+
+    def _few_values(self, dialect: Dialect) -> dict[int, set[str]]:
+        """Returns the values of each column that has few in the first rows, as one of labels does."""
+        if self._labels is None:
+            rows = list(filter(None, dialect.reader(itertools.islice(self.file.records(), 5000), strict=False)))
+            columns = (set(map(str.strip, column)) for column in itertools.zip_longest(*rows, fillvalue=""))
+            self._labels = {at: values for at, values in enumerate(columns) if 3 * len(values) <= len(rows)}
+        return self._labels
 
     def _tabs_are_quoted(self, dialect: Dialect) -> bool:
         """Returns whether a TSV file quotes its fields, as spreadsheets do. Most data sets hold bare quotes."""
@@ -97,17 +144,6 @@ class Delimited(Grid):
         return quoted == bare or len(quoted) < len(bare)
 
 
-def _each_is_a_row(lines: list[str], row: list[str], delimiter: str) -> bool:
-    """Returns whether a row of several lines looks joined by a stray quote: all have fields of the same kinds."""
-    opened = next((index for index, field in enumerate(row) if re.search("[\r\n]", field)), 0)
-    cut = [line.rstrip("\r\n").split(delimiter) for line in lines if line.strip()]
-    kinds = {
-        tuple((not field, field.startswith(" "), is_number(field)) for at, field in enumerate(fields) if at != opened)
-        for fields in cut
-    }
-    return len(kinds) == 1 and len(cut) > 1 and len(cut[0]) == len(row)
-
-
 def _likeliest_delimiter(path: str, head: list[str], quote: str | None) -> str:
     """Returns the delimiter that cuts most of the first rows into the same number of fields."""
     usual = "\t" if suffix(path) in (".tsv", ".tab") else ","
@@ -120,5 +156,5 @@ def _likeliest_delimiter(path: str, head: list[str], quote: str | None) -> str:
         width, rows = widths.most_common(1)[0] if widths else (0, 0)
         return rows / widths.total() if width > 1 and (rows > 1 or widths.total() == 1) else 0
 
-    best = max((usual, *_DELIMITERS), key=evenness)
+    best = max(("," if suffix(path) == ".csv" else "\t", *_DELIMITERS), key=evenness)
     return best if evenness(best) > 0.8 else usual

@@ -55,7 +55,7 @@ def parse(line: str) -> Object:
         raise ValueError("this nests too deeply. Flatten it") from None
     except ValueError:
         pass
-    raise ValueError("this is not a JSON object. JSON Lines has one on each line")
+    raise ValueError("this is not a JSON object. JSON Lines has one on each line, and no comment or trailing comma")
 
 
 def objects(file: TextFile, errors: StrictErrors) -> Iterator[tuple[int, Object]]:

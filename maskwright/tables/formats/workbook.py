@@ -12,6 +12,7 @@ from typing import Any
 
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.tables.columns import names_in
 from maskwright.tables.damage import StrictErrors
 from maskwright.tables.formats.format import ROWS_ABOVE_HEADER, Fields, Grid, as_text, names_found
 from maskwright.tables.text_file import suffix
@@ -35,14 +36,27 @@ class Workbook(Grid):
                 )
             widths = {title: min(sheet.max_column or 0, _MOST_PADDING) for title, sheet in sheets.items()}
             tops = {title: list(itertools.islice(_rows(sheets[title]), ROWS_ABOVE_HEADER)) for title in sheets}
-            fits = {title: max((names_found(names, row) for _, row in tops[title]), default=-1) for title in sheets}
-            chosen = asked or max(sheets, key=fits.__getitem__)
-            if not asked and sum(map(bool, tops.values())) > 1:
-                errors.note(f"{self.path} has several sheets, and only {chosen!r} is read. --sheet chooses another.")
+            chosen = asked or self._sheet_with(names or names_in(self.columns), tops, errors)
             last = None
             for number, row in _rows(sheets[chosen]):
                 yield from ((empty, ["", ""]) for empty in range((last or number) + 1, number))
                 yield (last := number), row + [""] * (widths[chosen] - len(row))
+
+    def _sheet_with(self, names: set[str], tops: dict[str, list[Fields]], errors: StrictErrors) -> str:
+        """Returns the title of the one sheet whose first rows have these columns, or else of the first table."""
+
+        def fit(title: str) -> tuple[int, bool]:
+            found = ((names_found(names, row), sum(map(bool, row)) > 1) for _, row in tops[title])
+            return max(found, default=(-1, False))
+
+        chosen = max(tops, key=fit)
+        others = [title for title in tops if tops[title] and title != chosen]
+        for title in others:
+            if fit(title) == fit(chosen) and (0 < len(names) == fit(title)[0] or tops[title][0] == tops[chosen][0]):
+                raise UserError(f"{self.path}: both {chosen!r} and {title!r} have the columns. Give one as --sheet.")
+        if others:
+            errors.note(f"{self.path} has several sheets, and only {chosen!r} is read. --sheet chooses another.")
+        return chosen
 
 
 def _rows(sheet: Any) -> Iterator[Fields]:
