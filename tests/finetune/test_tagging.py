@@ -333,7 +333,8 @@ def tagger(files, tmp_path_factory):
 def test_it_learns_beside_a_dictionary_and_its_run_is_scored_again(tagger):
     folder, scores = tagger
     assert scores["test"]["f1"] > 0.97 and scores["baseline"]["test"]["f1"] == 1
-    assert scores["by_type"]["test"].keys() == {"animal", "tool"} and scores["intervals"]["test"]["recall"][0] > 0.9
+    assert scores["by_type"]["test"].keys() == {"animal", "tool"}
+    assert 0.8 < scores["intervals"]["test"]["recall"][0] < 0.95  # A few dozen right answers prove no more.
     assert api.finetune(output_dir=folder, evaluate_only=True)["test"] == pytest.approx(scores["test"], abs=1e-6)
     assert "dictionary" in (folder / "report/report.md").read_text()
 
