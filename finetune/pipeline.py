@@ -20,7 +20,7 @@ from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, choose_devices
 from maskwright.models.model import Model
 from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
-from maskwright.training.loop import Job, Loop, warn_if_worse
+from maskwright.training.loop import Job, Loop
 from maskwright.training.run_folder import RunPaths, find_model, resume_point, working_in
 
 
@@ -126,7 +126,7 @@ def save(plan: Plan, trained: Trained, paths: RunPaths, export: str | None) -> N
 
 def _best_weights(state: State, paths: RunPaths, is_chief: bool) -> tuple[State, str]:
     """The state with the best step whose weights are intact, and the folder that holds those weights."""
-    assert state.best_step
+    assert state.best_step is not None
     checkpoints, scores = Checkpoints(paths.checkpoints), storage.join(paths.root, "metrics.json")
     best = checkpoints.open(state.best_step, weights_only=True)
     if not best and is_published(paths.model) and storage.exists(scores):
@@ -135,8 +135,6 @@ def _best_weights(state: State, paths: RunPaths, is_chief: bool) -> tuple[State,
         raise UserError(
             f"No checkpoint in {paths.checkpoints} is both evaluated and intact. Start again in a new --output_dir."
         )
-    if is_chief:
-        if best.state.step != state.best_step:
-            outputs.outdate(paths.model)
-        warn_if_worse(best.state)
+    if is_chief and best.state.step != state.best_step:
+        outputs.outdate(paths.model)
     return dataclasses.replace(state, best_step=best.state.step), best.folder

@@ -15,9 +15,9 @@ from maskwright.hardware.devices import Devices, Feed, choose_devices
 from maskwright.models.spec import ModelSpec
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training import migrate
-from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, publish, restore
+from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, is_published, publish, restore
 from maskwright.training.initialization import shared_defaults, starting_model
-from maskwright.training.loop import Job, Loop, warn_if_worse
+from maskwright.training.loop import Job, Loop
 from maskwright.training.run_folder import RunPaths, resume_point, run_identity, working_in
 from pretrain import cooccurrence
 from pretrain.data.checks import Sample, Survey
@@ -60,20 +60,23 @@ def pretrain(settings: PretrainSettings) -> str:
             settings, paths, identity, devices, objective, batches, evaluate, plan.steps, started, logs_start=True
         )
         state = Loop(job, resume).run()
-        if cluster.is_chief:
-            state = _at_its_best(state, paths, objective) if settings.patience else state
+        if cluster.is_chief and not is_published(paths.model, objective.models):
+            state = _at_its_best(state, paths, objective)
             publish(paths.model, objective.models, settings, state.step, state.evaluation)
-            warn_if_worse(state)
         cluster.gather()
         mixture.sum_up()
     return paths.model
 
 
 def _at_its_best(state: State, paths: RunPaths, objective: Pretraining) -> State:
-    """Put back the weights of the best evaluation, and return the state that goes with them."""
-    if state.best_step in (None, state.step) or not (best := Checkpoints(paths.checkpoints).best(state)):
+    """Put back the weights of the best evaluation, unless the last are as good, and return the state of those."""
+    checkpoints = Checkpoints(paths.checkpoints)
+    if state.best_step is None or state.score == state.best_score or not (best := checkpoints.best(state)):
         return state
-    say(f"The model gets the weights of step {best.state.step:,}, which were the best.")
+    say(
+        f"The model gets the weights of step {best.state.step:,}, which scored best on the held-out text. "
+        f"The last are in {checkpoints.folder(state.step)}"
+    )
     restore(best.folder, objective.models)
     return best.state
 

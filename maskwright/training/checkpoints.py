@@ -1,6 +1,7 @@
 """Checkpoints: saving, finding, checking and restoring them.
 
-A checkpoint is a Transformers folder, the optimizer's state, and `state.json`, which is written last.
+A checkpoint is a Transformers folder, the optimizer's state, and `state.json`, which is written last. That of step 0 is
+kept only in case it stays the best. It has no optimizer and is never resumed, so it ties no run to its flags.
 """
 
 import dataclasses
@@ -43,12 +44,17 @@ class State:
     loss_scale: float = 2.0**15
     steps_at_scale: int = 0
     evaluation: dict[str, float] = dataclasses.field(default_factory=dict)  # this step's held-out scores, if any
-    scores: list[float] = dataclasses.field(default_factory=list)  # one for each evaluation so far; higher is better
+    scores: list[float] = dataclasses.field(default_factory=list)  # of each evaluation after step 0; higher is better
     untrained: list[float] | None = None  # the score and the loss before the first step
     best_step: int | None = None
     best_score: float | None = None
     snapshots: list[int] = dataclasses.field(default_factory=list)  # the steps that --keep_every has kept
     log_sizes: dict[str, int] = dataclasses.field(default_factory=dict)  # what a resume cuts the logs back to
+
+    @property
+    def score(self) -> float:
+        """The score of the latest evaluation, which may be that of step 0."""
+        return [*(self.untrained or ())[:1], *self.scores][-1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +75,7 @@ class Checkpoints:
         return storage.join(self.root, f"step-{step:09d}")
 
     def steps(self) -> list[int]:
-        """Return the steps whose checkpoints were written to the end."""
+        """Return the steps after 0 whose checkpoints were written to the end."""
         return self._finished(self._begun())
 
     def newest(self) -> Checkpoint | None:
@@ -91,11 +97,11 @@ class Checkpoints:
 
     def best(self, state: State) -> Checkpoint | None:
         """Return the checkpoint of the best step or, if that is damaged, the best that has intact weights."""
-        assert state.best_step
+        assert state.best_step is not None
         if found := self.open(state.best_step, weights_only=True):
             return found
-        others = filter(None, (self.open(step, weights_only=True) for step in self.steps() if step <= state.step))
-        best = max((one for one in others if one.state.evaluation), key=lambda one: one.state.scores[-1], default=None)
+        others = filter(None, (self.open(step, weights_only=True) for step in self._begun() if step <= state.step))
+        best = max((one for one in others if one.state.evaluation), key=lambda one: one.state.score, default=None)
         instead = f" The best that is intact, of step {best.state.step:,}, takes its place." if best else ""
         say(f"warning: the best checkpoint, {self.folder(state.best_step)}, is damaged.{instead}")
         return best
@@ -149,6 +155,7 @@ class Checkpoints:
             self._remove(step)
 
     def _finished(self, steps: list[int]) -> list[int]:
+        steps = [step for step in steps if step > 0]
         marks = (storage.join(self.folder(step), STATE) for step in steps)
         return list(itertools.compress(steps, overlapped(storage.exists, marks, storage.is_remote(self.root))))
 
@@ -231,6 +238,8 @@ def _files(models: Models, optimizer: Optimizer, state: State) -> Iterator[tuple
     for subfolder, model in models.items():
         for name, data in model.files_with_card(optimizer.settings, state.step, state.evaluation).items():
             yield storage.join(subfolder, name), data
+        if not state.step:
+            continue
         slots = {name: optimizer.slot(name) for name in optimizer.slots}
         shapes = {
             f"{stored}/{name}": shape

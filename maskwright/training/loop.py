@@ -25,8 +25,6 @@ from maskwright.training.schedule import Schedule
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import LossScale, Step
 
-_FAR_WORSE = 5  # a held-out loss of this many times the first is no mere overfitting
-
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -68,11 +66,9 @@ class Loop:
             restore(resume.folder, job.objective.models, self.step.optimizer)
             if not self.finished:
                 self.schedule.extend(state)
-                if state.best_step:  # if its weights are lost, a lesser evaluation is worth keeping
+                if state.best_step is not None:  # If its weights are lost, a lesser evaluation is worth keeping.
                     best = Checkpoints(job.paths.checkpoints).best(state)
-                    state.best_step, state.best_score = (
-                        (best.state.step, best.state.scores[-1]) if best else (None, None)
-                    )
+                    state.best_step, state.best_score = (best.state.step, best.state.score) if best else (None, None)
             say("This run has already finished." if self.finished else f"Resuming after step {state.step:,}.")
         state.length = self.schedule.length
         self.logger: Logger | None = None  # the chief's, while it trains
@@ -90,9 +86,7 @@ class Loop:
             _stop_requests() as stop,
         ):
             if job.evaluate and not state.step:
-                state.untrained = [(untrained := job.evaluate()).score, untrained.metrics["loss"]]
-                if job.logs_start and self.logger:
-                    self.logger.untrained = untrained.metrics
+                self._keep_start(job.evaluate())
             while not self.finished:
                 with trace.call(state.step + 1, steps := self._steps_in_call()):
                     stopping = self._train(self._take(batches, steps), stop)
@@ -108,7 +102,23 @@ class Loop:
                     raise Interrupted(f"Stopped and saved after step {state.step:,}. The same command resumes.")
         if self.schedule.progress(state) < 1:
             say(f"--patience ends the run: no evaluation since step {state.best_step:,} has been better.")
+        if state.best_step == 0:
+            say(
+                "Training did not improve on the start's held-out score, so the weights of step 0 are the best. "
+                "To gain from it, try another --learning_rate or more data, in a new --output_dir."
+            )
         return state
+
+    def _keep_start(self, evaluation: Evaluation) -> None:
+        """Save the weights of step 0 as the best so far, so that no run ends worse than it began."""
+        job, state = self.job, self.state
+        if math.isfinite(evaluation.score):
+            state.untrained, state.evaluation = [evaluation.score, evaluation.metrics["loss"]], evaluation.metrics
+            state.best_step, state.best_score = 0, evaluation.score
+        if self.logger:
+            self.logger.untrained = evaluation.metrics if job.logs_start else {}
+            Checkpoints(job.paths.checkpoints).save(state, job.identity, job.objective.models, self.step.optimizer)
+        self.cluster.gather()  # The others wait here, and not inside the first step.
 
     def _take(self, batches: Iterator[tuple[Feed, Any]], count: int) -> list[tuple[Feed, Any]]:
         try:
@@ -151,7 +161,9 @@ class Loop:
             if not all(map(math.isfinite, evaluation.metrics.values())):
                 raise self._not_finite("The held-out loss")
             state.scores.append(evaluation.score)
-            if state.best_score is None or evaluation.score > state.best_score:
+            ties_start = state.best_step == 0 and evaluation.score == state.best_score
+            wins_tie = ties_start and state.untrained and evaluation.metrics["loss"] <= state.untrained[1]
+            if state.best_score is None or evaluation.score > state.best_score or wins_tie:
                 state.best_step, state.best_score = state.step, evaluation.score
         return evaluation
 
@@ -217,17 +229,6 @@ class Loop:
             f"{what} is not finite at step {self.state.step}. The last good checkpoint is untouched. "
             "Resume with --precision=float32, or start again with a lower --learning_rate."
         )
-
-
-def warn_if_worse(state: State) -> None:
-    """Warn if this state's model is worse than at step 0. A higher loss with a better score is only overfitting."""
-    if state.untrained and state.evaluation:
-        (score, before), loss = state.untrained, state.evaluation["loss"]
-        if (state.scores[-1] < score and loss > before) or loss > _FAR_WORSE * before:
-            say(
-                f"warning: this model is worse than it was at step 0: its held-out loss went from {before:.4f} to "
-                f"{loss:.4f}. Try a lower --learning_rate, in a new --output_dir."
-            )
 
 
 @contextlib.contextmanager

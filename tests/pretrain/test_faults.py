@@ -8,6 +8,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import numpy as np
 import pytest
 
 from maskwright import api, flags, outputs, storage
@@ -25,8 +26,8 @@ from pretrain.objectives.rtd import ReplacedTokenDetection
 from pretrain.prepare import PrepareSettings, prepare
 from pretrain.settings import PretrainSettings
 from tests import samples
-from tests.commands import arguments, during_step, logged, pretrain, terminate
-from tests.models import packed, tiny
+from tests.commands import arguments, during_step, finetune, logged, pretrain, terminate, weights
+from tests.models import assert_close, packed, tiny
 
 
 def prepared(files, corpus, folder, **more):
@@ -66,13 +67,31 @@ def test_the_best_rtd_checkpoint_goes_by_a_score_that_improves_with_both_halves(
         assert score(before | better | {"loss": 21.0}) > score(before)
 
 
-def test_a_model_that_is_worse_than_at_step_0_is_warned_of(files, tmp_path, capsys):
-    pretrain(files, tmp_path / "wild", train_steps=6, learning_rate=10)
-    assert "worse than it was at step 0" in capsys.readouterr().err
-    pretrain(files, tmp_path / "calm", train_steps=6, learning_rate=1e-2)
-    assert "warning" not in (said := capsys.readouterr().err) and "100%|##########| step 6, done" in said.replace(
-        "█", "#"
-    )
+def test_a_run_that_ends_worse_than_it_began_saves_its_start_also_after_a_stop(files, pretrained, tmp_path, capsys):
+    wild = {"init_from": pretrained, "train_steps": 6, "learning_rate": 10, "eval_every": 0, "keep_last": 1}
+    with during_step(3, terminate), pytest.raises(Interrupted):
+        pretrain(files, tmp_path, **wild)
+    pretrain(files, tmp_path, **wild)
+    assert_close(weights(tmp_path / "model"), weights(pretrained / "model"), 0)
+    assert "for 0 steps" in (tmp_path / "model/README.md").read_text()
+    said = capsys.readouterr().err.replace("█", "#")
+    assert "gets the weights of step 0" in said and "100%|##########| step 6, done" in said and "warning" not in said
+
+
+def test_fine_tuning_that_spoils_a_fitted_output_layer_saves_it_as_it_was_fitted(files, pretrained, tmp_path):
+    wild = {"init_from": pretrained, "fit_head": True, "train_steps": 4, "learning_rate": 10, "baseline": False}
+    scores = finetune(files, tmp_path, **wild, eval_every=0)
+    assert scores["step"] == 0 and scores["dev"]["accuracy"] > logged(tmp_path)[-1]["eval_accuracy"]
+    name = "model.embeddings.tok_embeddings.weight"
+    assert np.array_equal(weights(tmp_path / "model")[name], weights(pretrained / "model")[name])
+
+
+def test_a_run_that_fails_before_its_first_save_can_start_again_with_other_flags(files, tmp_path):
+    with during_step(1, mock.Mock(side_effect=MemoryError)), pytest.raises(MemoryError):
+        pretrain(files, tmp_path, train_steps=1, eval_rows=8)
+    with during_step(1, mock.Mock(side_effect=MemoryError)), pytest.raises(MemoryError):
+        pretrain(files, tmp_path, train_steps=1, eval_rows=8, seq_length=16)
+    assert (tmp_path / "checkpoints/best.txt").read_text() == "step-000000000\n"
 
 
 def test_evaluation_makes_one_forward_pass(files):

@@ -61,16 +61,17 @@ def test_tokens_with_like_neighbours_start_alike_and_the_same_each_time(files):
     assert bias[tokenizer.vocabulary["."]] > bias[tokenizer.vocabulary["cat"]] > bias[tokenizer.vocabulary[","]]
 
 
-def test_patience_ends_a_run_with_its_best_weights_and_step_0_is_logged(files, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("length", [{"train_steps": 50, "patience": 2}, {"train_steps": 8}])
+def test_a_run_ends_with_its_best_weights_and_step_0_is_logged(length, files, tmp_path, monkeypatch, capsys):
     scores = iter([0, 1, 3, 2, 2.5])
     monkeypatch.setattr(MaskedLanguageModelling, "score", lambda *_: next(scores))
-    flags = {"train_steps": 50, "eval_every": 2, "patience": 2, "eval_rows": 8, "cooccurrence": True}
+    flags = length | {"eval_every": 2, "eval_rows": 8, "cooccurrence": True}
     for _ in range(2):
         pretrain(files, tmp_path, **flags)
         lines = logged(tmp_path)
         assert [line["step"] for line in lines] == [0, 2, 4, 6, 8] and lines[0].keys() == lines[1].keys()
         assert_close(weights(tmp_path / "model"), weights(tmp_path / "checkpoints/step-000000004"), 0)
-    assert "no evaluation since step 4" in capsys.readouterr().err
+    assert ("no evaluation since step 4" in capsys.readouterr().err) == ("patience" in length)
 
 
 def test_a_modernbert_from_counts_begins_by_attending_to_its_neighbours(files, tmp_path):
