@@ -1,16 +1,21 @@
-"""Where a run's figures go: metrics.jsonl, TensorBoard, the progress bar and the profiler."""
+"""Where a run's figures go: metrics.jsonl, TensorBoard, the progress bar and the profiler.
+
+People share TensorBoard's files, so these get the user's text, labels and paths only with `--tensorboard_text`.
+"""
 
 import contextlib
 import json
+import os
 import posixpath
+import struct
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from maskwright import storage
+from maskwright import flags, storage
 from maskwright.console import progress_bar, say
 from maskwright.randomness import hashed
 from maskwright.runtime import tf
@@ -19,12 +24,56 @@ from maskwright.training.checkpoints import State
 from maskwright.training.objective import Objective, Totals, add
 from maskwright.training.run_folder import RunPaths
 from maskwright.training.schedule import Schedule
-from maskwright.training.settings import LENGTHS
+from maskwright.training.settings import LENGTHS, TrainingSettings
 
 
 def as_verbatim(text: str) -> str:
     """Indent the text, since TensorBoard reads it as Markdown and shows only an indented block as it is."""
     return textwrap.indent("\n".join(text.splitlines()), "    ", lambda line: True)
+
+
+def _summary(tag: str, value: float | str | bytes) -> Any:
+    """Return TensorBoard's record of a number, a Markdown text or a PNG."""
+    from tensorboard.plugins.image.metadata import create_summary_metadata
+    from tensorboard.plugins.scalar.summary_v2 import scalar_pb
+    from tensorboard.plugins.text.summary_v2 import text_pb
+
+    if not isinstance(value, bytes):
+        return (text_pb if isinstance(value, str) else scalar_pb)(tag, value)
+    width, height = (str(side).encode() for side in struct.unpack(">II", value[16:24]))
+    picture = text_pb(tag, np.array([width, height, value], object))
+    picture.value[0].metadata.CopyFrom(create_summary_metadata(None, None))
+    return picture
+
+
+class Events(Mirror):
+    """A new event file in a folder. TensorFlow's own writer would name it after the user's machine."""
+
+    def __init__(self, target: str, suffix: str = ".v2") -> None:
+        super().__init__(target, live=True)
+        os.makedirs(self.folder, exist_ok=True)
+        self._path = storage.join(self.folder, f"events.out.tfevents.{time.time():.6f}{suffix}")
+        self._append([{"file_version": "brain.Event:2"}])
+
+    def write(self, step: int, values: Mapping[str, float | str | bytes]) -> None:
+        """Add numbers, Markdown texts and PNG pictures, by their tags."""
+        self._append([{"step": step, "summary": _summary(tag, value)} for tag, value in values.items()])
+
+    def _append(self, events: list[dict[str, Any]]) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        with open(self._path, "ab") as file:
+            for fields in events:
+                RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+def log_report(settings: TrainingSettings, paths: RunPaths, step: int, parts: Mapping[str, str | bytes]) -> None:
+    """Put a report's texts and pictures in TensorBoard, if the user's text may go there. An earlier report goes."""
+    storage.remove(folder := storage.join(paths.tensorboard, "report"))
+    if settings.shares_text:
+        with contextlib.closing(Events(folder)) as events:
+            events.write(step, parts)
 
 
 class Logger:
@@ -45,10 +94,8 @@ class Logger:
                 storage.remove(path)
         log = posixpath.basename(paths.metric_lines)
         self._lines = Mirror(paths.root, [log] * storage.exists(paths.metric_lines), live=True)
-        self._events = Mirror(paths.tensorboard, live=True)
-        self._log = storage.join(self._lines.folder, log)
-        with tf.device(None):  # on this host, though a pod's default device is another's
-            self.writer = tf.summary.create_file_writer(self._events.folder, filename_suffix=self._suffix)
+        self._events, self._log = Events(paths.tensorboard, self._suffix), storage.join(self._lines.folder, log)
+        self._shares_text = schedule.settings.shares_text
         self.bar = ProgressBar(schedule, state)
         self._totals: Totals = {}  # since the last line
         # The scores of step 0 wait for the first batch, which meets the same weights, so that their line has every key.
@@ -74,35 +121,36 @@ class Logger:
             norm = totals["gradient_norm"] / totals["steps"]
             train = {**self.objective.report(totals), **train, "gradient_norm": norm}
         train["seconds"], self._totals, self._written_at = state.seconds, {}, self._stepped_at
-        if examples:
-            self.text("examples", examples)
+        if examples and self._shares_text:
+            self._events.write(state.step, {"examples": as_verbatim(examples)})
         self._line(state.step, train, state.evaluation)
 
     def _line(self, step: int, train: dict[str, float], evaluation: dict[str, float]) -> None:
         line = {"step": step, **train, **{f"eval_{name}": value for name, value in evaluation.items()}}
         storage.append(self._log, (json.dumps(line) + "\n").encode())
-        with self.writer.as_default(step):
-            for group, values in (("train", train), ("eval", evaluation)):
-                for name, value in values.items():
-                    tf.summary.scalar(f"{group}/{name}", value)
-        self.writer.flush()
+        for group, values in (("train", train), ("eval", evaluation)):
+            self._events.write(step, {f"{group}/{name}": value for name, value in values.items()})
         if evaluation:
             say(f"step {step:,}, held out: " + ", ".join(f"{name} {value:.4f}" for name, value in evaluation.items()))
 
-    def text(self, name: str, text: str) -> None:
-        with self.writer.as_default(self.state.step):
-            tf.summary.text(name, as_verbatim(text))
+    def write_flags(self, settings: TrainingSettings) -> None:
+        """Show the flags that are numbers, switches or choices. Any other may hold a path, a label or a prompt."""
+        lines = [
+            f"--{name}={flags.spelled(value)}"
+            for name, rule in flags.rules(type(settings)).items()
+            if (value := getattr(settings, name)) is not None
+            and (self._shares_text or rule.choices or not isinstance(value, str))
+        ]
+        self._events.write(self.state.step, {"flags": as_verbatim("\n".join(lines))})
 
     def sizes(self) -> dict[str, int]:
         """Write out the logs and return the size of each, which a resume cuts it back to."""
-        self.writer.flush()
         self._lines.upload()
         self._events.upload()
         return {name: storage.size(path) for name, path in self._files().items()}
 
     def close(self) -> None:
         self.bar.tqdm.close()
-        self.writer.close()
         with contextlib.closing(self._events):
             self._lines.close()
 

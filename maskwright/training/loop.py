@@ -93,7 +93,7 @@ class Loop:
                 evaluation = self._evaluate()
                 save = stopping or state.best_step == state.step or self._time_to_save()
                 if self.logger and (save or evaluation or self._due(settings.log_every)):
-                    self.logger.write(evaluation.examples if evaluation and settings.show_text else "")
+                    self.logger.write(evaluation.examples if evaluation else "")
                 if save:
                     self._save()
                 if evaluation:
@@ -190,12 +190,12 @@ class Loop:
         if not self.cluster.is_chief:
             yield
             return
-        job, flagfile = self.job, self.settings.as_flagfile()
-        storage.write(job.paths.flags, flagfile.encode())
+        job = self.job
+        storage.write(job.paths.flags, self.settings.as_flagfile().encode())
         log_file.begin()
         self.logger = Logger(job.paths, job.identity, self.state, self.schedule, job.objective)
         with contextlib.closing(self.logger):
-            self.logger.text("flags", flagfile)
+            self.logger.write_flags(self.settings)
             yield
             self.logger.bar.finish(self.state)
 

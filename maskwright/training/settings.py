@@ -94,6 +94,14 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     keep_last: int = flag(3, "How many of the newest checkpoints to keep, besides the best.", at_least=1, free=True)
     keep_every: int = flag(0, "Steps between snapshots: checkpoints that are never removed.", at_least=0, free=True)
     profile_steps: int = flag(0, "Steps to trace for TensorBoard's profiler.", at_least=0, at_most=100, free=True)
+    tensorboard_text: bool = flag(
+        False, "Also give TensorBoard what holds your text, labels and paths: guesses, reports and flags.", free=True
+    )
+
+    @property
+    def shares_text(self) -> bool:
+        """Whether TensorBoard's files may hold the user's text, labels and paths."""
+        return self.tensorboard_text and self.show_text
 
     @property
     def trains(self) -> bool:
@@ -118,6 +126,7 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
             super().idle()
             | prompts
             | {"patience": "with --eval_every=0" if self.eval_every == 0 else None}
+            | {"tensorboard_text": None if self.show_text else "with --show_text=false"}
             | {"muon_momentum": None if self.optimizer == "muon" else "without --optimizer=muon"}
         )
 

@@ -1,10 +1,19 @@
+import contextlib
 import math
+import re
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
+from finetune.scoring import plots
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.training.checkpoints import State
+from maskwright.training.logs import Logger, log_report
+from maskwright.training.run_folder import RunPaths
+from maskwright.training.schedule import Schedule
+from maskwright.training.settings import TrainingSettings
 from tests import samples
 from tests.commands import in_a_process, logged, pretrain, pretrain_arguments, weights
 from tests.events import events
@@ -20,15 +29,30 @@ def test_metrics_are_logged_and_the_loss_falls(pretrained):
     assert 0 < evaluated[-1]["eval_accuracy"] < 1
 
 
-def test_tensorboard_has_the_curves_the_flags_and_guesses(pretrained):
+def test_tensorboard_has_the_curves_and_the_flags_but_no_text_path_or_host(pretrained, files):
     values = events(pretrained)
     scalars = ["loss", "accuracy", "learning_rate", "gradient_norm", "tokens_per_second"]
     assert {*(f"train/{name}" for name in scalars), "eval/loss", "eval/accuracy"} <= values.keys()
     assert values["eval/loss"][-1] == (40, pytest.approx(logged(pretrained)[-1]["eval_loss"]))
     assert b"    --train_steps=40\n" in values["flags"][0][1]
-    shown = values["examples"][-1][1]
-    assert b" -> " in shown and b"hammer" in shown
-    assert all(line.startswith(b"    ") for line in shown.splitlines())  # so Markdown leaves it alone
+    (path,) = (pretrained / "tensorboard").iterdir()
+    assert re.fullmatch(r"events\.out\.tfevents\.[\d.]+v2", path.name)
+    assert not [secret for secret in ("hammer", str(files.parent)) if secret.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_guesses_prompts_paths_and_reports_reach_tensorboard_only_if_asked_for(asked, tmp_path):
+    settings = TrainingSettings(output_dir=str(tmp_path), tokenizer="x", query_prompt="saws:", tensorboard_text=asked)
+    paths, png = RunPaths.under(str(tmp_path)), plots.recall(np.ones(2))
+    with contextlib.closing(Logger(paths, {}, State(), Schedule(settings, 1), None)) as logger:
+        logger.write_flags(settings)
+        logger.write("a [saw -> hammer]")
+    log_report(settings, paths, 1, {"dev/report": "a drill", "dev/recall": png})
+    found = EventMultiplexer().AddRunsFromDirectory(paths.tensorboard).Reload()
+    assert bool(found.PluginRunToTagToContent("images")) == asked
+    written = b"".join(path.read_bytes() for path in tmp_path.glob("tensorboard/**/events.*"))
+    secrets = (b"saws:", b"    a [saw -> hammer]", b"a drill", png, bytes(tmp_path))
+    assert [secret in written for secret in secrets] == [asked] * len(secrets)
 
 
 def test_the_last_checkpoints_the_best_and_the_snapshots_are_kept(pretrained):
