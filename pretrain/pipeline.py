@@ -42,8 +42,8 @@ def pretrain(settings: PretrainSettings) -> str:
     settings, identity = plan.settings, plan.identity()
     with working_in(paths, cluster.is_chief):
         resume = resume_point(paths, identity, settings)
-        for survey, share in zip(plan.surveys(), mixture.shares, strict=True) if cluster.is_chief else ():
-            for remark in survey.remarks(settings.show_text, plan.epochs(survey, share, plan.steps or 0)):
+        for survey in plan.surveys() if cluster.is_chief and not resume else ():
+            for remark in survey.remarks(settings):
                 say(remark)
 
         devices = choose_devices(settings, heavy=True)
@@ -109,6 +109,7 @@ class Plan:
         specs = objective.plan(settings, spec)
         for records in mixture.records:
             records.check(tokenizer, length)
+        mixture.keep_apart(settings, tokenizer, objective.cutter(spec))
         samples = [Sample.draw(source, tokenizer, _QUICK_SAMPLE) for source in mixture.sources]
         for source, sample in zip(mixture.sources, samples, strict=True):
             if not len(sample.tokenized.ids):
@@ -144,13 +145,11 @@ class Plan:
         """Look over about this many characters of each source."""
         for source, quick in zip(self.mixture.sources, self.samples, strict=True):
             sample = quick if characters == _QUICK_SAMPLE else Sample.draw(source, self.tokenizer, characters)
-            yield Survey.of(source, sample, self.mixture.evaluation, characters)
+            yield Survey.of(source, sample, characters)
 
     def epochs(self, survey: Survey, share: float, steps: int) -> float:
         """Return how often that many steps go through a source that gives this share of the rows."""
-        return steps and steps * self.settings.batch_size * share / survey.sample.rows_per_epoch(
-            self.length, self.cutter
-        )
+        return steps * self.settings.batch_size * share / survey.sample.rows_per_epoch(self.length, self.cutter)
 
     def objective(self, devices: Devices) -> Pretraining:
         """Build the models, and the objective on them."""

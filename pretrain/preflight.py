@@ -50,10 +50,10 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
     join_cluster(settings)
     plan = Plan.of(settings, mixture)
     settings, surveys = plan.settings, list(zip(plan.surveys(_SAMPLE), mixture.shares, strict=True))
-    warnings: list[str] = []
+    remarks: list[str] = []
     for survey, share in surveys:
         yield from _text(survey, share)
-        warnings += survey.remarks(settings.show_text, plan.epochs(survey, share, plan.steps or 0))
+        remarks += survey.remarks(settings)
 
     devices = choose_devices(settings, heavy=True)
     objective = plan.objective(devices)
@@ -71,7 +71,7 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
     yield _line("Speed", f"{each:.3f} s a step, {tokens / each:,.0f} tokens/s, after {first:.0f} s of compiling")
     yield _line("Time", f"{datetime.timedelta(seconds=round(first + steps * each))}, without evaluations and saves")
     yield ""
-    yield from [*warnings, *filter(None, [need.warning])] or ["Nothing looks wrong."]
+    yield from [*remarks, *filter(None, [need.warning])] or ["Nothing looks wrong."]
 
 
 def _text(survey: Survey, share: float) -> Iterator[str]:
@@ -83,8 +83,7 @@ def _text(survey: Survey, share: float) -> Iterator[str]:
     yield _line("[UNK] rate", f"{sample.unknown:.3%}")
     yield _line("Tokens per word", f"{sample.tokens_per_word:.2f}")
     yield _line("Duplicate lines", f"{survey.duplicates:.1%}{bound}")
-    by_hash = "none: the held-out slice keeps duplicates together"
-    yield _line("Evaluation overlap", by_hash if survey.overlap is None else f"{survey.overlap:.1%}{bound}")
+    yield _line("Evaluation overlap", f"{survey.overlap:.1%} of the text, which is left out of training")
     yield "  Document lengths, in tokens"
     counts = np.bincount(np.ceil(np.log2(np.maximum(sample.lengths, 8))).astype(int))
     for power in range(np.flatnonzero(counts)[0], len(counts)):

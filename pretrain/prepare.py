@@ -26,6 +26,7 @@ from maskwright.tokenizer.loading import BareVocabulary, load_tokenizer
 from maskwright.tokenizer.tokenizer import Tokenizer
 from pretrain.data import records
 from pretrain.data.checks import Sample, up_to
+from pretrain.data.overlap import Passages
 from pretrain.data.packing import pack_once, stack
 from pretrain.data.source import Source
 
@@ -89,6 +90,9 @@ def _are_intact(folder: str, manifest: dict[str, Any], made_of: dict[str, Any], 
 
 def _files(settings: PrepareSettings, source: Source, tokenizer: Tokenizer, made_of: dict[str, Any]) -> Files:
     """Yield the name and the content of each file of the records as it is made, and the manifest last."""
+    held_out, scored = list(itertools.chain.from_iterable(up_to(source.blocks(), _KEPT_TEXT))), Passages()
+    scored.add(held_out)
+    source.keep_apart(scored)
     count = min(-(-source.corpus.size // max(1, int(settings.shard_mb * 1e6))), source.corpus.blocks)
     pack = functools.partial(_pack_file, source, tokenizer, settings.seq_length, count)
     shards: dict[str, int] = {}
@@ -102,7 +106,6 @@ def _files(settings: PrepareSettings, source: Source, tokenizer: Tokenizer, made
     if not shards:
         raise UserError(f"{source.corpus.flag} holds only invisible characters. Give files with text in them.")
     sample = Sample.draw(source, tokenizer, _KEPT_TEXT)
-    held_out = itertools.chain.from_iterable(up_to(source.blocks(), _KEPT_TEXT))
     others = tokenizer.files() | {records.SAMPLE: _lines(sample.documents), records.HELD_OUT: _lines(held_out)}
     yield from others.items()
     checksums |= {name: hashlib.sha256(data).hexdigest() for name, data in others.items()}

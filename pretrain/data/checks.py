@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sized
 
 import numpy as np
 
-from maskwright.corpus.corpus import Corpus
+from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.tokenizer.tokenizer import Tokenized, Tokenizer
 from maskwright.tokenizer.words import is_unsegmented
@@ -19,10 +19,10 @@ _MOJIBAKE = re.compile(
     "[ÂÃ][\x80-\x9f\xa0-\xbf€‚ƒ„†‡ˆ‰Š‹ŒŽ˜™š›œžŸ]|â€|([ÐÑØÙ][^\x00-\x7f\xc0-\xff]){2}|[à-é][\xa1-\xba\xbc-\xbf][\x80-\xbf]|\ufffd"
 )
 _UNKNOWN_WARNING, _UNKNOWN_LIMIT = 0.01, 0.2  # shares of the tokens
-_GARBLED, _DUPLICATES, _OVERLAP = 0.02, 0.2, 0.02  # shares of the documents
+_GARBLED, _DUPLICATES = 0.02, 0.2  # shares of the documents
+_OVERLAP = 0.001  # a share of the text
 _TOKENS_PER_WORD = 2.5
 _HASHED_PER_TOKENIZED = 40  # hashing is that much cheaper, and more
-_EPOCHS = 100  # BERT made 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,25 +99,21 @@ class Survey:
     sample: Sample
     hashed_share: float  # of the training text; far more than the sample, since hashing is cheap
     duplicates: float  # the share of the hashed documents that repeat another
-    overlap: float | None  # the share of the evaluation documents that are among them
+    overlap: float  # the share of the text that is left out because it repeats held-out text
 
     @classmethod
-    def of(cls, source: Source, sample: Sample, evaluation: Corpus | None, characters: int) -> "Survey":
-        def hashes(blocks: Iterable[list[str]]) -> list[np.ndarray]:
-            return [np.fromiter(map(hash, block), np.int64, len(block)) for block in blocks]
+    def of(cls, source: Source, sample: Sample, characters: int) -> "Survey":
+        texts = training_blocks(source, characters * _HASHED_PER_TOKENIZED)
+        hashes = np.concatenate(blocks := [np.fromiter(map(hash, block), np.int64, len(block)) for block in texts])
+        duplicates = 1 - len(np.unique(hashes)) / len(hashes)
+        return cls(source.corpus.flag, sample, _share(source, blocks), duplicates, source.overlap)
 
-        characters *= _HASHED_PER_TOKENIZED
-        ours = np.concatenate(blocks := hashes(training_blocks(source, characters)))
-        theirs = hashes(up_to(evaluation.scattered(), characters // 4)) if evaluation else None
-        overlap = float(np.isin(np.concatenate(theirs), ours).mean()) if theirs else None
-        return cls(source.corpus.flag, sample, _share(source, blocks), 1 - len(np.unique(ours)) / len(ours), overlap)
-
-    def remarks(self, show_text: bool, epochs: float = 0) -> Iterator[str]:
-        """Yield a warning for each fault. Raise a UserError for a source that nothing could be learned from."""
+    def remarks(self, settings: CorpusSettings) -> Iterator[str]:
+        """Yield what the user should know of the text. Raise a UserError for text that seems to be misread."""
         sample = self.sample
 
         def such_as(examples: list[str]) -> str:
-            return f", such as {', '.join(map(repr, examples))}" if show_text else ""
+            return f", such as {', '.join(map(repr, examples))}" if settings.show_text else ""
 
         if sample.unknown > _UNKNOWN_WARNING:
             message = (
@@ -131,29 +127,24 @@ class Survey:
         matches = filter(None, map(_MOJIBAKE.search, sample.documents))
         garbled = [match.string[max(0, match.start() - 10) : match.end() + 10] for match in matches]
         if (share := len(garbled) / len(sample.documents)) > _GARBLED:
-            yield (
-                f"warning: {share:.0%} of the documents of {self.flag} look garbled{such_as(garbled[:2])}. "
-                "Check --encoding, or export the text again as UTF-8."
-            )
+            message = f"{share:.0%} of the documents of {self.flag} look garbled{such_as(garbled[:2])}."
+            if not settings.encoding:
+                raise UserError(
+                    f"{message} Export the text again, or give the files' --encoding (such as utf-8) to train on "
+                    "whatever that gives."
+                )
+            yield message
         if sample.tokens_per_word > _TOKENS_PER_WORD:
             yield (
-                f"warning: a word of {self.flag} takes {sample.tokens_per_word:.1f} tokens, where 1.1 to 1.8 is usual. "
+                f"A word of {self.flag} takes {sample.tokens_per_word:.1f} tokens, where 1.1 to 1.8 is usual. "
                 "Run `make vocab` on this corpus with a larger size, or `python -m vocab.extend`."
             )
         if self.duplicates > _DUPLICATES:
             yield (
-                f"warning: at least {self.duplicates:.0%} of the documents of {self.flag} are duplicates, which "
-                "the model will learn by heart. Give --drop_duplicates."
+                f"At least {self.duplicates:.0%} of the documents of {self.flag} are duplicates, and each copy is "
+                "trained on. --drop_duplicates keeps one of each."
             )
-        if (self.overlap or 0) > _OVERLAP:
-            yield (
-                f"warning: at least {self.overlap:.0%} of the documents of --eval_corpus overlap {self.flag}, which "
-                "flatters the held-out loss. Remove them from one, or drop --eval_corpus."
-            )
-        if epochs > _EPOCHS:
-            yield (
-                f"warning: the run goes {epochs:,.0f} times through {self.flag}, and may learn it by heart. "
-                "Shorten it, or add text."
-            )
+        if self.overlap > _OVERLAP:
+            yield f"About {self.overlap:.1%} of {self.flag} repeats held-out text, and is left out of training."
         if sum(map(is_unsegmented, sample.documents[:200])) > 0.1 * len(sample.documents[:200]):
             yield "Some text has no spaces between words, so it is masked token by token. Segment it to mask words."

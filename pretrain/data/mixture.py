@@ -1,10 +1,12 @@
 """The text that a run trains on, and the text that it is measured on."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
+from maskwright.console import say
 from maskwright.corpus.corpus import Corpus, shares_of
 from maskwright.corpus.screening import screen
 from maskwright.errors import UserError
@@ -14,12 +16,15 @@ from maskwright.tables.files import split_patterns
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
 from pretrain.data.grouping import MOST_SORTED, grouped
-from pretrain.data.packing import Cutter, Packer
+from pretrain.data.overlap import Passages, cut_from_rows
+from pretrain.data.packing import Cutter, Packer, pack_once
 from pretrain.data.prefetch import prefetched, read_ahead
 from pretrain.data.records import Records, folder_of, read_records, with_plain_errors
 from pretrain.data.source import Source
 from pretrain.data.stream import LANES, Lanes
 from pretrain.settings import PretrainSettings
+
+_KEPT_FROM_RECORDS = 8192  # rows of each held-out text, or more if more are scored; all must be tokenized at the start
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,13 +32,15 @@ class Mixture:
     sources: list[Source]
     shares: list[float]  # each source's share of the rows
     evaluation: Corpus | None
+    evaluation_text: str | None = None  # the fingerprint of --eval_corpus
+    scored: Passages = dataclasses.field(default_factory=Passages)
 
     @classmethod
     def open(cls, settings: PretrainSettings) -> "Mixture":
         patterns, shares = zip(*shares_of(settings), strict=True)
         evaluation = Corpus(settings.eval_corpus, "eval_corpus", settings) if settings.eval_corpus else None
         folders = [folder_of(pattern) for pattern in split_patterns(settings.corpus)]
-        if any(folders) and not (all(folders) and len(folders) == len(shares) <= LANES):
+        if any(folders) and not (all(folders) and len(folders) == len(shares)):
             raise UserError(
                 "--corpus mixes records with text, or has several folders of them and no --corpus_weights. "
                 "Prepare every part, and give each a weight."
@@ -42,12 +49,24 @@ class Mixture:
             raise UserError("Records are already packed. Give --exclude and --drop_duplicates to `pretrain.prepare`.")
         corpora = [] if any(folders) else [Corpus(pattern, "corpus", settings) for pattern in patterns]
         screen(corpora, settings)
+        records: list[Source] = [Records(folder) for folder in folders if folder]
+        scored, fingerprint = Passages(), evaluation.fingerprint() if evaluation else None
+        if evaluation:
+            scored.add(itertools.chain.from_iterable(evaluation.each(range(evaluation.blocks))))
+            for corpus in corpora or [one.corpus for one in records]:
+                if not any(scored.cut_from(one) for block in corpus.scattered() for one in block):
+                    say(f"--eval_corpus has all of {corpus.flag}, so the run is scored on a held-out slice instead.")
+                    evaluation, scored = None, Passages()
         # Each source of a mixture has its own held-out loss, whatever else is evaluated.
-        holds_out = evaluation is None or len(shares) > 1
-        sources = [Source(corpus, holds_out) for corpus in corpora] or [Records(folder or "") for folder in folders]
-        for source in sources if len(sources) > 1 else ():
-            source.keep_apart([other for other in sources if other is not source])
-        return cls(sources, list(shares), evaluation)
+        sources = records or [Source(corpus, evaluation is None or len(shares) > 1) for corpus in corpora]
+        return cls(sources, list(shares), evaluation, fingerprint, scored)
+
+    def keep_apart(self, settings: PretrainSettings, tokenizer: Tokenizer, cutter: Cutter = Packer) -> None:
+        """Keep `--eval_corpus`, and what is scored of each source's slice, out of the training text of every source."""
+        for source in self.sources if len(self.sources) > 1 or not self.evaluation else ():
+            self.scored.add(_first_rows(source.blocks(), settings.eval_rows, settings, tokenizer, cutter))
+        for source in self.sources:
+            source.keep_apart(self.scored)
 
     @property
     def records(self) -> list[Records]:
@@ -57,7 +76,7 @@ class Mixture:
     def fingerprints(self) -> dict[str, str | None]:
         return {
             "corpus": "+".join(source.fingerprint() for source in self.sources),
-            "evaluation_text": self.evaluation.fingerprint() if self.evaluation else None,
+            "evaluation_text": self.evaluation_text,
         }
 
     def sum_up(self) -> None:
@@ -80,24 +99,45 @@ class Mixture:
         lanes = settings.lanes or math.lcm(LANES, readers)
         if position:  # a run keeps the lanes that it began with, since they decide the order of its rows
             lanes = len(position["cursors"][0]) if "cursors" in position else position.get("lanes", LANES)
-        if lanes % readers or lanes < len(self.records):
+        if lanes % readers:
             raise UserError(
-                f"This run is read in {lanes} lanes, which {readers} workers and {len(self.sources)} source(s) cannot "
-                "share. Use a number of workers that divides that, or start a new run with other --lanes."
+                f"This run is read in {lanes} lanes, which {readers} workers cannot share. "
+                "Use a number of workers that divides that, or start a new run with other --lanes."
             )
+        assert settings.seq_length
         if not self.records:
-            assert settings.seq_length
             stream = Lanes(self.sources, self.shares, tokenizer, settings.seq_length, seed, lanes, cutter)
             if settings.embeds:  # a window of over an epoch would group each document with itself
                 window = min(MOST_SORTED, sum(one.corpus.size for one in self.sources) // (8 * settings.seq_length))
                 return prefetched(grouped(stream.batches, window, size, position, cluster.index, readers))
             return prefetched(stream.batches(size, position, cluster.index, readers))
-        first = position["row"] if position else 0
+        first, most = position["row"] if position else 0, settings.eval_rows and max(settings.eval_rows, _KEPT_FROM_RECORDS)
+        # Each folder was packed without its own slice, but knowing nothing of other text.
+        others = [self.evaluation.scattered()] if self.evaluation else []
+        others += [source.blocks() for source in self.sources] if len(self.sources) > 1 else []
+        documents = [one for blocks in others for one in _first_rows(blocks, most, settings, tokenizer)]
+        cut = cut_from_rows(documents, tokenizer, settings.seq_length) if documents else None
 
         def read(reader: int) -> Iterator[Batch]:
             with tf.device(hosts[reader] if hosts else None):
                 place = (first, reader, readers, lanes)
-                return iter(read_ahead(read_records(self.records, self.shares, size, seed, *place, native=bool(hosts))))
+                rows = read_records(self.records, self.shares, size, seed, *place, native=bool(hosts))
+                return iter(read_ahead(rows.map(cut) if cut else rows))
 
         feeds = with_plain_errors(zip(*map(read, range(readers)), strict=True) if hosts else read(cluster.index))
         return ((feed, {"row": first + count * size, "lanes": lanes}) for count, feed in enumerate(feeds, 1))
+
+
+def _first_rows(
+    blocks: Iterable[list[str]], rows: int, settings: PretrainSettings, tokenizer: Tokenizer, cutter: Cutter = Packer
+) -> Iterator[str]:
+    """Yield the documents that it takes to fill this many rows, or all of them for 0. No more blocks are read."""
+    taken: list[str] = []
+
+    def noted(block: list[str]) -> list[str]:
+        taken.extend(block)
+        return block
+
+    for _ in itertools.islice(pack_once(map(noted, blocks), tokenizer, settings.seq_length or 0, cutter), rows or None):
+        yield from taken
+        taken.clear()

@@ -7,21 +7,20 @@ import itertools
 import posixpath
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import google_crc32c
 import numpy as np
 
 from maskwright import randomness, runtime, storage
-from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
 from maskwright.errors import UserError
 from maskwright.runtime import tf
 from maskwright.storage.overlap import REQUESTS, overlapped
 from maskwright.tokenizer.tokenizer import Tokenizer
 from pretrain.data.prefetch import read_ahead
-from pretrain.data.source import Source, is_always_held_out
+from pretrain.data.source import Source
 from pretrain.data.stream import LANES
 
 FORMAT = 1
@@ -45,7 +44,6 @@ class Records(Source):
                 raise UserError(f"{path} is missing or truncated. Copy it again, or prepare the records anew.")
         super().__init__(Corpus(storage.join(folder, SAMPLE)), enabled=False)
         self.corpus.flag, self.coverage = self.flag, manifest["sample_share"]
-        self._scored: Callable[[list[str]], list[str]] = list
         held_out = storage.join(folder, HELD_OUT)
         self._held_out = Corpus(held_out) if storage.size(held_out) else None
 
@@ -53,14 +51,7 @@ class Records(Source):
         return hashlib.sha256(storage.json_bytes(self.manifest)).hexdigest()[:16]
 
     def blocks(self) -> Iterator[list[str]]:
-        return map(self._scored, self._held_out.scattered()) if self._held_out else iter(())
-
-    def keep_apart(self, others: Sequence[Source]) -> None:
-        """Stops scoring on documents that other sources train on, since packed rows cannot lose a document."""
-        theirs = {document for other in others for block in other.corpus.scattered() for document in block}
-        if any(not theirs.isdisjoint(block) for block in self.blocks()):
-            say(f"{self.flag} shares text with another source, so it is scored only on what every source holds out.")
-            self._scored = lambda documents: list(filter(is_always_held_out, documents))
+        return self._held_out.scattered() if self._held_out else iter(())
 
     def check(self, tokenizer: Tokenizer, length: int) -> None:
         if tokenizer.fingerprint() != self.manifest["tokenizer"]:
@@ -117,16 +108,12 @@ def read_records(
     paths = [path for source in sources for path in source.files]
     file_starts = np.cumsum([0] + [rows // BLOCK for source in sources for rows in source.files.values()])
     sizes = np.array([sum(source.files.values()) // BLOCK for source in sources])
-    owner = lane_owners(shares, lanes)
-    # For each of this worker's lanes: its source's first block, its blocks, its lanes, and the lane's place among them.
-    place = [np.sum(owner[:lane] == owner[lane]) for lane in range(lanes)]
-    columns = (sizes.cumsum() - sizes)[owner], sizes[owner], np.bincount(owner)[owner], place
-    start, blocks, stride, rank = (tf.constant(np.array(column)[worker::workers], tf.int64) for column in columns)
     own = lanes // workers
 
     def places(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the file and the byte offset of the block that each lane reads in this turn."""
-        dealt = rank + turn * stride
+        source, dealt = _shared_out(turn * lanes + tf.range(worker, lanes, workers, tf.int64), shares)
+        start, blocks = tf.gather(sizes.cumsum() - sizes, source), tf.gather(sizes, source)
         block = start + _permuted(dealt % blocks, blocks, randomness.bits(seed, dealt // blocks))
         file = tf.searchsorted(tf.constant(file_starts), block, side="right") - 1
         return file, (block - tf.gather(file_starts, file)) * BLOCK * record_bytes
@@ -206,13 +193,17 @@ def with_plain_errors(batches: Iterable[Any]) -> Iterator[Any]:
         raise
 
 
-def lane_owners(shares: Sequence[float], lanes: int) -> np.ndarray:
-    """Returns each lane's source, `[lanes]`. A source gets its share of them, at least one, evenly spread."""
-    counts = np.ones(len(shares), int)
-    while counts.sum() < lanes:
-        counts[np.argmax(np.multiply(shares, lanes) - counts)] += 1
-    spread = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
-    return np.repeat(np.arange(len(shares)), counts)[np.argsort(spread, kind="stable")]
+def _shared_out(numbers: tf.Tensor, shares: Sequence[float]) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the source of each of these blocks of the stream, and how many blocks that source has given before.
+
+    The first source takes a block whenever its rounded share of all so far goes up. The others share the rest alike.
+    """
+    if len(shares) == 1:
+        return tf.zeros_like(numbers), numbers
+    share = shares[0] / sum(shares)
+    before, after = (tf.cast(tf.cast(count, tf.float64) * share + 0.5, tf.int64) for count in (numbers, numbers + 1))
+    source, dealt = _shared_out(numbers - before, shares[1:])
+    return (source + 1) * (1 - (after - before)), tf.where(after > before, before, dealt)
 
 
 def _permuted(index: tf.Tensor, count: tf.Tensor, key: tf.Tensor) -> tf.Tensor:

@@ -53,7 +53,7 @@ class Contrastive(Joint, Pretraining):
     def remarks(sample: Sample, length: int) -> Iterator[str]:
         if (usual := np.median(sample.lengths)) < length / 4:
             yield (
-                f"warning: a row holds one document, and half of them have at most {usual:,.0f} tokens, so rows are "
+                f"A row holds one document, and half of them have at most {usual:,.0f} tokens, so rows are "
                 "mostly padding. Lower --seq_length, or read longer ones with --documents=paragraph or file."
             )
 

@@ -41,7 +41,7 @@ class Pretraining(Objective):
 
     @staticmethod
     def remarks(sample: Sample, length: int) -> Iterator[str]:
-        """Yield a warning for each way in which the text does not suit this objective."""
+        """Yield a notice for each way in which the text does not suit this objective."""
         return iter(())
 
     def score(self, metrics: Mapping[str, float]) -> float:

@@ -18,13 +18,11 @@ from maskwright.models.heads import CLASSIFIER, MASKED_LM
 from maskwright.models.spec import ModelSpec
 from maskwright.training.initialization import build_model
 from maskwright.training.run_folder import find_model
-from pretrain.data.mixture import Mixture
 from pretrain.objectives.evaluation import Evaluator
 from pretrain.objectives.masking import Masking
 from pretrain.objectives.mlm import MaskedLanguageModelling
 from pretrain.objectives.rtd import ReplacedTokenDetection
 from pretrain.prepare import PrepareSettings, prepare
-from pretrain.settings import PretrainSettings
 from tests import samples
 from tests.commands import arguments, during_step, finetune, logged, pretrain, terminate, weights
 from tests.models import assert_close, packed, tiny
@@ -34,30 +32,6 @@ def prepared(files, corpus, folder, **more):
     given = arguments(corpus=corpus, tokenizer=files / "vocab", output_dir=folder, seq_length=24, workers=1, **more)
     prepare(flags.parse(PrepareSettings, given))
     return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-
-@pytest.fixture
-def overlapping(tmp_path, monkeypatch):
-    """A small file, and a large one that holds it too."""
-    monkeypatch.setattr("pretrain.data.source._WANTED_BYTES", 2000)
-    texts = [f"the cat {at} is near" for at in range(20_000)]
-    return [samples.write_corpus(tmp_path / f"{count}.txt", texts[:count]) for count in (1500, 20_000)]
-
-
-def held_out_and_trained(*parts, **more):
-    given = {"corpus": ",".join(map(str, parts)), "corpus_weights": "1,1", "tokenizer": "x", "output_dir": "x"}
-    sources = Mixture.open(PretrainSettings(**given, **more)).sources
-    held_out = {document for source in sources for block in source.blocks() for document in block}
-    trained = {one for source in sources for block in source.corpus.scattered() for one in source.training(block)}
-    assert held_out
-    return held_out & trained
-
-
-def test_what_one_source_holds_out_is_held_out_everywhere(overlapping, files, tmp_path):
-    assert not held_out_and_trained(*overlapping)
-    for path in overlapping:
-        prepared(files, path, tmp_path / path.stem)
-    assert not held_out_and_trained(*(tmp_path / path.stem for path in overlapping))
 
 
 def test_the_best_rtd_checkpoint_goes_by_a_score_that_improves_with_both_halves():

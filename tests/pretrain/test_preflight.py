@@ -3,6 +3,7 @@ import re
 import pytest
 
 from maskwright import flags
+from maskwright.errors import UserError
 from pretrain.preflight import PreflightSettings, preflight
 from tests import samples
 from tests.commands import logged, pretrain, pretrain_arguments
@@ -34,15 +35,23 @@ def test_it_foretells_the_run_and_writes_nothing(files, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("command", ["preflight", "run"])
-def test_both_commands_warn_of_garbled_repeated_and_leaked_text(command, files, tmp_path, capsys):
-    texts = [*samples.sentences(100), *["the old cat, a small café, a dog".encode().decode("cp1252")] * 50]
-    given = {"corpus": samples.write_corpus(tmp_path / "text.txt", texts), "eval_corpus": files / "corpus.txt"}
+def test_both_commands_refuse_garbled_text_until_its_encoding_is_given_and_count_repeats(
+    command, files, tmp_path, capsys
+):
+    garbled = ["the old cat, a small café, a dog".encode().decode("cp1252")] * 50
+    corpus = samples.write_corpus(tmp_path / "text.txt", [*samples.sentences(100), *garbled, *["cat, saw"] * 20])
+    given = {"corpus": corpus, "eval_corpus": samples.write_corpus(tmp_path / "other.txt", ["Cat saw"])}
     given |= {"train_steps": 1, "show_text": False}
-    if command == "run":
-        pretrain(files, tmp_path / "out", **given)
-    else:
-        preflight(flags.parse(PreflightSettings, pretrain_arguments(files, None, **given)))
+
+    def run(**more):
+        if command == "run":
+            pretrain(files, tmp_path / "out", **given, **more)
+        else:
+            preflight(flags.parse(PreflightSettings, pretrain_arguments(files, None, **given, **more)))
+
+    with pytest.raises(UserError, match=r"33% of the documents of .* look garbled\. .* --encoding"):
+        run()
+    run(encoding="utf-8")
     said = "".join(capsys.readouterr())
-    assert re.search("33% of the documents of .* look garbled", said)
-    assert "are duplicates" in said and "of the documents of --eval_corpus overlap" in said
+    assert "are duplicates" in said and re.search(r"About 2\.\d% of .* repeats held-out text", said)
     assert "caf" not in said and "hammer" not in said

@@ -72,10 +72,18 @@ def test_a_row_is_the_same_for_any_batch_size_start_and_workers_and_no_python_ru
     ]
 
 
-def test_folders_of_records_mix_by_weight(files, folder, tmp_path):
+@pytest.mark.parametrize(
+    ("shares", "count", "expected"),
+    [((0.75, 0.25), 960, 240), ((0.999, 0.001), 96_000, 96), ((0.698, 0.002, 0.3), 96_000, 192)],
+)
+def test_folders_of_records_mix_by_weight_however_small(shares, count, expected, files, folder, tmp_path):
     text = samples.write_corpus(tmp_path / "commas.txt", ["," * 22] * 160)
-    mixed = rows([folder, prepared(files, tmp_path / "commas", corpus=str(text))], 960, shares=(0.75, 0.25))
-    assert sum(row[1] == samples.ENTRIES.index(",") for row in mixed.values()) == 240
+    folders = [folder, prepared(files, tmp_path / "commas", corpus=str(text)), folder][: len(shares)]
+    mixed = rows(folders, count, size=960, shares=shares)
+    assert sum(row[1] == samples.ENTRIES.index(",") for row in mixed.values()) == expected
+    assert rows(folders, 99, first=800, shares=shares, worker=1, workers=2).items() < (
+        rows(folders, 2000, shares=shares).items()
+    )
 
 
 def test_a_run_on_remote_records_learns_and_resumes_exactly(files, tmp_path):
