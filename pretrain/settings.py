@@ -2,7 +2,7 @@
 
 from maskwright.corpus.settings import MixtureSettings, ScreeningSettings
 from maskwright.errors import UserError
-from maskwright.flags import Topic, flag
+from maskwright.flags import Origin, Topic, flag
 from maskwright.training.contrast import TEMPERATURE
 from maskwright.training.settings import TrainingSettings
 
@@ -57,6 +57,11 @@ class PretrainSettings(TrainingSettings, MixtureSettings, ScreeningSettings):
     @property
     def embeds(self) -> bool:
         return self.objective == "contrastive"
+
+    @property
+    def assumes_mlm(self) -> bool:
+        """Whether words are guessed only because that is the default or a recipe's choice, and not the user's."""
+        return self.objective == "mlm" and self.origins.get("objective", Origin.RECIPE) is Origin.RECIPE
 
     def idle(self) -> dict[str, str | None]:
         reason = None if self.objective == "rtd" else "without --objective=rtd"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from maskwright.console import log, say
+from maskwright.errors import UserError
 from maskwright.models import weights
 from maskwright.models.heads import DISCRIMINATOR, MASKED_LM, Head
 from maskwright.models.model import Model
@@ -35,9 +36,12 @@ def starting_model(settings: TrainingSettings, paths: RunPaths) -> ModelSpec:
         spec = ModelSpec.new(settings.model, tokenizer)
     if settings.embeds:
         spec = spec.embedding().with_prompts(query=settings.query_prompt, document=settings.document_prompt)
-    for warning in tokenizer_problems(spec.tokenizer, spec.config["vocab_size"] if repo else 0):
-        say(f"warning: {warning}")
-    return (migrate.for_model(spec, settings, paths) or spec.framed()).with_dropout(settings.dropout)
+    stored = migrate.for_model(spec, settings, paths)
+    for problem in tokenizer_problems(spec.tokenizer, spec.config["vocab_size"] if repo else 0):
+        if not (stored or settings.tokenizer):
+            raise UserError(f"--init_from={settings.init_from}: {problem} To use it as it is, name it as --tokenizer.")
+        say(f"warning: {problem}")
+    return (stored or spec.framed()).with_dropout(settings.dropout)
 
 
 def shared_defaults(settings: TrainingSettings, spec: ModelSpec, usual_length: int = 128) -> dict[str, Any]:
@@ -49,8 +53,10 @@ def shared_defaults(settings: TrainingSettings, spec: ModelSpec, usual_length: i
     return {"seq_length": length, "warmup_fraction": DEFAULT_WARMUP, "hold_fraction": hold_fraction(settings)}
 
 
-def build_model(spec: ModelSpec, head: Head, dtype: tf.DType, seed: int, adapt: Adapter | None = None) -> Model:
-    """Build a model with its starting weights, and say where they came from."""
+def build_model(
+    spec: ModelSpec, head: Head, dtype: tf.DType, seed: int, adapt: Adapter | None = None, needs_head: bool = False
+) -> Model:
+    """Build a model with its starting weights, and say where they came from. With `needs_head`, none may be new."""
     model = Model(spec, head, dtype, seed)
     origin = f"from {spec.repo.location}" if spec.repo else "random weights"
     say(f"Model: {model.architecture}, {model.size:,} parameters, {origin}")
@@ -65,14 +71,13 @@ def build_model(spec: ModelSpec, head: Head, dtype: tf.DType, seed: int, adapt: 
         grown = spec.tokenizer.size - spec.trained_with.size
         say(f"  grown: {grown:,} vocabulary entries, each from the tokens that it replaces")
     if loaded.new and head in _PRETRAINING_HEADS:
-        say(
-            f"warning: {spec.repo.flag} has no {_PRETRAINING_HEADS[head]} head, so a new one starts from random "
-            f"weights ({', '.join(loaded.new)}). The loss will start high, and the first steps can harm the "
-            "encoder. If the model has a version with that head, start from that."
-        )
+        lack = f"{spec.repo.flag} has no {_PRETRAINING_HEADS[head]} head, and learning one can harm its encoder."
+        if needs_head:
+            raise UserError(f"{lack} Start from a version that has one, or give --objective=mlm to learn a new one.")
+        say(f"warning: {lack} The loss will start high. Compare the result with the start, by `finetune.compare`.")
     if layers := list(filter(encoder.match, loaded.unused)):
         say(
-            f"warning: config.json has no place for {len(layers):,} part(s) of the saved encoder, such as "
-            f"{layers[0]}, so they are left out. Unless you cut the model down, use its own config."
+            f"config.json has no place for {len(layers):,} part(s) of the saved encoder, such as {layers[0]}, so they "
+            "are left out, as in Transformers. Unless you cut the model down, use its own config."
         )
     return model

@@ -35,19 +35,20 @@ class MaskedLanguageModelling(Pretraining):
         """Return the one model. An embedding model keeps its pooling and prompts, though its vectors will suffer."""
         if not spec.is_embedder:
             return {"": spec}
-        say(
-            "warning: this is an embedding model, and guessing words soon spoils its vectors, even while the loss "
-            "falls. For search, use --objective=contrastive, as the recipe `embedding` does."
-        )
+        harm = "This is an embedding model, and guessing words soon spoils its vectors, even while the loss falls."
+        if settings.assumes_mlm:
+            raise UserError(f"{harm} Give --objective=contrastive for search, or --objective=mlm to classify or tag.")
+        say(harm)
         try:
             return {"": spec.defined()}
         except UserError as error:
-            say(f"warning: only its encoder is kept. {error}")
+            say(f"Only its encoder is kept. {error}")
             return {"": spec}
 
     @classmethod
     def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self:
-        return cls(build_model(specs[""], MASKED_LM, dtype, settings.seed), Masking.of(settings))
+        model = build_model(specs[""], MASKED_LM, dtype, settings.seed, needs_head=settings.assumes_mlm)
+        return cls(model, Masking.of(settings))
 
     def for_evaluation(self) -> Self:
         """Return this objective on the same models, with masks that are the same in every run."""

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -14,18 +13,23 @@ import pytest
 from maskwright import api, flags, outputs, storage
 from maskwright.errors import Interrupted, UserError
 from maskwright.hardware.devices import Devices
-from maskwright.models.heads import CLASSIFIER, MASKED_LM
-from maskwright.models.spec import ModelSpec
-from maskwright.training.initialization import build_model
-from maskwright.training.run_folder import find_model
+from maskwright.models.heads import CLASSIFIER
+from maskwright.models.model import Model
+from maskwright.training import migrate
+from maskwright.training.initialization import starting_model
+from maskwright.training.run_folder import RunPaths
+from maskwright.training.settings import TrainingSettings
+from pretrain.data.mixture import Mixture
 from pretrain.objectives.evaluation import Evaluator
 from pretrain.objectives.masking import Masking
 from pretrain.objectives.mlm import MaskedLanguageModelling
 from pretrain.objectives.rtd import ReplacedTokenDetection
+from pretrain.pipeline import Plan
 from pretrain.prepare import PrepareSettings, prepare
+from pretrain.settings import PretrainSettings
 from tests import samples
-from tests.commands import arguments, during_step, finetune, logged, pretrain, terminate, weights
-from tests.models import assert_close, packed, tiny
+from tests.commands import arguments, during_step, finetune, logged, pretrain, pretrain_arguments, terminate, weights
+from tests.models import assert_close, embedder, packed, saved, tiny
 
 
 def prepared(files, corpus, folder, **more):
@@ -138,7 +142,22 @@ def test_the_workers_of_prepare_end_with_their_parent():
         assert parent.communicate(timeout=30)[0] == b""  # a worker that lived on would hold the pipe open
 
 
-def test_a_new_masked_lm_head_gets_a_plain_warning(files, tmp_path, capsys):
-    storage.write_all(str(tmp_path), tiny(files, "bert", CLASSIFIER).files())
-    build_model(ModelSpec.saved(find_model("init_from", str(tmp_path))), MASKED_LM, "float32", 0)
-    assert re.search("warning: .* has no masked-LM head", capsys.readouterr().err)
+@pytest.mark.parametrize("fault", ["has no masked-LM head", "spoils its vectors"])
+def test_guessing_words_where_it_harms_the_start_must_be_asked_for_and_then_goes_on(fault, files, tmp_path):
+    start = saved(tiny(files, "bert", CLASSIFIER) if "head" in fault else embedder(files), tmp_path / "start")
+    given = {"init_from": start, "flagfile": "continue", "train_steps": 2, "eval_rows": 8}
+    with pytest.raises(UserError, match=f"{fault}.* --objective=mlm"):
+        pretrain(files, tmp_path / "run", **given)
+    settings = flags.parse(PretrainSettings, pretrain_arguments(files, tmp_path / "run", **given, objective="mlm"))
+    Plan.of(settings, Mixture.open(settings)).objective(Devices.one())
+    unasked = flags.parse(PretrainSettings, pretrain_arguments(files, tmp_path / "run", **given))
+    assert not migrate.for_identity(unasked, settings.identity()).assumes_mlm
+
+
+def test_a_start_whose_tokenizer_does_not_suit_it_is_refused_until_that_is_named(files, tmp_path):
+    model = tiny(files, "bert")
+    start = saved(Model(model.spec.changed(vocab_size=1000), model.head), tmp_path / "start")
+    given, paths = {"init_from": str(start), "output_dir": "-"}, RunPaths.under(str(tmp_path / "run"))
+    with pytest.raises(UserError, match=r"probably not the model's own.* --tokenizer"):
+        starting_model(TrainingSettings(**given), paths)
+    assert starting_model(TrainingSettings(**given, tokenizer=str(start)), paths).config["vocab_size"] == 1000
