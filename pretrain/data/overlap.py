@@ -38,7 +38,9 @@ class Passages:
         if not self._keys or self._keys.isdisjoint(keys := _keys(lines := _by_sentence(document))):
             return document
         whole, *each = (key in self._keys for key in keys)
-        return "" if whole else "".join(one for one, out in zip(lines.split("\n"), each, strict=True) if not out).strip()
+        return (
+            "" if whole else "".join(one for one, out in zip(lines.split("\n"), each, strict=True) if not out).strip()
+        )
 
 
 def _by_sentence(document: str) -> str:

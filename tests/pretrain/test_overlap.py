@@ -68,7 +68,7 @@ def test_a_held_out_document_goes_whole_and_its_long_sentences_go_from_any_other
 @pytest.mark.parametrize("records", [False, True])
 def test_an_eval_corpus_is_cut_from_the_corpus_and_the_rest_is_trained_on(records, files, tmp_path):
     shared, own = sentences(60), sentences(200, seed=1)
-    evaluation = samples.write_corpus(tmp_path / "eval.txt", map(str.upper, shared))
+    evaluation = samples.write_corpus(tmp_path / "eval.txt", [one.upper() for one in shared])
     inside = [f"{one} {other}" for one, other in zip(own, shared, strict=False) if len(other) > 70 and not records]
     _, trained = opened(files, tmp_path, [shared + inside + own], records, eval_corpus=str(evaluation))
     assert not trained & runs_of(shared)

@@ -72,18 +72,13 @@ def test_a_row_is_the_same_for_any_batch_size_start_and_workers_and_no_python_ru
     ]
 
 
-@pytest.mark.parametrize(
-    ("shares", "count", "expected"),
-    [((0.75, 0.25), 960, 240), ((0.999, 0.001), 96_000, 96), ((0.698, 0.002, 0.3), 96_000, 192)],
-)
-def test_folders_of_records_mix_by_weight_however_small(shares, count, expected, files, folder, tmp_path):
+@pytest.mark.parametrize(("shares", "expected"), [((0.999, 0.001), 48), ((0.05, 0.25, 0.7), 12_000)])
+def test_folders_of_records_mix_by_weight_however_small(shares, expected, files, folder, tmp_path):
     text = samples.write_corpus(tmp_path / "commas.txt", ["," * 22] * 160)
     folders = [folder, prepared(files, tmp_path / "commas", corpus=str(text)), folder][: len(shares)]
-    mixed = rows(folders, count, size=960, shares=shares)
+    mixed = rows(folders, 48_000, size=960, shares=shares)
     assert sum(row[1] == samples.ENTRIES.index(",") for row in mixed.values()) == expected
-    assert rows(folders, 99, first=800, shares=shares, worker=1, workers=2).items() < (
-        rows(folders, 2000, shares=shares).items()
-    )
+    assert rows(folders, 99, first=8000, shares=shares, worker=1, workers=2).items() < mixed.items()
 
 
 def test_a_run_on_remote_records_learns_and_resumes_exactly(files, tmp_path):
