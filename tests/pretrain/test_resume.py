@@ -177,7 +177,7 @@ def test_a_loss_that_is_not_finite_names_its_step_and_spares_the_last_checkpoint
 
     with during_step(10, spoil), pytest.raises(UserError, match="not finite at step 10"):
         run(tmp_path, keep_last=1)
-    assert [path.name for path in (tmp_path / "checkpoints").glob("step-*")] == ["step-000000005"]
+    assert sorted(int(path.name[5:]) for path in (tmp_path / "checkpoints").glob("step-*")) == [0, 5]
     run(tmp_path)
     assert_same_run(tmp_path, unbroken)
 
@@ -215,7 +215,9 @@ def test_a_longer_run_goes_on_from_a_decayed_rate_and_learns(run, unbroken, tmp_
     rates, planned = [line["learning_rate"] for line in lines], 1e-2 * (1 - np.arange(60) / 60) / 0.9
     assert rates[19] == rates[20] < rates[21] < rates[23] < rates[24] and rates[24:] == pytest.approx(planned[24:])
     assert np.mean([line["loss"] for line in lines[-10:]]) < np.mean([line["loss"] for line in lines[10:20]])
-    assert_close(weights(folder / "model"), weights(folder / "checkpoints/step-000000060"), 0)
+    best = min(lines[19], lines[59], key=lambda line: line["eval_loss"])["step"]
+    assert_close(weights(folder / "model"), weights(folder / f"checkpoints/step-{best:09d}"), 0)
+    assert "--train_steps=60" in (folder / "model/README.md").read_text()
     assert_close(weights(unbroken / "model"), weights(folder / "checkpoints/step-000000020"), 0)
     with pytest.raises(UserError, match="--train_steps was 60 and is now 30"):
         run(folder, train_steps=30)
@@ -232,7 +234,7 @@ def test_saves_also_go_by_the_clock(run, tmp_path, monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 10.0 * len(steps))
     monkeypatch.setattr(Step, "__call__", lambda *given: steps.append(1) or usual(*given))
     run(tmp_path, save_every=0, save_minutes=1, keep_last=9)
-    assert sorted(int(path.name[5:]) for path in (tmp_path / "checkpoints").glob("step-*")) == [6, 12, 18, 20]
+    assert sorted(int(path.name[5:]) for path in (tmp_path / "checkpoints").glob("step-*")) == [0, 6, 12, 18, 20]
 
 
 def test_a_file_system_that_refuses_locks_gets_a_heartbeat(tmp_path, monkeypatch):
