@@ -15,6 +15,7 @@ MARK = np.dtype("<u4")
 _BANDS, _BAND = 16, 3  # MinHash (Broder 1997), with candidates from bands of its values
 _LEAST_SHARED = 0.75  # of two texts' words and pairs of words
 _RUN, _LEAST_COVERED = 5, 0.4  # A text is a part if longer ones have over this share of its runs of five words.
+_BY_CHANCE = 3  # It must have this many more, since texts on one topic share a few runs anyway.
 _LOOKED_AT, _AT_ONCE = 2000, 2000  # characters of a text, and texts
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -69,7 +70,7 @@ class Words:
         keys, shared = np.unique(np.concatenate(votes), return_counts=True)
         wholes, parts = np.divmod(keys, count)
         shared, totals = shared * (wholes != parts), self.sizes - own_run + 1
-        is_part = np.bincount(parts, shared) >= np.minimum(totals, _LEAST_COVERED * totals + 1)
+        is_part = np.bincount(parts, shared) >= np.minimum(totals, _LEAST_COVERED * totals + _BY_CHANCE)
         by_part = np.lexsort((-shared, parts))
         chosen = by_part[np.searchsorted(parts[by_part], np.flatnonzero(is_part))]
         return np.column_stack([wholes[chosen], parts[chosen]])
