@@ -12,6 +12,7 @@ from finetune import distilling, earlier_runs, results, training, vertex
 from finetune.dataset import Dataset, Scorecards
 from finetune.plan import Plan, before_reading
 from finetune.reading import read_dataset
+from finetune.scoring.metrics import OF_ONE_CLASS
 from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
 from maskwright import outputs, storage
@@ -115,8 +116,12 @@ def score(plan: Plan, paths: RunPaths, state: State, devices: Devices) -> Traine
 
 
 def save(plan: Plan, trained: Trained, paths: RunPaths, export: str | None) -> None:
+    positive = trained.predictor.decoder.positive_label
+    about = dict.fromkeys(OF_ONE_CLASS, f" of {positive!r}" if positive else "")
     scores = {
-        f"{split} {name}": one for split, own in results.scores(trained.cards).items() for name, one in own.items()
+        f"{split} {name}{about.get(name, '')}": one
+        for split, own in results.scores(trained.cards).items()
+        for name, one in own.items()
     }
     if export and trained.state.extension:
         outputs.outdate(export)  # It holds the model of the run before it was made longer.

@@ -21,6 +21,7 @@ from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster, join_cluster
 from maskwright.models.heads import CLASSIFIER
 from maskwright.models.spec import ModelSpec
+from maskwright.training import migrate
 from maskwright.training.contrast import for_contrast
 from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.run_folder import RunPaths, run_identity
@@ -86,6 +87,9 @@ class Plan:
         runtime.start_tensorflow()
         task, cluster, settings = data.task, join_cluster(settings), settings.with_defaults(model=_MODEL)
         start = start or starting_model(settings, paths)
+        begun = migrate.choices(paths).items()  # Its dev scores so far must stay comparable.
+        if kept := {name: was for name, was in begun if getattr(data.decoder, name) not in (None, was)}:
+            data = dataclasses.replace(data, decoder=dataclasses.replace(data.decoder, **kept))
         settings = settings.with_defaults(
             task=task.name,
             metric=task.scorecard.metrics[0],
@@ -164,8 +168,8 @@ class Plan:
 
 def remembered_flags(settings: FinetuneSettings, data: Dataset) -> dict[str, Any]:
     """What a saved model keeps, so that it reads texts and decides as it did in training."""
-    names = ("seq_length", "truncation", "window_overlap", "threshold", "max_answer_length")
-    return {name: getattr(settings, name) for name in names} | {"positive_label": data.decoder.positive_label}
+    given = {name: getattr(settings, name) for name in ("seq_length", "truncation", "window_overlap", "threshold")}
+    return given | {name: getattr(data.decoder, name) for name in ("positive_label", "max_answer_length")}
 
 
 def _spec(settings: FinetuneSettings, data: Dataset, start: ModelSpec) -> ModelSpec:

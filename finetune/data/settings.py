@@ -58,7 +58,7 @@ class DataSettings(Reading):
         "What separates a row's labels: a character, `space` or `tab`. Default: whichever of ; | , occurs."
     )
     max_answer_length: int | None = flag(
-        None, "For qa: the most tokens in an answer. Default: 30.", at_least=1, at_most=4096
+        None, "For qa: the most tokens in an answer. Default: 30, or more for longer answers.", at_least=1, at_most=4096
     )
     missing_label: str | None = _text(
         "Values, such as -1,NA, that mean no label, as an empty cell and NaN do. With `blank`, only an empty cell does."

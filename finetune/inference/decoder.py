@@ -18,7 +18,7 @@ class Decoder(abc.ABC):
 
     labels: list[str]
     threshold: float | None = None
-    positive_label: str | None = None  # if the user chose one
+    positive_label: str | None = None  # of two classes
     max_answer_length: int | None = None
 
     agreement_name: ClassVar[str] = "share of equal predictions"

@@ -65,6 +65,15 @@ def for_model(spec: ModelSpec, settings: TrainingSettings, paths: RunPaths) -> M
     return dataclasses.replace(spec.changed(**config), tokenizer=tokenizer)
 
 
+def choices(paths: RunPaths) -> dict[str, Any]:
+    """Return what the run in this folder took for its positive class and its longest answer, or {} if there is none."""
+    if not (checkpoint := Checkpoints(paths.checkpoints).peek()):
+        return {}
+    config = Repo(f"--output_dir={paths.root}", checkpoint.folder).json("config.json")
+    kept = {"positive_label": config.get("id2label", {}).get("1")} | config.get("maskwright", {})
+    return {name: kept.get(name) for name in ("positive_label", "max_answer_length")}
+
+
 def _fixed_flags(settings: flags.Settings, identity: Mapping[str, Any]) -> dict[str, Any]:
     """Return the stored flags that may not change."""
     stored = settings.stored(identity)

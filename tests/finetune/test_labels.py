@@ -1,6 +1,7 @@
 """Labels, numbers and headers that can be read in two ways, and rows that lack a part."""
 
 import json
+from unittest import mock
 
 import pyarrow
 import pytest
@@ -10,6 +11,7 @@ from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
 from maskwright.errors import UserError
 from tests import samples
+from tests.commands import finetune
 from tests.finetune.test_data import ROWS, load, load_files, with_labels
 
 
@@ -245,3 +247,14 @@ def test_printed_lists_and_ids_are_not_learned_as_text(form, tmp_path):
     with pytest.raises(UserError, match=r"lines 2, 3.*--text_column"):
         load(tmp_path, rows)
     assert len(load(tmp_path, [rows[0], *with_labels(*"ab" * 6)]).splits["dev"]) == 13
+
+
+def test_the_model_and_its_card_name_the_positive_class_and_a_begun_run_keeps_its_own(files, tmp_path):
+    table = samples.write_table(tmp_path / "a.csv", with_labels(*["fraud", "legit", "legit"] * 10))
+    given = {"train_file": table, "dev_file": None, "train_steps": 1, "baseline": False}
+    assert finetune(files, tmp_path / "new", **given)["positive_label"] == "fraud"
+    assert "dev f1 of 'fraud'" in (tmp_path / "new/model/README.md").read_text()
+    assert json.loads((tmp_path / "new/model/config.json").read_text())["maskwright"]["positive_label"] == "fraud"
+    with mock.patch("finetune.tasks.classification._positive_label", return_value=None):
+        finetune(files, tmp_path / "old", **given)
+    assert finetune(files, tmp_path / "old", **given)["positive_label"] == "legit"

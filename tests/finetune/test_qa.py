@@ -194,3 +194,9 @@ def test_it_learns_when_to_answer_and_resumes_exactly(files, tmp_path):
     np.testing.assert_equal(weights(tmp_path / "stopped/model"), weights(tmp_path / "run/model"))
     none, some, _ = predictions(tmp_path / "run", input=write_squad(tmp_path / "b.json", 3, seed=1))
     assert (none["answer"], none["start"], none["end"]) == ("", 0, 0) and some["answer"] in samples.ANIMALS
+
+
+def test_long_answers_get_room_without_a_flag():
+    for count, longest in ((10, 30), (40, 60)):
+        row = {"question": "Who?", "context": "cat " * count + "ran", "answer": "cat " * count}
+        assert questions([row]).decoder.longest == longest

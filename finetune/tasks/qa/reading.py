@@ -55,7 +55,8 @@ class QuestionReader(Reader):
     def parse(self, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Span, BySplit]:
         """A target is `Answers`."""
         targets = {name: np.fromiter(map(answers, split.rows), object) for name, split in splits.items()}
-        return Span(["start", "end"], max_answer_length=settings.max_answer_length), targets
+        longest = settings.max_answer_length or (None if names else _room_for(next(iter(targets.values()))))
+        return Span(["start", "end"], max_answer_length=longest), targets
 
     def strata(self, targets: np.ndarray, labels: list[str]) -> Strata:
         return [[int(bool(one.accepted))] for one in targets]
@@ -71,11 +72,18 @@ class QuestionReader(Reader):
         for problem, which in problems.items():
             if which.any():
                 where = examples.where(examples.rows[at] for at in np.flatnonzero(which))
-                say(f"{'warning: ' * int(which.mean() > 0.02)}{where}: {which.sum():,} answer(s) {problem}.")
+                say(f"{where}: {which.sum():,} answer(s) {problem}.")
 
 
 def answers(row: Example) -> Answers:
     return Answers(*json.loads(row.cells[0])) if row.cells[0] else Answers([], None)
+
+
+def _room_for(targets: np.ndarray) -> int | None:
+    """The tokens that nearly all of these answers fit in, at one and a half a word, or None if the usual 30 will do."""
+    words = [len(re.findall(rf"{WORD}|\S", one.accepted[0])) for one in targets if one.accepted]
+    tokens = min(round(1.5 * float(np.quantile(words or [0], 0.98))), 4096)
+    return tokens if tokens > Span([]).longest else None
 
 
 def likeness(question: str, context: str) -> list[tuple[int, re.Match[str]]]:
