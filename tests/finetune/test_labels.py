@@ -258,3 +258,9 @@ def test_the_model_and_its_card_name_the_positive_class_and_a_begun_run_keeps_it
     with mock.patch("finetune.tasks.classification._positive_label", return_value=None):
         finetune(files, tmp_path / "old", **given)
     assert finetune(files, tmp_path / "old", **given)["positive_label"] == "legit"
+
+
+@pytest.mark.parametrize("label", ["O B-X", '[[0, 1, "X"]]'])
+def test_a_mark_is_no_label_in_tagging_too(label, tmp_path):
+    with pytest.raises(UserError, match="line 3: there is no label"):
+        load(tmp_path, [("a b", label), ("c d", "NaN")], task="tagging")

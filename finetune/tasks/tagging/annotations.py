@@ -11,6 +11,7 @@ from typing import Any
 from finetune.data.cells import fit, structured
 from finetune.data.examples import Example, Examples, column_among, group_of, in_few_groups
 from finetune.data.settings import DataSettings
+from finetune.data.unlabelled import means_none
 from finetune.inference.tags import OUTSIDE
 from finetune.tasks.tagging import conll
 from finetune.tasks.tagging.spans import Spans, annotations_in, of_brat, spans_in, with_entities
@@ -51,7 +52,9 @@ def _of_file(table: Table, settings: DataSettings, alone: bool) -> tuple[Example
     columns = {"label_column": label or "tags"}
     columns |= {"group_column": settings.group_column} if settings.group_column else {}
     cells = (row.text("label_column") for row in table.select(columns, settings.header))
-    first = next((items[0] for cell in cells if cell != settings.missing_label and (items := _items(cell))), None)
+    first = next(
+        (items[0] for cell in cells if not means_none(cell, settings, or_may=True) and (items := _items(cell))), None
+    )
     by_words = bool(column_among(table, _WORDS)) if first is None else not isinstance(first, list | tuple | dict)
     if not by_words:
         return _of_texts(table, columns, settings)
@@ -97,7 +100,7 @@ def _sentence(row: Row, table: Table, settings: DataSettings) -> Sentence:
         raise UserError(
             f"{table.path}, line {row.line}: a list is broken, or was shortened with `...`. Save it as JSON."
         )
-    tags = [] if cell == settings.missing_label else _items(cell)
+    tags = [] if means_none(cell, settings, or_may=True) else _items(cell)
     return Sentence(list(map(as_text, _items(text))), list(map(as_text, tags)), group_of(row), row.line)
 
 
@@ -124,7 +127,7 @@ def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> 
             rejected.add(row.line)
             continue
         cell = row.text("label_column") or "[]" * (row.text("answer") == "accept")
-        value, is_blank = structured(cell), cell in ("", settings.missing_label)
+        value, is_blank = structured(cell), means_none(cell, settings, or_may=True)
         rows.append(row)
         spans.append(None if is_blank else spans_in(value, f"{table.path}, line {row.line}"))
         listed = listed or bool(annotations_in(value))
