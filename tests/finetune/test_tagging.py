@@ -227,6 +227,11 @@ def test_a_text_goes_with_a_span_that_cannot_be_right_so_that_it_teaches_no_outs
     assert [text[0] for text in one_split(rows, unlabelled="skip").splits["dev"].texts] == ["0", "2"]
 
 
+def test_a_slip_in_a_types_spelling_is_no_new_type():
+    rows = [{"text": "a cat", "spans": json.dumps([[2, 5, label]])} for label in ("PET", "PET", "pet", "PET.")]
+    assert entities_in(rows) == [("cat", "PET")] * 4
+
+
 def test_the_rest_of_an_overlapped_span_is_not_taught_as_outside():
     words, target = words_of("a b c d e"), Annotation([Entity(0, 5, "X"), Entity(4, 7, "X")])
     assert taught_tags({"O": 0, "B-X": 1, "I-X": 2}, words, target).tolist() == [1, 2, 2, -1, 0]

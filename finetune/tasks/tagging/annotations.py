@@ -1,7 +1,6 @@
 """Annotated texts: which layout a file has, and which of a table's columns hold what."""
 
 import contextlib
-import itertools
 import json
 import re
 from collections import defaultdict
@@ -19,7 +18,7 @@ from finetune.tasks.tagging.words import Sentence, of_sentences
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.tables.columns import fold
-from maskwright.tables.damage import Tally
+from maskwright.tables.damage import SkippedErrors, Tally
 from maskwright.tables.formats.format import Fields, Nested, as_text, is_filled
 from maskwright.tables.formats.json_lines import JsonLines, whole_text
 from maskwright.tables.table import Row, Table
@@ -121,7 +120,7 @@ def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> 
     # Prodigy keeps the texts that an annotator rejected, and may save no spans for one that has none.
     columns = columns | ({"answer": "answer"} if column_among(table, ["answer"]) else {})
     selection = table.select(columns, settings.header, every_field=True)
-    rows, spans, rejected, listed = [], [], Tally(), False
+    rows, spans, rejected, listed = [], [], Tally(), {"data", "annotations"} <= set(selection.names)
     for row in (Row(line, fields, selection.at) for line, fields in selection.records):
         if row.text("answer") in ("reject", "ignore"):
             rejected.add(row.line)
@@ -180,10 +179,8 @@ def _pairs(table: Table, at: int) -> Iterator[tuple[Example, Spans]]:
             table.file.is_decoded(text, line, table.errors)
         except (ValueError, TypeError, RecursionError):
             raise UserError(f"{table.path}, line {line}: this is not a text and its spans as JSON. Fix it.") from None
-        yield (
-            Example(as_text(text), [""], "", line),
-            spans_in(value, f"{table.path}, line {line}") if value != {} else None,
-        )
+        spans = None if value in ({}, None) else spans_in(value, f"{table.path}, line {line}")
+        yield Example(as_text(text), [""], "", line), spans
         at = _BETWEEN_PAIRS.match(whole, at).end()  # type: ignore[union-attr]
 
 
@@ -192,12 +189,11 @@ def is_for_tagging(table: Table, settings: DataSettings) -> bool:
     if isinstance(table.format, JsonLines) and _BEFORE_PAIRS.match(table.file.head):
         return '"entities"' in table.file.head
     if conll.is_conll(table):
-        columns = list(zip(*conll.sample(table), strict=True))
-        return suffix(table.path) in conll.SUFFIXES or any(map(_are_tags, columns))
-    if not (name := column_among(table, [settings.label_column] if settings.label_column else ("label", *_LABELS))):
-        return False
-    rows = itertools.islice(table.select({"label_column": name}, settings.header), 200)
-    items = [item for row in rows for item in _items(row.text("label_column"))]
+        return suffix(table.path) in conll.SUFFIXES or any(map(_are_tags, zip(*conll.sample(table), strict=True)))
+    rows = conll.regular(table.format.top(200, SkippedErrors()))
+    columns = {fold(name): cells for name, *cells in zip(*rows, strict=True)}
+    names = map(fold, [settings.label_column] if settings.label_column else ("label", *_LABELS))
+    items = [item for cell in next((columns[one] for one in names if one in columns), ()) for item in _items(cell)]
     with contextlib.suppress(UserError):
         return _are_tags(list(map(as_text, items))) or any(spans_in([item], "") for item in items)
     return False

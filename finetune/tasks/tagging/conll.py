@@ -43,10 +43,10 @@ def is_conll(table: Table) -> bool:
 
 def sample(table: Table) -> list[list[str]]:
     """The fields of the words at the file's start."""
-    return _regular(_fields(line, table) for line in re.split("[\r\n]+", table.file.head))
+    return regular(_fields(line, table) for line in re.split("[\r\n]+", table.file.head))
 
 
-def _regular(lines: Iterable[list[str]]) -> list[list[str]]:
+def regular(lines: Iterable[list[str]]) -> list[list[str]]:
     """The lines that are no comments and have the usual number of fields, if most have one number."""
     rows = [fields for fields in lines if fields and not fields[0].startswith(("#", "-DOCSTART-"))]
     width = statistics.mode(map(len, rows)) if rows else 0
@@ -61,7 +61,7 @@ def lines_of(table: Table) -> list[Fields]:
 
 def rows_of(table: Table) -> list[Fields]:
     """The rows of a table that is CoNLL as a spreadsheet saves it. Any other table gives none."""
-    if not isinstance(table.format, Grid) or not _tag_columns(_regular(table.format.top(200, SkippedErrors()))):
+    if not isinstance(table.format, Grid) or not _tag_columns(regular(table.format.top(200, SkippedErrors()))):
         return []
     rows = table.format.rows(set(), table.errors)
     return [(line, [field.strip() for field in fields] * is_filled((line, fields))) for line, fields in rows]
@@ -69,13 +69,14 @@ def rows_of(table: Table) -> list[Fields]:
 
 def read(table: Table, lines: list[Fields], settings: DataSettings) -> list[Sentence]:
     """The sentences in a file's lines. Their group is their document, unless `--group_column` gives one."""
-    if not (full := _regular(fields for _, fields in lines)) or (width := len(full[0])) < 2:
+    if not (full := regular(fields for _, fields in lines)) or (width := len(full[0])) < 2:
         raise UserError(f"{table.path} has no column of tags. Give a word and its tag on each line.")
     is_treebank = width == _MISC + 1 and full[0][0][:1].isdecimal()
     word_at, tag_at, group_at = _columns(table, full, is_treebank, settings)
     known, top = {fields[tag_at] for fields in full}, full[0]
     is_named = _HEADER.fullmatch(f"{top[word_at]}\t{top[tag_at]}") or top[tag_at] == settings.label_column
     header = top if settings.header or (is_named and not is_tag(top[tag_at]) and not top[tag_at].isdecimal()) else None
+    typed = set(filter(TYPED.fullmatch, known))
     rows: list[Fields] = []
     breaks, groups, document = {0}, [], 0
     for line, fields in itertools.dropwhile(lambda row: header and row[1] != header, lines):  # A title may lead.
@@ -83,7 +84,8 @@ def read(table: Table, lines: list[Fields], settings: DataSettings) -> list[Sent
             breaks.add(len(rows))
             document += bool(fields)
             continue
-        fields = ["", *fields] if fields == [OUTSIDE] and width == 2 else fields
+        if width == 2 and len(fields) == 1 and (fields[0] == OUTSIDE or fields[0] in typed):  # The word is a space.
+            fields.insert(word_at, "")
         if len(fields) > width and TYPED.fullmatch(last := fields[width - 1]) and last not in known:
             fields = [*fields[: width - 1], " ".join(fields[width - 1 :])]  # The type holds a space.
         fits = len(fields) == width

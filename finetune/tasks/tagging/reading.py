@@ -9,7 +9,7 @@ import numpy as np
 
 from finetune.batching.rows import Windows
 from finetune.data.examples import Example, Examples, Splits, Tables
-from finetune.data.labels import MOST_CLASSES
+from finetune.data.labels import MOST_CLASSES, _usual_spellings, indices_among
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.inference.entities import Entities
@@ -41,16 +41,23 @@ class EntityReader(Reader):
 
     def parse(self, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Entities, BySplit]:
         """A target is an `Annotation`."""
-        targets = {name: np.fromiter(map(annotation, split.rows), object) for name, split in splits.items()}
-        types = sorted({entity.label for one in next(iter(targets.values())) for entity in one.entities})
+        given = {name: list(map(annotation, split.rows)) for name, split in splits.items()}
+        spellings = [[[entity.label for entity in one.entities] for one in own] for own in given.values()]
+        path, shown = next(iter(splits.values())).path, settings.show_text
+        types = Scheme.of(names).types if names else sorted(_usual_spellings(path, spellings[0], shown))
         if not names and not 0 < len(types) <= MOST_CLASSES // 2:
             raise UserError(
-                f"{next(iter(splits.values())).path} has {len(types):,} types of entity, and needs from 1 to "
-                f"{MOST_CLASSES // 2:,}. Check --label_column."
+                f"{path} has {len(types):,} types of entity, and needs from 1 to {MOST_CLASSES // 2:,}. "
+                "Check --label_column."
             )
-        decoder, shown = Entities(names or iob2(types)), settings.show_text
+        ids = indices_among(types, {label for own in spellings for row in own for label in row})
+        usual = {label: types[at] for label, at in sorted(ids.items()) if label != types[at]}
+        for label, name in usual.items():
+            say(f"The type {label!r} is read as {name!r}." if shown else "Two spellings are read as one type.")
+        targets = {name: np.fromiter((_respelled(one, usual) for one in own), object) for name, own in given.items()}
+        decoder = Entities(names or iob2(types))
         for name, split in splits.items():
-            known, own = set(decoder.scheme.types), [entities for entities, _ in targets[name]]
+            known, own = set(types), [entities for entities, _ in targets[name]]
             unknown = [[one for one in entities if one.label not in known] for entities in own]
             _count(split, unknown, "are of a type that the model does not have, and count as missed", shown)
             overlapping = [sorted(set(entities) - set(without_overlaps(entities))) for entities in own]
@@ -73,6 +80,11 @@ class EntityReader(Reader):
 def annotation(row: Example) -> Annotation:
     entities, words = json.loads(row.cells[0]) if row.cells[0] else ([], None)
     return Annotation(list(itertools.starmap(Entity, entities)), words)
+
+
+def _respelled(target: Annotation, usual: dict[str, str]) -> Annotation:
+    entities = (Entity(start, end, usual.get(label, label)) for start, end, label in target.entities)
+    return Annotation(sorted(set(entities)), target.words)
 
 
 def overlap(one: Entity, other: Entity) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from finetune.data.cells import Bounds, offset, trimmed
 from finetune.data.examples import Example, Examples
 from finetune.data.labels import read_names
 from finetune.data.settings import DataSettings
+from finetune.data.unlabelled import means_none
 from finetune.inference.tags import OUTSIDE, Entity, Scheme, marked
 from maskwright.errors import UserError
 from maskwright.tables.table import Table
@@ -43,7 +45,7 @@ def of_sentences(table: Table, given: list[Sentence], settings: DataSettings, de
             f"{fault[1]}. Write tags as O, B-DRUG and I-DRUG, or check --label_column."
         )
     scheme, ids = Scheme.of(list(counts)), {tag: at for at, tag in enumerate(counts)}
-    letters = Counter(len(word.strip()) for one in given for word in one.words)
+    letters = Counter(len(unicodedata.normalize("NFC", word.strip())) for one in given for word in one.words)
     spelled = max(letters, default=0) == 1 and letters[0] > letters.total() / 50  # Spaces have rows of their own.
     if letters[0] and not spelled:
         table.errors.note(f"{table.path}: {letters[0]:,} word(s) are blank, and are skipped.")
@@ -64,7 +66,7 @@ def of_sentences(table: Table, given: list[Sentence], settings: DataSettings, de
 
 def _named(tag: str, names: list[str], where: str, settings: DataSettings) -> str:
     """The tag that a cell stands for, or "" for none."""
-    if tag in ("_", settings.missing_label) or re.fullmatch(r"-\d+(\.0)?", tag):
+    if tag == "_" or means_none(tag, settings) or re.fullmatch(r"-\d+(\.0)?", tag):
         return ""
     if re.fullmatch(r"\d{1,9}(\.0)?", tag):
         if offset(tag) >= len(names):
