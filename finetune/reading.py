@@ -17,6 +17,7 @@ from finetune.inference.decoder import Decoder
 from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS, classification
 from finetune.tasks.choosing import task_for, task_of
+from finetune.tasks.tagging.annotations import is_for_tagging
 from finetune.tasks.task import Task
 from maskwright.console import say
 from maskwright.errors import UserError
@@ -88,6 +89,8 @@ def _read_files(
     options: dict[str, Any] = {"bare_tabs": bool(benchmark), "columns": sought, "exact": exact, "documents": not exact}
     with contextlib.ExitStack() as keep:
         tables = {name: open_tables(*file, settings, keep, **options) for name, file in files.items()}
+        if not (settings.task or benchmark) and is_for_tagging(first := next(iter(tables.values()))[0], settings):
+            raise UserError(f"The labels of {first.path} are words' tags, or spans. Give --task=tagging.")
         read, reading = task.reader.read(tables, known, settings, names or ())
         if task.head is CLASSIFIER and not known:
             columns = {flag: value for flag, value in reading.items() if flag.endswith("_column")}

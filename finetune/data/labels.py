@@ -39,7 +39,7 @@ def index_labels(
     splits: Splits, lists: Lists, names: list[str] | None, settings: DataSettings
 ) -> tuple[list[str], dict[str, int]]:
     """The labels in order, and the index of each spelling. Without `names`, they are those of the first split."""
-    names = names or _usual_spellings(next(iter(splits.values())).path, next(iter(lists.values())), settings.show_text)
+    names = names or usual_spellings(next(iter(splits.values())).path, next(iter(lists.values())), settings.show_text)
     if not 2 <= len(names) <= MOST_CLASSES:
         raise UserError(
             f"{next(iter(splits.values())).path} has {len(names):,} distinct label(s). A classifier needs from 2 to "
@@ -66,7 +66,7 @@ def indices_among(names: list[str], spellings: Iterable[str]) -> dict[str, int]:
     return {label: indices[0] for label, indices in found.items() if len(indices) == 1}
 
 
-def _usual_spellings(path: str, rows: list[list[str]], show_text: bool) -> list[str]:
+def usual_spellings(path: str, rows: list[list[str]], show_text: bool) -> list[str]:
     """The commonest spelling of each label. Spellings that may be two labels, as CO and Co may, are refused.
 
     A second case is a slip if it is rare, or if most labels have one and this label is no short code.

@@ -9,7 +9,7 @@ import numpy as np
 
 from finetune.batching.rows import Windows
 from finetune.data.examples import Example, Examples, Splits, Tables
-from finetune.data.labels import MOST_CLASSES, _usual_spellings, indices_among
+from finetune.data.labels import MOST_CLASSES, indices_among, usual_spellings
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.inference.entities import Entities
@@ -44,7 +44,7 @@ class EntityReader(Reader):
         given = {name: list(map(annotation, split.rows)) for name, split in splits.items()}
         spellings = [[[entity.label for entity in one.entities] for one in own] for own in given.values()]
         path, shown = next(iter(splits.values())).path, settings.show_text
-        types = Scheme.of(names).types if names else sorted(_usual_spellings(path, spellings[0], shown))
+        types = Scheme.of(names).types if names else sorted(usual_spellings(path, spellings[0], shown))
         if not names and not 0 < len(types) <= MOST_CLASSES // 2:
             raise UserError(
                 f"{path} has {len(types):,} types of entity, and needs from 1 to {MOST_CLASSES // 2:,}. "
