@@ -22,7 +22,7 @@ from maskwright.hub import Repo
 from maskwright.models.weights import fingerprint
 
 Scorecards = dict[str, Scorecard]  # by held-out split
-_MOST_UNKNOWN, _MANY_CUT = 0.05, 0.05  # shares of the tokens, and of the texts
+_MOST_UNKNOWN = 0.05  # of the tokens
 _RAW_PER_LABELLED = 4  # A student's epoch repeats the labelled texts until it has about this many raw ones for each.
 
 
@@ -118,9 +118,7 @@ class Dataset:
         if cut and in_windows:
             say(f"In {cut:,} of the {count:,} {split} pairs, the text in every window is truncated to half a row.")
         elif cut:
-            can_read_all = cut > _MANY_CUT * count and "windows" in self.task.truncations
-            remedy = " --truncation=windows reads all of each." * can_read_all
-            say(f"{cut:,} of the {count:,} {split} texts are truncated to --seq_length={encoder.length}.{remedy}")
+            say(f"{cut:,} of the {count:,} {split} texts are truncated to --seq_length={encoder.length}.")
         if in_windows and len(rows.lengths) > count:
             say(f"The {count:,} {split} texts are read in {len(rows.lengths):,} windows.")
         if split == "train" and (unknown := np.mean(rows.ids == encoder.tokenizer.unk_id)) > _MOST_UNKNOWN:

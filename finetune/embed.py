@@ -32,7 +32,9 @@ class EmbedSettings(InputSettings):
         None, "What comes before each text. Default: the model's.", literal=True, group="prompt", topic=Topic.MODEL
     )
     prompt_name: str | None = flag(None, "One of the model's prompts, such as query or document.", group="prompt")
-    seq_length: int | None = flag(None, "Where texts are cut. Default: the model's.", at_least=8)
+    seq_length: int | None = flag(
+        None, "The tokens that are read of a text. Default: as many as the model has learned.", at_least=8
+    )
     batch_size: int = flag(32, "Texts that the model takes at once.", at_least=1, topic=Topic.HARDWARE)
 
     def __post_init__(self) -> None:
@@ -82,22 +84,18 @@ class Embedder:
         self.width, self.count = definition.width(spec.shape["hidden_size"]), 0
 
     def of_rows(self, rows: Iterable[Row], source: str) -> Iterator[vectors.Embedded]:
-        encoder, empty, cut, unlearned = self.predictor.encoder, Tally(), 0, 0
-        reached = self.predictor.model.spec.pretrained_length
+        encoder, empty, cut = self.predictor.encoder, Tally(), 0
         for group in in_groups(rows, lambda row: row.fields):
             tokens = encoder.prompted(texts := [row.text("text_column", exact=True) for row in group])
             for row, text in zip(group, texts, strict=True):
                 if is_empty(text):
                     empty.add(row.line)
             self.count, cut = self.count + len(group), cut + tokens.truncated_examples
-            unlearned += (tokens.lengths > reached).sum()
             yield group, self.predictor.forward(tokens)
         if cut:
             say(f"{cut:,} of the {self.count:,} texts are truncated to {encoder.length:,} tokens.")
-        if unlearned:
-            say(f"warning: {unlearned:,} texts are longer than any in pretraining. Give --seq_length={reached}.")
         if empty:
-            say(f"warning: {source}, {empty}: {empty.count:,} text(s) are empty. They get the vector of an empty text.")
+            say(f"{source}, {empty}: {empty.count:,} text(s) are empty. They get the vector of an empty text.")
 
 
 COMMAND = Command(EmbedSettings, embed, __doc__)

@@ -42,10 +42,12 @@ class Compared(Joint, Supervised):
 
 
 def _pooled(model: Model, batch: Batch, long: bool, dropout: Dropout) -> tf.Tensor:
-    """The logits of a batch of `[examples, windows, width]`, averaged over windows as `Windows.pooled` does."""
-    shape = tf.shape(batch["ids"])
-    rows = {name: tf.reshape(batch[name], [-1, shape[2]]) for name in ("ids", "segment_ids", "type_ids")}
+    """Each example's logits, averaged over its windows as `Windows.pooled` does. `Batcher` lays the windows out."""
+    count = batch["ids"].shape[0]
+    names = sorted(batch.keys() & {"ids", "segment_ids", "type_ids", "packing"})
+    rows = {name: tf.reshape(batch[name], [-1, tf.shape(batch[name])[2]]) for name in names}
     logits = logits_of(model, rows | {"row": tf.reshape(batch["row"], [-1])}, long, dropout)
-    lengths = tf.reduce_sum(tf.cast(batch["segment_ids"] > 0, tf.float32), axis=2, keepdims=True)
-    weighted = tf.reshape(logits, [shape[0], shape[1], logits.shape[-1]]) * lengths
-    return tf.reduce_sum(weighted, axis=1) / tf.maximum(tf.reduce_sum(lengths, axis=1), 1)
+    lengths = tf.reduce_sum(tf.cast(rows["segment_ids"] > 0, tf.float32), axis=1, keepdims=True)
+    owners = tf.reshape(tf.range(count)[:, None] + batch["owner"], [-1])
+    summed, total = (tf.math.unsorted_segment_sum(values, owners, count) for values in (logits * lengths, lengths))
+    return summed / tf.maximum(total, 1)

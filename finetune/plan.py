@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -11,24 +13,28 @@ import numpy as np
 from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
 from finetune.data import glue
+from finetune.data.examples import parts_of
 from finetune.data.labels import class_weights
 from finetune.dataset import Dataset
+from finetune.forward import learned_length
 from finetune.settings import FinetuneSettings
-from finetune.tasks import TASKS
 from finetune.tasks.task import Loss
 from maskwright import runtime, storage
+from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.flags import Origin, rules
 from maskwright.hardware.cluster import Cluster, join_cluster
 from maskwright.models.heads import CLASSIFIER
 from maskwright.models.spec import ModelSpec
 from maskwright.training import migrate
 from maskwright.training.contrast import for_contrast
 from maskwright.training.initialization import shared_defaults, starting_model
-from maskwright.training.run_folder import RunPaths, run_identity
+from maskwright.training.run_folder import RunPaths, run_identity, stored_flags
 
 _MODEL = "modernbert-tiny"
 _TEST_FRACTION, _RAW_TEXTS = 0.1, 50_000
-_POOLED_BATCH, _MOST_WINDOWS = 8, 16  # texts in a batch, and windows of each, where windows are pooled
+_USUAL_BATCH, _LONG_BATCH, _MOST_WINDOWS = 32, 8, 16  # texts, long texts, and the windows of each in a step
+_BYTES_A_TOKEN = 4  # A table is measured in bytes, so that neither a flag nor a start's tokenizer changes its size.
 _USUAL_EPOCHS, _MOST_EPOCHS = 4, 40
 _FEWEST_UPDATES, _FEWEST_WITH_A_TEACHER = 200, 4000
 _FITTED_RATE = 1 / 3  # the share of the usual rate, once the output layer has been fitted
@@ -60,9 +66,6 @@ def before_reading(settings: FinetuneSettings) -> FinetuneSettings:
     settings = with_beir_files(settings)
     if settings.glue_task:
         settings = settings.with_defaults(task=(one := glue.named(settings.glue_task)).task, metric=one.metric)
-    pools = settings.truncation == "windows" and (not settings.task or TASKS[settings.task].head is CLASSIFIER)
-    if pools and not settings.is_given("batch_size"):
-        settings = settings.changed(batch_size=_POOLED_BATCH)
     is_alone = bool(settings.train_file and not (settings.dev_file or settings.test_file))
     settings = settings.with_defaults(split_seed=settings.seed, test_fraction=_TEST_FRACTION * is_alone)
     return settings.with_defaults(corpus_texts=_RAW_TEXTS) if settings.teacher else settings.changed(corpus_texts=None)
@@ -75,51 +78,75 @@ class Plan:
     settings: FinetuneSettings  # with every default filled in
     data: Dataset
     start: ModelSpec  # as `--init_from` or `--model` has it
-    spec: ModelSpec  # as it will be saved, with an output layer for the task
-    encoder: RowEncoder
     loss: Loss
-    per_epoch: int  # steps
     cluster: Cluster
+    chosen: tuple[str, ...] = ()  # the flags whose values are the plan's and not the user's
 
     @classmethod
-    def of(cls, settings: FinetuneSettings, data: Dataset, paths: RunPaths, start: ModelSpec | None = None) -> Self:
+    def of(cls, asked: FinetuneSettings, data: Dataset, paths: RunPaths, start: ModelSpec | None = None) -> Self:
         """A `start` that another plan has read already is not read again."""
         runtime.start_tensorflow()
-        task, cluster, settings = data.task, join_cluster(settings), settings.with_defaults(model=_MODEL)
-        start = start or starting_model(settings, paths)
         begun = migrate.choices(paths).items()  # Its dev scores so far must stay comparable.
         if kept := {name: was for name, was in begun if getattr(data.decoder, name) not in (None, was)}:
             data = dataclasses.replace(data, decoder=dataclasses.replace(data.decoder, **kept))
-        settings = settings.with_defaults(
+        task, cluster, asked = data.task, join_cluster(asked), asked.with_defaults(model=_MODEL)
+        start = start or starting_model(asked, paths)
+        shared = shared_defaults(asked, start, task.usual_length)
+        settings = _with_recipe(asked, data, start).with_defaults(
             task=task.name,
             metric=task.scorecard.metrics[0],
-            truncation=task.truncations[0],
-            **shared_defaults(settings, start, task.usual_length),
+            truncation="head" if asked.glue_task else task.truncations[-1],  # GLUE's published scores are of cut texts.
+            **shared | {"seq_length": learned_length(start, shared["seq_length"])},
         )
         known = ["loss", *task.scorecard(data.decoder, data.splits["dev"]).defined_metrics()]
         if settings.metric not in known:
             raise UserError(
                 f"--metric={settings.metric} is not defined on these dev examples. Choose from {', '.join(known)}."
             )
-        loss = task.loss(data.decoder, data.splits["train"], class_weights(settings.class_weights, data.labels))
-        own = data.settings  # The seeds and trials of one command share a cache. Token ids give the text away.
-        cache_dir = own.cache_dir or (storage.join(own.output_dir, "tokenized") if own.show_text else None)
-        encoder = task.encoder(_spec(settings, data, start), cache_dir if cluster.is_chief else None)
-        # A classifier's batch counts texts, however many windows they have. Any other model's counts rows.
-        count = len(data.training_texts if task.head is CLASSIFIER else data.training_rows(encoder).lengths)
-        per_epoch = math.ceil(count / settings.batch_size)
-        settings = _with_length(settings, data, per_epoch)
-        settings = settings.with_defaults(
-            eval_every=per_epoch,
-            learning_rate=start.finetuning_rate(_FITTED_RATE if settings.fit_head else task.rate_share),
-            head_dropout=0.0 if settings.fit_head else None,  # Fitted weights are large, and would magnify its noise.
-        )
         if settings.fit_head and task.head is not CLASSIFIER:
             raise UserError(f"--fit_head means nothing in {task.name}. Drop it.")
-        return cls(settings, data, start, _spec(settings, data, start), encoder, loss, per_epoch, cluster)
+        loss = task.loss(data.decoder, data.splits["train"], class_weights(settings.class_weights, data.labels))
+        settings = settings.with_defaults(eval_every=cls(settings, data, start, loss, cluster).per_epoch)
+        chosen = tuple(name for name in rules(FinetuneSettings) if getattr(asked, name) != getattr(settings, name))
+        return cls(settings, data, start, loss, cluster, chosen).keeping(stored_flags(FinetuneSettings, paths))
 
     def with_seed(self, seed: int, paths: RunPaths) -> Self:
-        return dataclasses.replace(self, settings=self.settings.changed(seed=seed, seeds=1, output_dir=paths.root))
+        settings = self.settings.changed(seed=seed, seeds=1, output_dir=paths.root)
+        return dataclasses.replace(self, settings=settings).keeping(stored_flags(FinetuneSettings, paths))
+
+    def keeping(self, begun: Mapping[str, Any] | None) -> Self:
+        """The plan with the flags of a run that has begun, if there is one, in place of its own choices."""
+        stored = {"fit_head": None, "head_dropout": None, **begun} if begun else {}  # Unset flags are not stored.
+        kept = {name: stored[name] for name in self.chosen if name in stored}
+        if others := [f"--{name}" for name, value in kept.items() if value != getattr(self.settings, name)]:
+            say(f"As in the run itself: {', '.join(others)}.")
+        return dataclasses.replace(self, settings=self.settings.changed(**kept))
+
+    @functools.cached_property
+    def spec(self) -> ModelSpec:
+        """The model as it will be saved, with an output layer for the task."""
+        settings, data = self.settings, self.data
+        spec = self.start.with_dropout(settings.dropout).without_labels().changed(**data.task.config(data.labels))
+        spec = spec.having_trained_on(data.trained_on)
+        if spec.definition:
+            spec = spec.with_prompts(query=settings.query_prompt, document=settings.document_prompt)
+            return for_contrast(spec.redefined(length=settings.seq_length))
+        if settings.head_dropout is not None:
+            spec = spec.changed(**{spec.family.head_dropout_key: settings.head_dropout})
+        spec = spec.remembering(whole_pairs=data.task.head is CLASSIFIER or None)
+        return spec.remembering(task=data.task.name, **remembered_flags(settings, data), **data.remembered)
+
+    @functools.cached_property
+    def encoder(self) -> RowEncoder:
+        own = self.data.settings  # The seeds and trials of one command share a cache. Token ids give the text away.
+        cache_dir = own.cache_dir or (storage.join(own.output_dir, "tokenized") if own.show_text else None)
+        return self.data.task.encoder(self.spec, cache_dir if self.cluster.is_chief else None)
+
+    @property
+    def per_epoch(self) -> int:
+        """The steps in an epoch. A classifier's batch counts texts, whatever their windows, and any other's rows."""
+        count = len(self.data.training_texts if self.data.task.head is CLASSIFIER else self.rows.lengths)
+        return math.ceil(count / self.settings.batch_size)
 
     @property
     def metric(self) -> str:
@@ -157,9 +184,11 @@ class Plan:
         epochs = f" ({settings.epochs:g} epochs)" if settings.epochs else ""
         fitted = ", after fitting the output layer" * bool(settings.fit_head)
         kept = f"the best by dev {self.metric}, scored every {settings.eval_every:,} steps"
+        learned = learned_length(self.start, length)
+        beyond = f", of which pretraining reached {learned:,} and training must learn the rest" * (learned < length)
         return (
             f"Plan: {data.task.name}{labels}, from {settings.init_from or f'a random {settings.model}'}\n"
-            f"  Texts: {texts.get(self.encoder.truncation, f'{length:,} tokens from their two ends')}\n"
+            f"  Texts: {texts.get(self.encoder.truncation, f'{length:,} tokens from their two ends')}{beyond}\n"
             f"  Training: {duration}{epochs} in batches of {settings.batch_size:,}, "
             f"at a rate of {settings.learning_rate:g}{fitted}\n"
             f"  Weights: {kept if settings.eval_every else 'those of the last step'}"
@@ -172,28 +201,34 @@ def remembered_flags(settings: FinetuneSettings, data: Dataset) -> dict[str, Any
     return given | {name: getattr(data.decoder, name) for name in ("positive_label", "max_answer_length")}
 
 
-def _spec(settings: FinetuneSettings, data: Dataset, start: ModelSpec) -> ModelSpec:
-    spec = start.with_dropout(settings.dropout).without_labels().changed(**data.task.config(data.labels))
-    spec = spec.having_trained_on(data.trained_on)
-    if spec.definition:
-        return for_contrast(spec.redefined(length=settings.seq_length))
-    if settings.head_dropout is not None:
-        spec = spec.changed(**{spec.family.head_dropout_key: settings.head_dropout})
-    return spec.remembering(task=data.task.name, **remembered_flags(settings, data), **data.remembered)
+def _with_recipe(settings: FinetuneSettings, data: Dataset, start: ModelSpec) -> FinetuneSettings:
+    """The settings with the batch, the length, the rate and the weights to keep, where they are not given.
+
+    The table alone decides the recipe, so a flag replaces its own value and no other. A table is small if four epochs
+    of its usual batches make under 200 updates. It then gets more epochs, and a trained start gets a fitted output
+    layer and a third of its rate. A student gets more epochs too.
+    """
+    task, batch, updates = data.task, _USUAL_BATCH, _FEWEST_WITH_A_TEACHER if data.teacher else _FEWEST_UPDATES
+    if settings.embeds:
+        return settings.with_defaults(epochs=float(_USUAL_EPOCHS), learning_rate=start.finetuning_rate(task.rate_share))
+    sizes = np.array([sum(len(part.encode()) for part in parts_of(text)) for text in data.training_texts])
+    rows, classifies = sizes / (_BYTES_A_TOKEN * task.usual_length), task.head is CLASSIFIER
+    if classifies and np.minimum(rows, _MOST_WINDOWS).mean() >= 2:
+        settings = _choosing(settings, batch_size=(batch := _LONG_BATCH))
+    per_epoch = math.ceil((len(rows) if classifies else np.ceil(rows).sum()) / batch)
+    if not data.teacher and _USUAL_EPOCHS * per_epoch < updates:
+        can_choose = len(data.splits["dev"]) >= _ENOUGH_TO_CHOOSE_ON or settings.patience
+        fits = bool(settings.init_from) and classifies
+        settings = _choosing(settings, fit_head=fits or None, eval_every=None if can_choose else 0)
+        updates //= 2 if settings.fit_head else 1
+    return settings.with_defaults(
+        epochs=float(np.clip(math.ceil(updates / per_epoch), _USUAL_EPOCHS, _MOST_EPOCHS)),
+        learning_rate=start.finetuning_rate(_FITTED_RATE if settings.fit_head else task.rate_share),
+        head_dropout=0.0 if settings.fit_head else None,  # Fitted weights are large, and would magnify its noise.
+    )
 
 
-def _with_length(settings: FinetuneSettings, data: Dataset, per_epoch: int) -> FinetuneSettings:
-    """A student, and a model with few examples, get more than the usual epochs, so that they get enough updates."""
-
-    def enough(updates: int) -> float:
-        return float(np.clip(math.ceil(updates / per_epoch), _USUAL_EPOCHS, _MOST_EPOCHS))
-
-    if data.teacher:
-        return settings.with_defaults(epochs=enough(_FEWEST_WITH_A_TEACHER))
-    is_given = settings.epochs or settings.train_steps or settings.train_minutes
-    if is_given or settings.embeds or _USUAL_EPOCHS * per_epoch >= _FEWEST_UPDATES:
-        return settings.with_defaults(epochs=float(_USUAL_EPOCHS))
-    settings = settings.with_defaults(fit_head=(bool(settings.init_from) and data.task.head is CLASSIFIER) or None)
-    can_choose = len(data.splits["dev"]) >= _ENOUGH_TO_CHOOSE_ON or settings.patience
-    updates = _FEWEST_UPDATES // 2 if settings.fit_head else _FEWEST_UPDATES
-    return settings.with_defaults(epochs=enough(updates), eval_every=None if can_choose else 0)
+def _choosing(settings: FinetuneSettings, **values: Any) -> FinetuneSettings:
+    """The settings with these values for the flags that the command leaves open."""
+    given = {name for name, origin in settings.origins.items() if origin is not Origin.RUN}
+    return settings.changed(**{name: values[name] for name in values.keys() - given if not settings.is_changed(name)})

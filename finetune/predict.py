@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from finetune.batching.framing import in_groups
+from finetune.batching.rows import Rows
 from finetune.data.examples import Text, is_empty, text_of
 from finetune.inference.decoder import Prediction
 from finetune.serving.inputs import InputSettings, given_rows, selector
@@ -79,21 +80,28 @@ class Answerer:
             warn_of_idle("top_n", f"in {predictor.task.name}")
 
     def of_rows(self, rows: Iterable[Row], source: str) -> Iterator[Answered]:
-        empty = Tally()
+        predictor, empty, cut = self.predictor, Tally(), 0
         for group in in_groups(rows, lambda row: row.fields):
-            texts = [text_of(row, self.predictor.task.reader.exact) for row in group]
-            answers = self._answers([text for text in texts if not is_empty(text)])
+            texts = [text_of(row, predictor.task.reader.exact) for row in group]
+            if filled := [text for text in texts if not is_empty(text)]:
+                tokens = predictor.task.reader.rows(predictor.encoder, filled)
+                answers, cut = self._answers(tokens, filled), cut + tokens.truncated_examples
             self.count += len(group)
             for row, text in zip(group, texts, strict=True):
                 if is_blank := is_empty(text):
                     empty.add(row.line)
-                yield row, self.predictor.decoder.blank() if is_blank else next(answers)
+                yield row, predictor.decoder.blank() if is_blank else next(answers)
+        if cut:
+            say(
+                f"{cut:,} of the {self.count:,} texts are truncated to fit {predictor.encoder.length:,} tokens, "
+                "as this model was trained to read them."
+            )
         if empty:
-            say(f"warning: {source}, {empty}: {empty.count:,} empty text(s) get no label or value.")
+            say(f"{source}, {empty}: {empty.count:,} empty text(s) get no label or value.")
 
-    def _answers(self, texts: list[Text]) -> Iterator[Prediction]:
+    def _answers(self, tokens: Rows, texts: list[Text]) -> Iterator[Prediction]:
         """They are made a few at a time, since each may name thousands of labels."""
-        values = self.predictor.outputs(texts)
+        values = self.predictor.decoder.outputs(tokens, self.predictor.forward(tokens), texts)
         for at in range(0, len(values), 32):
             yield from self.predictor.decoder.predictions(values[at : at + 32], self.top_n)
 

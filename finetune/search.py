@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Sequence
 from typing import Any
 
 import optuna
@@ -10,30 +11,25 @@ from optuna import distributions
 from optuna.trial import TrialState
 
 from finetune import earlier_runs, pipeline, vertex
+from finetune.data.settings import DataSettings
 from finetune.plan import Plan, before_reading
 from finetune.settings import FinetuneSettings
+from finetune.tasks import TASKS
 from maskwright import flags, storage
 from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
-from maskwright.flags import flag
+from maskwright.flags import Origin, flag
 from maskwright.randomness import hashed
 from maskwright.training.checkpoints import State
 from maskwright.training.run_folder import RunPaths, read_record, refuse_another, working_in
+from maskwright.training.schedule import hold_fraction
 
 FORMAT = 1
 _BEFORE_PRUNING, _BEFORE_GUIDING = 3, 5  # finished trials
 Space = dict[str, distributions.BaseDistribution]
 # These decide which examples are scored, or how, so trials that differ in them could not be compared.
-_FIXED = (
-    *earlier_runs.OF_THE_SPLIT,
-    "task",
-    "metric",
-    "max_examples",
-    "positive_label",
-    "max_answer_length",
-    "corpus_texts",
-)
+_FIXED = (*flags.rules(DataSettings), "task", "metric", "corpus_texts")
 
 
 class SearchSettings(FinetuneSettings):
@@ -55,12 +51,17 @@ def search(settings: SearchSettings) -> dict[str, Any]:
     paths, path = vertex.paths(settings.output_dir), storage.join(settings.output_dir, "trials.json")
     record = read_record(path, FORMAT) if storage.exists(path) else {"identity": {}, "trials": []}
     given = before_reading(earlier_runs.resumed_search(settings, paths / "trials/000", record["identity"]))
+    begun = {name: value for name, value in vars(given).items() if given.origins.get(name) is Origin.RUN}
     plan = Plan.of(given.as_kind(FinetuneSettings), pipeline.read(given), paths)
+    plan = plan.keeping({name: value for name, value in begun.items() if value is not None})
     if plan.cluster.size > 1:
         raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")
     # Unless it is given or is 0, the time between evaluations follows each trial's own batch size.
-    usual = plan.settings.changed(eval_every=plan.settings.eval_every and given.eval_every)
+    usual = plan.settings.changed(eval_every=given.eval_every if begun or plan.settings.eval_every else 0)
     space = parse_space(space_flag := settings.space or default_space(usual), usual)
+    for name, one in space.items():  # A value that cannot be trained is refused before any trial.
+        for value in _extremes(one):
+            Plan.of(applied(usual, {name: value}), plan.data, paths, plan.start)
     identity = plan.identity() | {"--space": space_flag}
     with working_in(paths):
         trials = (record := read_record(path, FORMAT) if storage.exists(path) else record)["trials"]
@@ -133,6 +134,10 @@ def _holds(distribution: Any, value: Any) -> bool:
     return value is not None and distribution.low <= value <= distribution.high
 
 
+def _extremes(distribution: Any) -> Sequence[Any]:
+    return getattr(distribution, "choices", None) or (distribution.low, distribution.high)
+
+
 def default_space(settings: FinetuneSettings) -> str:
     """The space around the user's settings. It has no larger batch than theirs, which is known to fit in memory."""
     assert settings.learning_rate
@@ -145,10 +150,11 @@ def parse_space(text: str, settings: FinetuneSettings) -> Space:
     space: Space = {}
     rules = flags.rules(FinetuneSettings)
     for part in filter(str.strip, text.split(";")):
-        name, _, values = (side.strip() for side in part.partition("="))
-        if name not in rules or rules[name].free or name in _FIXED:
+        name, _, values = part.partition("=")
+        if (name := name.strip()) not in rules or rules[name].free or name in _FIXED:
             raise UserError(f"--space: {name!r} is no flag that a search can vary. Try learning_rate or epochs.")
-        ranged = ":" in values and "," not in values and name != "class_weights"
+        values = values if rules[name].literal else values.strip()  # A prompt may end in a colon and a space.
+        ranged = ":" in values and "," not in values and name != "class_weights" and not rules[name].literal
         spelled = values.removesuffix(":log").split(":") if ranged else values.split(",")
         parsed = [getattr(applied(settings, {name: value}), name) for value in spelled]
         try:
@@ -160,12 +166,29 @@ def parse_space(text: str, settings: FinetuneSettings) -> Space:
                 space[name] = distributions.CategoricalDistribution(parsed)
         except (ValueError, TypeError):
             raise UserError(f"--space: write {name} as LOW:HIGH, as LOW:HIGH:log above 0, or as a list.") from None
+    _refuse_idle(space, settings)
     return space
+
+
+def _refuse_idle(space: Space, settings: FinetuneSettings) -> None:
+    """Refuse a flag that would change no trial, whatever value any other flag of the space has."""
+    variants = [applied(settings, {name: value}) for name in space for value in _extremes(space[name])]
+    for name in space:
+        reasons = [one.idle().get(name) for one in variants]
+        if (takers := {task.name for task in TASKS.values() if name in task.flags}) and settings.task not in takers:
+            reasons = [f"in {settings.task}"]
+        if name == "schedule" and {"linear", "wsd"} <= set(_extremes(space[name])):
+            is_held = "hold_fraction" in space or applied(settings, {name: "wsd"}).hold_fraction is not None
+            reasons = ["between linear and wsd, which differ only in their hold_fraction" * is_held]
+        if all(reasons):
+            raise UserError(f"--space: {name} has no effect {reasons[0]}. Drop it.")
 
 
 def applied(settings: FinetuneSettings, values: dict[str, Any]) -> FinetuneSettings:
     """The settings with these values, checked as if they followed the settings on a command line."""
     given = {name: getattr(settings, name) for name in flags.rules(FinetuneSettings)}
+    if "schedule" in values and settings.hold_fraction == hold_fraction(settings.changed(hold_fraction=None)):
+        given["hold_fraction"] = None  # It is the schedule's own, and is all that tells wsd from linear.
     return flags.parse(FinetuneSettings, [f"--{name}={value}" for name, value in values.items()], given)
 
 

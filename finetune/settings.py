@@ -7,7 +7,7 @@ from finetune.data.settings import DataSettings
 from finetune.tasks import TASKS
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Topic, flag
-from maskwright.models.heads import EMBEDDER
+from maskwright.models.heads import CLASSIFIER, EMBEDDER
 from maskwright.training.settings import TrainingSettings
 
 _SCORED = [one.scorecard for task in TASKS.values() for one in (task, *task.variants)]
@@ -44,12 +44,14 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     class_weights: str | None = flag(None, "`balanced`, or weights in the loss such as spam:5,ham:1.")
     head_dropout: float | None = flag(None, "The dropout before the output. Default: the model's.", at_least=0, below=1)
     fit_head: bool | None = flag(
-        None, "Fit the output layer to the frozen model before the first step. Default: with few examples."
+        None,
+        "Fit the output layer to the frozen model first. The default rate is then a third, with no head dropout, and "
+        "few examples get half as many updates. Default: with few examples and a trained start.",
     )
 
     truncation: str | None = flag(
         None,
-        "What is kept of a long text. windows reads all of it. Default: head, or windows in tagging and qa.",
+        "What is kept of a long text. Default: windows, which reads all of it, or head in embedding and GLUE.",
         choices=("head", "head_tail", "windows"),
         topic=Topic.LONG_TEXTS,
     )
@@ -92,13 +94,14 @@ class FinetuneSettings(TrainingSettings, DataSettings):
         return bool(self.task and TASKS[self.task].head is EMBEDDER) or bool(self.beir_dir)
 
     def idle(self) -> dict[str, str | None]:
-        always, asked = bool(self.task and TASKS[self.task].truncations == ("windows",)), self.truncation == "windows"
+        cuts = self.embeds or (self.truncation or ("head" if self.glue_task else "windows")) != "windows"
+        pools = not cuts and (not self.task or TASKS[self.task].head is CLASSIFIER)
         return super().idle() | {
             "teacher": None if self.trains else "with --evaluate_only",
             **dict.fromkeys(("corpus_column", "corpus_texts"), None if self.teacher else "without --teacher"),
             "head_dropout": "in embedding" if self.embeds else None,
-            "window_overlap": None if asked or always or self.evaluate_only else "without --truncation=windows",
-            "max_windows": None if asked and not always else "where no windows are pooled",
+            "window_overlap": "without --truncation=windows" if cuts and self.trains else None,
+            "max_windows": None if pools else "where no windows are pooled",
         }
 
     def __post_init__(self) -> None:

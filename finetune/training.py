@@ -29,12 +29,6 @@ from maskwright.training.objective import Batch
 
 def first_model(plan: Plan, devices: Devices) -> Model:
     """The start with an output layer for the task. Only the embeddings of tokens that training sees will learn."""
-    reached = plan.start.pretrained_length
-    if 0 < reached < plan.encoder.length and (longer := (plan.rows.lengths > reached).sum()):
-        say(
-            f"warning: {longer:,} training texts are longer than the {reached} tokens that pretraining reached, so "
-            f"the model meets positions it never learned. Give --seq_length={reached}, or pretrain on longer rows."
-        )
     with devices.scope():
         adapt = functools.partial(plan.loss.start, before=plan.start.config)
         model = build_model(plan.spec, plan.data.task.head, devices.dtype, plan.settings.seed, adapt)

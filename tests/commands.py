@@ -13,6 +13,7 @@ from safetensors.numpy import load
 
 import finetune.run as finetune_command
 import pretrain.run as pretrain_command
+from finetune import plan
 from finetune.batching import packing
 from finetune.predict import PredictSettings, predict
 from finetune.settings import FinetuneSettings
@@ -21,6 +22,7 @@ from maskwright.training.step import Step
 from pretrain.settings import PretrainSettings
 
 _QUICK = {"batch_size": 8, "seq_length": 24, "precision": "float32"}
+_LENGTHS = ("epochs", "train_steps", "train_minutes")
 
 
 def arguments(**values):
@@ -55,7 +57,9 @@ def packing_small_batches(packs=True):
 def finetune(files, output_dir, packs=True, **changes):
     """As users get it: packed and compiled. Only a run of a few steps, which cannot learn, is spared the compiler."""
     changes = {"xla": False if (changes.get("train_steps") or 99) <= 3 else None} | changes
-    with contextlib.redirect_stdout(io.StringIO()) as printed, packing_small_batches(packs):
+    # A test that sets the length wants the recipe of a large table, without the time that one would take.
+    large = mock.patch.object(plan, "_FEWEST_UPDATES", plan._FEWEST_UPDATES * changes.keys().isdisjoint(_LENGTHS))
+    with contextlib.redirect_stdout(io.StringIO()) as printed, packing_small_batches(packs), large:
         finetune_command.run(flags.parse(FinetuneSettings, finetune_arguments(files, output_dir, **changes)))
     return json.loads(printed.getvalue())
 

@@ -1,5 +1,6 @@
 """The one batcher. A batch has the same examples on any devices, and comes in one of a few shapes."""
 
+import heapq
 import itertools
 from collections.abc import Iterator
 
@@ -10,7 +11,8 @@ from finetune.batching.rows import Rows, RowTargets
 from maskwright.randomness import hashed
 
 _BATCHES_IN_A_POOL = 50  # This many save most padding, and are few enough that batches differ each epoch.
-_ITEMS_TRIED = 6400  # when the shapes of packed batches are chosen
+_ITEMS_TRIED = 6400  # when the shapes of batches are chosen
+_FULL = 2  # Texts that have this many windows on average fill their rows without packing.
 
 
 class Batcher:
@@ -29,24 +31,25 @@ class Batcher:
         most_shapes: int = 6,
     ) -> None:
         """Windows are pooled if there are `most_windows`. Devices, accumulation and shards cut a batch into `parts`."""
-        self.rows, self.targets, self.size, self.pad_id = rows, targets, size, pad_id
+        self.rows, self.targets, self.size, self.pad_id, self.parts = rows, targets, size, pad_id, parts
         owners = rows.examples if most_windows else np.arange(len(rows.lengths))
-        self.counts = np.bincount(owners)  # of each item's rows
+        self.counts, self.most_windows = np.bincount(owners), most_windows or 1  # of each item's rows
         self.firsts = np.cumsum(self.counts) - self.counts
-        self.lengths = np.add.reduceat(rows.lengths, self.firsts)
-        self.widths = best_sizes(rows.lengths, max(length, rows.lengths.max()), most_shapes)
-        self.depths = most_windows and best_sizes(np.minimum(self.counts, most_windows), most_windows, most_shapes, 1)
+        self.lengths, self.longest = np.add.reduceat(rows.lengths, self.firsts), rows.lengths.max()
+        self.pools, is_full = self.counts.max() > 1, np.minimum(self.counts, self.most_windows).mean() >= _FULL
         # Rows with extra inputs are those of an embedding model, and hold several texts already.
-        self.packs = not most_windows and not rows.extra and is_worth_packing(self.lengths, size)
+        self.packs = not is_full and not rows.extra and is_worth_packing(rows.lengths, size)
+        sample = [self._parts(items, 0)[1] for items in self.epoch(0)[: max(_ITEMS_TRIED // size, 8)]]
+        self.depths = best_sizes(np.array(list(map(self._depth, sample))), self.most_windows, most_shapes, 1)
+        self.widths = best_sizes(rows.lengths, max(length, self.longest), most_shapes)
         if self.packs:
-            sample = [self._lengths(items) for items in self.epoch(0)[: max(_ITEMS_TRIED // size, 8)]]
-            self.packing = Packing.fitted(sample, self.lengths.max(), parts, one_shape=most_shapes == 1)
+            self.packing = Packing.fitted(list(map(self._lengths, sample)), self.longest, one_shape=most_shapes == 1)
             self.widths = sorted({shape.width for shape in self.packing.shapes})
 
     @property
     def has_one_shape(self) -> bool:
-        """Packed batches never promise one, since a batch that does not fit gets another row."""
-        return not self.packs and len(self.widths) == 1 and len(self.depths or ()) <= 1
+        """Packed and pooled batches never promise one, since a batch that does not fit gets more rows."""
+        return not self.packs and not self.pools and len(self.widths) == 1
 
     def __call__(
         self, seed: int, position: int | None = None, worker: int = 0, workers: int = 1
@@ -76,31 +79,52 @@ class Batcher:
             pool = np.append(whole[evenly(self.lengths[whole], count)], pool[len(whole) :])
         return np.split(pool, range(self.size, len(pool), self.size))
 
-    def _lengths(self, items: np.ndarray) -> np.ndarray:
-        return np.where(items < 0, 0, self.lengths[items])
+    def _parts(self, items: np.ndarray, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """A batch's items as `[parts, each]`, and the rows of each part as `[2, rows]`, with the item of each.
+
+        A part lists one row of every item, and then their other rows. An item with too many shows others each epoch.
+        """
+        items, found = items[evenly(np.where(items < 0, 0, self.lengths[items]), self.parts)], []
+        for part in items:
+            rows, owners = np.where(part < 0, -1, self.firsts[part]).tolist(), list(range(len(part)))
+            for at in np.flatnonzero((self.counts[part] > 1) & (part >= 0)):
+                own = range(rows[at], rows[at] + self.counts[part[at]])
+                rows[at], *others = heapq.nsmallest(self.most_windows, own, key=lambda row: hashed(seed, row))
+                rows, owners = rows + others, owners + [at] * len(others)
+            found.append(np.array([rows, owners]))
+        return items, found
+
+    def _lengths(self, parts: list[np.ndarray]) -> list[list[int]]:
+        return [np.where(rows < 0, 0, self.rows.lengths[rows]).tolist() for rows, _ in parts]
+
+    def _depth(self, parts: list[np.ndarray]) -> int:
+        return -(-max(part.shape[1] for part in parts) * self.parts // self.size)
 
     def _share(self, items: np.ndarray, worker: int, workers: int, seed: int) -> dict[str, np.ndarray]:
-        """One worker's arrays. Their shape follows from the whole batch, so that all workers agree on it."""
-        real, batch = items[items >= 0], {}
+        """One worker's arrays. Their shape follows from the whole batch, so that all workers agree on it.
+
+        Pooled windows are `[items, depth, width]`. The items of a part share their places, so that one long text does
+        not deepen them all, and `owner` says how many items further on a window's own is.
+        """
+        (items, parts), each = self._parts(items, seed), self.size // self.parts
+        lengths, depth = self._lengths(parts), self._depth(parts)
         if self.packs:
-            order, packing, width = self.packing.arrange(self._lengths(items))
-            own, batch["packing"] = np.split(items[order], workers)[worker], np.split(packing, workers)[worker]
+            packed, (count, width) = self.packing.arrange(lengths)
+            depth = max(depth, self.depths[-1] * (width >= self.longest))  # A second depth would be a second shape.
         else:
-            own, width = items[worker::workers], at_least(self.widths, self.rows.lengths[self.firsts[real]].max())
-        chosen = own
-        if self.depths:
-            depth = at_least(self.depths, min(self.counts[real].max(), self.depths[-1]))
-            chosen = np.array([self._windows(item, depth, seed) for item in own])
-            width = self.widths[-1] if depth > 1 else width
+            packed, width = [[0] * len(part) for part in lengths], at_least(self.widths, max(map(max, lengths)))
+        places = np.zeros((3, self.parts, each * at_least(self.depths, depth)), np.int32)
+        places[0] = -1
+        for at, (rows, owners) in enumerate(parts):
+            places[:, at, : len(rows)] = rows, owners - np.arange(len(rows)) % each, packed[at]
+        places = places.reshape(3, self.parts, -1, each).swapaxes(2, 3).reshape(3, workers, self.size // workers, -1)
+        chosen, owner, packing = places[:, worker] if self.pools else places[:, worker, :, 0]
+        own = items.reshape(workers, -1)[worker]
         targets = self.targets(self.firsts[own], width)
         targets[own < 0] = 0
-        batch |= {"targets": targets, "row": chosen.astype(np.int32)}
+        batch = {"targets": targets, "row": chosen} | ({"owner": owner} if self.pools else {})
+        batch |= {"packing": np.eye(count, dtype=np.int32)[packing]} if self.packs else {}
         return batch | self.rows.padded(chosen, width, self.pad_id)
-
-    def _windows(self, item: int, depth: int, seed: int) -> list[int]:
-        """`depth` of an item's rows, filled up with -1. An item with more rows shows other ones each epoch."""
-        rows = range(self.firsts[item], self.firsts[item] + self.counts[item] * (item >= 0))
-        return [*sorted(rows, key=lambda row: hashed(seed, row)), *[-1] * depth][:depth]
 
 
 def best_sizes(lengths: np.ndarray, limit: int, most: int, unit: int = 8) -> list[int]:
@@ -115,4 +139,4 @@ def best_sizes(lengths: np.ndarray, limit: int, most: int, unit: int = 8) -> lis
 
 
 def at_least(sizes: list[int], needed: int) -> int:
-    return next(size for size in sizes if size >= needed)
+    return next((size for size in sizes if size >= needed), needed)

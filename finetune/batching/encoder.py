@@ -8,7 +8,7 @@ import numpy as np
 import tokenizers
 
 from finetune.batching.framing import CHARACTERS_AT_ONCE, Framer, in_groups
-from finetune.batching.rows import Rows
+from finetune.batching.rows import Rows, Windows
 from finetune.batching.windows import windows
 from finetune.data.cache import CachedArrays
 from finetune.data.examples import Text, parts_of
@@ -16,7 +16,6 @@ from maskwright.models.definition import Definition
 from maskwright.tokenizer.tokenizer import Tokenizer
 
 MARGIN = 128  # This many tokens are read past a row's end, so that a cut through a word changes none that is kept.
-_CACHED = ("ids", "type_ids", "lengths", "truncated", "examples")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,19 +25,22 @@ class RowEncoder:
     truncation: str = "head"
     overlap: int = 0  # tokens that two windows share
     moving: int | None = None  # the text of a pair that windows move over, if it is not the longer one
-    definition: Definition | None = dataclasses.field(default=None, compare=False)  # It has an embedder's prompts.
+    whole_pairs: bool = False  # whether the other text moves too, where it would be cut to half a row
+    offsets: bool = True  # whether windows know the characters and the words of their tokens
+    definition: Definition | None = dataclasses.field(default=None, hash=False)  # It has an embedder's prompts.
     cache_dir: str | None = dataclasses.field(default=None, compare=False)
 
     def __call__(self, texts: Sequence[Text]) -> Rows:
-        if self.truncation == "windows":
-            return windows(self.tokenizer, texts, self.length, self.overlap, self.moving)
-        if not self.cache_dir:
-            return self._truncated(texts)
-        key = (tokenizers.__version__, self.tokenizer.definition, self.length, self.truncation, texts)
-        if stored := (cache := CachedArrays(self.cache_dir, key)).read(_CACHED):
-            return Rows(*stored)
-        rows = self._truncated(texts)
-        cache.write({name: getattr(rows, name) for name in _CACHED})
+        way, in_windows = (self.length, self.overlap, self.moving, self.whole_pairs), self.truncation == "windows"
+        kind, cache = Windows if in_windows else Rows, None
+        names = [field.name for field in dataclasses.fields(kind) if not field.kw_only]
+        if self.cache_dir and not (in_windows and self.offsets):
+            key = (tokenizers.__version__, self.tokenizer.definition, self.truncation, way, texts)
+            if stored := (cache := CachedArrays(self.cache_dir, key)).read(names):
+                return kind(*stored)
+        rows = windows(self.tokenizer, texts, *way, self.offsets) if in_windows else self._truncated(texts)
+        if cache:
+            cache.write({name: getattr(rows, name) for name in names})
         return rows
 
     def prompted(self, texts: Sequence[str], role: str | None = None) -> Rows:

@@ -28,29 +28,26 @@ def is_worth_packing(lengths: np.ndarray, size: int) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Packing:
-    parts: int  # Workers, devices, accumulation steps and shards divide a batch into this many.
     shapes: tuple[Shape, ...]  # The cheapest comes first, and the last is as wide as any text.
 
     @classmethod
-    def fitted(cls, sample: list[np.ndarray], longest: int, parts: int, one_shape: bool) -> Self:
-        """With the shapes that suit a sample of batches, each given as the lengths of its texts."""
-        top, tried = math.ceil(longest / 8) * 8, [lengths[evenly(lengths, parts)].tolist() for lengths in sample]
+    def fitted(cls, sample: list[list[list[int]]], longest: int, one_shape: bool) -> Self:
+        """With the shapes that suit a sample of batches, each given as the lengths of the texts in each part."""
+        top = math.ceil(longest / 8) * 8
         widths = sorted({*range(8, 3 * _SHORT // 2 + 1, 8), top})
-        needs = {width: np.array([_rows_needed(lengths, width) for lengths in tried]) for width in widths}
+        needs = {width: np.array([_rows_needed(lengths, width) for lengths in sample]) for width in widths}
         choices = [Shape(int(count), width) for width in needs for count in np.unique(needs[width]) if count < math.inf]
         holding_all = (one for one in choices if one.width >= top and one.rows == needs[one.width].max())
         roomy = min(holding_all, key=lambda one: one.cost)
         savings = {one: np.mean(needs[one.width] <= one.rows) * (1 - one.cost / roomy.cost) for one in choices}
         usual = max(savings, key=savings.__getitem__)
-        return cls(parts, (usual, roomy) if savings[usual] > _WORTH_A_SHAPE and not one_shape else (roomy,))
+        return cls((usual, roomy) if savings[usual] > _WORTH_A_SHAPE and not one_shape else (roomy,))
 
-    def arrange(self, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        """The order of a batch's texts, part after part; `[texts, rows]`, with 1 at each one's row; and the width."""
-        order = evenly(lengths, self.parts)
-        parts = lengths[order].tolist()
+    def arrange(self, parts: list[list[int]]) -> tuple[list[list[int]], Shape]:
+        """The row of each text in each part of a batch, and the shape that holds them."""
         shape = next((one for one in self.shapes if _rows_needed(parts, one.width) <= one.rows), self.shapes[-1])
-        rows = np.ravel([_best_fit(part, shape.width) for part in parts])
-        return order.ravel(), np.eye(max(shape.rows, rows.max() + 1), dtype=np.int32)[rows], shape.width
+        rows = [_best_fit(part, shape.width) for part in parts]
+        return rows, Shape(max(shape.rows, 1 + max(map(max, rows))), shape.width)
 
 
 def evenly(lengths: np.ndarray, count: int) -> np.ndarray:
@@ -63,19 +60,18 @@ def evenly(lengths: np.ndarray, count: int) -> np.ndarray:
 
 
 def _rows_needed(parts: list[list[int]], width: int) -> float:
-    """The rows that the fullest part takes. Each part lists its lengths, longest first."""
-    if max(part[0] for part in parts) > width:
+    """The rows that the fullest part takes."""
+    if max(map(max, parts)) > width:
         return math.inf
     return 1 + max(max(_best_fit(part, width)) for part in parts)
 
 
 def _best_fit(lengths: list[int], width: int) -> list[int]:
-    """The row of each text, which is the fullest one that still has room for it."""
+    """The row of each text. The longest goes first, into the fullest row that still has room for it."""
     rooms: list[tuple[int, int]] = []
-    rows = []
-    for length in lengths:
-        at = bisect.bisect_left(rooms, (length, 0))
-        room, row = rooms.pop(at) if at < len(rooms) else (width, len(rooms))
-        bisect.insort(rooms, (room - length, row))
-        rows.append(row)
+    rows = [0] * len(lengths)
+    for text in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        at = bisect.bisect_left(rooms, (lengths[text], 0))
+        room, rows[text] = rooms.pop(at) if at < len(rooms) else (width, len(rooms))
+        bisect.insort(rooms, (room - lengths[text], rows[text]))
     return rows

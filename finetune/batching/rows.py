@@ -44,7 +44,7 @@ class Windows(Rows):
     """Rows that move over a long text. "Tokens" here are those of that text, each once, and not those of the rows."""
 
     first_tokens: np.ndarray  # [examples + 1]
-    spans: np.ndarray  # [tokens, 2], in characters of their own text
+    spans: np.ndarray  # [tokens, 2], in characters of their own text, if the encoder gives `offsets`
     opens: np.ndarray  # [tokens], whether each begins a word
     firsts: np.ndarray  # [rows], the first token that each shows
     counts: np.ndarray  # [rows], how many tokens it shows

@@ -47,7 +47,7 @@ class ExportSettings(InputSettings):
     input: str | None = flag(None, "For onnx: texts to check it on. Default: the run's dev examples.", group="texts")
     seq_length: int | None = flag(
         None,
-        "Where texts are cut. Default: as in fine-tuning, or else the model's limit.",
+        "Tokens in a row. Default: as in fine-tuning, or else as many as the model has learned.",
         at_least=8,
         topic=Topic.MODEL,
     )

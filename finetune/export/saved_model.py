@@ -82,7 +82,7 @@ def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -
     spans = tf.function(lambda texts: tokenizer.spans(texts), both[:1], autograph=False)
 
     def windows(texts: Sequence[tf.Tensor]) -> GraphWindows:
-        return GraphWindows(encoder, tokens, spans if exact else None, texts, encoder.moving)
+        return GraphWindows(encoder, tokens, spans, texts)
 
     def rows(*texts: tf.Tensor) -> Batch:
         if in_windows:

@@ -59,5 +59,5 @@ def _pooled(spec: ModelSpec, pooling: str | None, flag: str) -> ModelSpec:
     if not pooling or spec.definition.pooling == (pooling,):
         return spec
     if spec.is_embedder:
-        say(f"warning: --pooling={pooling} is not how {flag} was trained, so these are its plain states.")
+        say(f"--pooling={pooling} is not how {flag} was trained, so these are its plain states.")
     return spec.redefined(pooling=(pooling,), modules=(), kept_width=None)

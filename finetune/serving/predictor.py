@@ -11,7 +11,7 @@ import numpy as np
 
 from finetune.batching.encoder import RowEncoder
 from finetune.data.examples import Text
-from finetune.forward import Forward
+from finetune.forward import Forward, learned_length
 from finetune.inference.decoder import Decoder
 from finetune.tasks import embedding
 from finetune.tasks.choosing import is_fine_tuned, task_of
@@ -57,8 +57,9 @@ class Predictor:
 
     @classmethod
     def of_vectors(cls, spec: ModelSpec, batch_size: int, length: int | None = None) -> Self:
-        """An embedding model in float32, from a spec that has a definition."""
-        model = Model(spec.redefined(length=spec.row_length(length or spec.text_length)), embedding.TASK.head)
+        """An embedding model in float32, from a spec that has a definition. It keeps a length that it was given."""
+        length = length or (spec.text_length if spec.is_embedder else learned_length(spec, spec.text_length))
+        model = Model(spec.redefined(length=spec.row_length(length)), embedding.TASK.head)
         model.load(spec.weights())
         return cls.of(model, embedding.TASK, embedding.TASK.decoder([]), batch_size)
 
@@ -84,9 +85,6 @@ class Predictor:
 def embedding_spec(repo: Repo) -> ModelSpec:
     """The spec of any model that has an encoder, made ready to give vectors."""
     spec = ModelSpec.saved(repo).embedding()
-    assert spec.definition
     if not spec.is_embedder:
         say(f"{repo.flag} was not trained to give vectors, so they are its plain states, and may be poor for search.")
-    elif spec.definition.similarity not in ("cosine", "dot") and spec.definition.modules[-1:] != (None,):
-        say(f"warning: {repo.flag} is meant for {spec.definition.similarity} distances, and scores here use cosines.")
     return spec

@@ -97,7 +97,7 @@ class Loss(abc.ABC):
 
     def counts(self, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
         """How many predictions each row's loss is the sum of, `[rows]`. A row of padding has none."""
-        return tf.cast(tf.reduce_any(batch["segment_ids"] > 0, list(range(1, batch["ids"].shape.rank))), tf.float32)
+        return tf.cast(tf.reshape(batch["segment_ids"], [batch["ids"].shape[0], -1])[:, 0] > 0, tf.float32)
 
     def first_outputs(self) -> tuple[np.ndarray, float]:
         """The bias of a new output layer, and the unit that its outputs are learned in."""
@@ -234,7 +234,7 @@ class Task:
     problem_type: str | None = None  # Transformers' name for it
     flags: tuple[str, ...] = ()  # It acts on these, and a task that does not list one refuses it.
     usual_length: int = 128
-    truncations: tuple[str, ...] = ("head", "head_tail", "windows")  # The first is the default.
+    truncations: tuple[str, ...] = ("head", "head_tail", "windows")  # The last reads the most, and is the default.
     overlap: float = 1 / 8  # the share of a row that two windows have in common
     moving: int | None = None  # the text of a pair that windows move over, if it is not the longer one
     rate_share: float = 1  # of the model's usual learning rate
@@ -249,9 +249,9 @@ class Task:
         return names | ids | ({"problem_type": self.problem_type} if self.problem_type else {})
 
     def encoder(self, spec: ModelSpec, cache_dir: str | None = None) -> RowEncoder:
-        """It cuts texts as the model remembers, or else as this task usually does."""
+        """It reads texts as the model remembers. A model from elsewhere reads them as it does in Transformers."""
         remembered, length = spec.remembered, spec.text_length
         truncation = remembered["truncation"] if remembered.get("truncation") in self.truncations else None
         overlap = remembered.get("window_overlap", round(self.overlap * length))
-        way = truncation or self.truncations[0], overlap, self.moving
-        return RowEncoder(spec.tokenizer, length, *way, spec.definition, cache_dir)
+        way = truncation or self.truncations[0], overlap, self.moving, remembered.get("whole_pairs", False)
+        return RowEncoder(spec.tokenizer, length, *way, self.reader.exact, spec.definition, cache_dir)

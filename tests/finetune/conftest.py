@@ -1,6 +1,8 @@
 import pytest
 
 RECIPE = {"epochs": 4, "learning_rate": 1e-2, "dropout": 0.1, "seq_length": 16}
+# The recipe of a large table, with texts cut as Transformers cuts them.
+RECIPE |= {"fit_head": False, "eval_every": 13, "truncation": "head"}
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 from finetune.embed import COMMAND
+from finetune.export.served import Served
 from finetune.forward import tokens_of
 from finetune.tasks import TASKS
 from finetune.tasks.embedding.losses import side_by_side
@@ -15,6 +16,7 @@ from maskwright.errors import UserError
 from maskwright.models.dropout import Dropout
 from maskwright.models.families import FAMILIES
 from maskwright.tokenizer import wordpiece
+from maskwright.training.run_folder import find_model
 from tests import samples
 from tests.commands import arguments, pretrain, weights
 from tests.models import TWINS, embedder, saved
@@ -68,6 +70,12 @@ def test_every_family_gives_that_librarys_vectors_also_with_several_texts_to_a_r
     batch = tf.nest.map_structure(tf.constant, rows.padded(each, 40, model.spec.tokenizer.pad_id))
     ours = np.concatenate(tf.unstack(model.network.segments(tokens_of(model, batch, False), Dropout(), 2), axis=1))
     np.testing.assert_allclose(ours, judge("vectors", saved(model, tmp_path), TEXTS), atol=1e-5)
+
+
+def test_a_plain_encoder_reads_no_further_than_its_pretraining_did(pretrained, capsys):
+    np.testing.assert_array_equal(api.embed(pretrained, TEXTS), api.embed(pretrained, TEXTS, seq_length=24))
+    assert capsys.readouterr().err.count("truncated to 24 tokens") == 2
+    assert Served.open(find_model("model", str(pretrained)), None, None).predictor.encoder.length == 24
 
 
 def test_lower_casing_is_honoured(files, judge, tmp_path):

@@ -18,8 +18,8 @@ from tests.commands import watching_steps
 ROOT = pathlib.Path(__file__).parents[2]
 
 
-def planned(folder, examples, **flags):
-    rows = [(f"text {at}", "ab"[at % 2]) for at in range(examples)]
+def planned(folder, examples, text="text", **flags):
+    rows = [(f"{text} {at}", "ab"[at % 2]) for at in range(examples)]
     table = str(samples.write_table(folder / "rows.csv", rows))
     settings = before_reading(FinetuneSettings(train_file=table, output_dir=str(folder / "run"), **flags))
     return Plan.of(settings, read_dataset(settings), RunPaths.under(settings.output_dir))
@@ -33,7 +33,8 @@ def planned(folder, examples, **flags):
         (1200, {}, {"epochs": 4, "eval_every": 30, "fit_head": True}),
         (40, {}, {"epochs": 40}),
         (400, {"patience": 2}, {"eval_every": 10}),
-        (2000, {"truncation": "windows"}, {"batch_size": 8, "eval_every": 200}),
+        (2000, {}, {"truncation": "windows", "seq_length": 24}),  # Its pretraining reached 24 tokens.
+        (500, {"text": "a long text " * 100}, {"batch_size": 8, "epochs": 4, "fit_head": None}),
     ],
 )
 def test_defaults_follow_from_the_size_of_the_table(examples, flags, expected, pretrained, tmp_path):
@@ -43,13 +44,33 @@ def test_defaults_follow_from_the_size_of_the_table(examples, flags, expected, p
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("text", ["short", "a long text " * 100])
+def test_a_flag_changes_what_it_names_and_nothing_else(text, pretrained, tmp_path):
+    usual = planned(tmp_path, 300, text, init_from=str(pretrained))
+    assert usual.settings.fit_head
+    for given in (
+        {"epochs": usual.settings.epochs + 1},
+        {"train_steps": 500},
+        {"train_minutes": 1.0},
+        {"batch_size": 2},
+        {"truncation": "head"},
+        {"seq_length": 48},
+        {"learning_rate": 0.1},
+    ):
+        asked = before_reading(usual.data.settings.changed(**given))
+        found = Plan.of(asked, usual.data, RunPaths.under(asked.output_dir), usual.start)
+        replaced = {"epochs": None} if given.keys() & {"train_steps", "train_minutes"} else {}
+        assert found.settings == usual.settings.changed(**given | replaced)
+        assert ("of which pretraining reached 24" in str(found)) == ("seq_length" in given)
+
+
 def test_with_no_other_flag_a_run_is_packed_and_compiled_and_says_its_plan(files, pretrained, tmp_path, capsys):
     table = samples.write_table(tmp_path / "rows.csv", samples.labelled(400))
     with watching_steps() as steps:
         scores = api.finetune(train_file=table, init_from=pretrained, output_dir=tmp_path / "run", precision="float32")
     assert set(steps) == {(Mode.XLA, True)} and scores["test"]["accuracy"] > 0.8
     said = capsys.readouterr().err
-    assert f"Plan: classification with 2 labels, from {pretrained}\n  Texts: their first 128 tokens\n" in said
+    assert f"Plan: classification with 2 labels, from {pretrained}\n  Texts: whole, in windows of 24 tokens\n" in said
     assert f"Training: {len(steps)} steps" in said and "after fitting the output layer" in said
     assert "XLA" not in said and "XLA" in (tmp_path / "run/run.log").read_text()
 

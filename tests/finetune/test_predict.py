@@ -1,11 +1,12 @@
 import csv
 import itertools
 import json
+import re
 
 import pytest
 
 from finetune.tasks import TASKS
-from maskwright import storage
+from maskwright import api, storage
 from maskwright.errors import UserError
 from maskwright.models.families import FAMILIES
 from maskwright.models.heads import CLASSIFIER
@@ -41,6 +42,17 @@ def test_each_row_gets_pytorchs_prediction_in_order(count, classifier, judge, tm
     for prediction, expected in zip(ours, judge("classify", str(classifier / "model"), texts), strict=True):
         assert prediction["scores"] == pytest.approx(expected, abs=1e-4)
         assert prediction["label"] == max(expected, key=expected.get)
+
+
+@pytest.mark.parametrize(
+    ("remembered", "cut"),
+    [({}, 2), ({"truncation": "windows"}, 1), ({"truncation": "windows", "whole_pairs": True}, 0)],
+)
+def test_a_model_reads_as_it_was_saved_and_its_cuts_are_counted(remembered, cut, files, tmp_path, capsys):
+    model = tiny(files, "bert", CLASSIFIER, maskwright={"seq_length": 12} | remembered)
+    storage.write_all(str(tmp_path), model.files())
+    api.predict(tmp_path, [("a cat", "a dog"), ("a cat", "a dog " * 9), ("a cat " * 9, "a dog " * 9), ("", "")])
+    assert re.findall(r"(\d) of the 4 texts are truncated", capsys.readouterr().err) == [str(cut)] * bool(cut)
 
 
 def test_it_takes_one_text_or_lines(classifier, tmp_path):

@@ -129,7 +129,7 @@ def test_each_layer_down_learns_at_a_decayed_rate(family, files, tmp_path):
         assert np.abs(after[stored] - before[stored]).max() == pytest.approx(0.01 * share, rel=1e-3)
 
 
-def test_rows_are_kept_by_label_name_and_new_lengths_get_a_warning(files, classifier, tmp_path, capsys):
+def test_rows_are_kept_by_label_name(files, classifier, tmp_path):
     rows = [(text * 9, {"animal": "zoo"}.get(label, label)) for text, label in samples.labelled(20)]
     table = samples.write_table(tmp_path / "rows.csv", rows)
     finetune(
@@ -138,7 +138,6 @@ def test_rows_are_kept_by_label_name_and_new_lengths_get_a_warning(files, classi
     before, after = (weights(folder / "model")["classifier.weight"] for folder in (classifier, tmp_path / "out"))
     assert np.array_equal(after[0], before[1])  # "tool" has moved from second to first
     assert not any(np.array_equal(after[1], row) for row in before)
-    assert "longer than the 24 tokens that pretraining reached" in capsys.readouterr().err
 
 
 def test_a_managed_job_writes_where_vertex_says_and_reports_each_epoch(files, tmp_path, monkeypatch):

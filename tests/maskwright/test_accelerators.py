@@ -70,6 +70,7 @@ def objective_and_batch(files, family, kind):
     batch = RowEncoder(samples.tokenizer(), 16)(samples.sentences(8)).padded(np.arange(8), 16, 0)
     batch = {name: rows.reshape(4, 2, 16) if kind == "windows" else rows for name, rows in batch.items()}
     batch |= {"targets": TARGETS[kind], "row": np.arange(8, dtype=np.int32).reshape(batch["ids"].shape[:-1])}
+    batch |= {"owner": 0 * batch["row"]} if kind == "windows" else {}
     return Supervised(model, loss_of(task.name, labels)), {name: tf.constant(array) for name, array in batch.items()}
 
 

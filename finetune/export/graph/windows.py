@@ -15,26 +15,21 @@ _ROWS_AT_ONCE = 32
 class GraphWindows:
     """A batch of texts or pairs as rows of overlapping windows. Its tensors are named as those of `Windows`.
 
-    The windows move over the text number `moving` of a pair, or else over the longer one. Character offsets count in
-    the last text, and exist only if `spans` is given.
+    The windows move over the text number `moving` of a pair, or else over the longer one, and with `whole_pairs` over
+    both. Character offsets count in the last text, and exist only if the encoder has `offsets`.
     """
 
-    def __init__(
-        self,
-        encoder: RowEncoder,
-        tokenize: Callable,
-        spans: Callable | None,
-        texts: Sequence[tf.Tensor],
-        moving: int | None,
-    ) -> None:
+    def __init__(self, encoder: RowEncoder, tokenize: Callable, spans: Callable, texts: Sequence[tf.Tensor]) -> None:
+        moving, whole = encoder.moving, int(encoder.whole_pairs)
         self.count, self._texts = tf.size(texts[0]), texts[-1]
         tokens = list(map(tokenize, texts))
         lengths = [one.row_lengths() for one in tokens]
         second_moves = lengths[-1] > lengths[0] if moving is None else tf.fill([self.count], moving == 1)
         moving_length = tf.where(second_moves, lengths[-1], lengths[0])
         room = room_for_text(encoder, len(texts))
-        fixed_length = tf.minimum(tf.add_n(lengths) - moving_length, room // 2)
-        room -= fixed_length
+        other_length = tf.add_n(lengths) - moving_length
+        beside = tf.minimum(other_length, (room + whole) // 2)
+        room -= beside
         self._overlap = tf.minimum(encoder.overlap, room // 2)
         self._step = room - self._overlap
         self._windows = -(-tf.maximum(moving_length - self._overlap, 1) // self._step)
@@ -45,14 +40,16 @@ class GraphWindows:
         self._skipped = numbers.values * by_row(self._step)
         self.firsts = by_row(self._tokens.row_starts()) + self._skipped
         self.counts = tf.minimum(by_row(room), by_row(moving_length) - self._skipped)
+        to_read = (other_length - beside) * whole
+        skipped = tf.minimum(numbers.values * by_row(-(-to_read // tf.maximum(self._windows - 1, 1))), by_row(to_read))
         shown = []
         for number, one in enumerate(tokens):
             moves = by_row(second_moves == bool(number))
-            first = by_row(one.row_starts()) + tf.where(moves, self._skipped, 0)
-            shown.append(slices(one.values, first, tf.where(moves, self.counts, by_row(fixed_length))))
+            first = by_row(one.row_starts()) + tf.where(moves, self._skipped, skipped)
+            shown.append(slices(one.values, first, tf.where(moves, self.counts, by_row(beside))))
         self.batch, text_columns, self.summaries = padded_rows(encoder.tokenizer, shown)
         self.columns = tf.where(by_row(second_moves), text_columns[-1], text_columns[0])
-        if spans:
+        if encoder.offsets:
             self.starts, self.ends, self.opens = spans(texts[-1])
 
     def run(self, model: Callable[..., tf.Tensor]) -> tf.Tensor:
