@@ -6,6 +6,7 @@ import dataclasses
 import sys
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -103,14 +104,16 @@ def coverage(case: Case, trials: int, differences: bool = True) -> dict[str, tup
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=400)
-    trials, least = parser.parse_args().trials, 1.0
+    parser.add_argument("--trials", type=int, default=500)
+    parser.add_argument("--resamples", type=int, default=100, help="A run takes 1,000, which has less noise.")
+    flags, least = parser.parse_args(), 1.0
     print("| Split | Coverage in % (median width) | Lowest for a difference |\n|---|---|---|")
     for title, case in CASES.items():
-        found = coverage(case, trials)
-        each = (f"{name} {100 * held:.0f} ({wide:.2f})" for name, (held, wide) in found.items() if name[0] != "Δ")
+        with mock.patch.object(Scorecard, "resamples", flags.resamples):
+            found = coverage(case, flags.trials)
+        each = (f"{name} {100 * held:.1f} ({wide:.2f})" for name, (held, wide) in found.items() if name[0] != "Δ")
         held, name = min((held, name[2:]) for name, (held, _) in found.items() if name[0] == "Δ")
-        print(f"| {title} | {', '.join(each)} | {name} {100 * held:.0f} |", flush=True)
+        print(f"| {title} | {', '.join(each)} | {name} {100 * held:.1f} |", flush=True)
         least = min(least, *(held for held, _ in found.values()))
     sys.exit(f"An interval holds only {least:.1%} of the time." if least < LEAST else 0)
 

@@ -57,7 +57,8 @@ def estimates(card: Any, losses: np.ndarray | None = None) -> dict[str, Estimate
     for name, score in whole.items():
         if name == "rmse":
             squared = of_a_loss(score**2, np.square(draws[name]).tolist(), card.losses())
-            found[name] = Estimate(float(score), np.sqrt(squared.interval).tolist(), draws[name], every, 0.0)
+            unseen = squared.unseen / (4 * score**2 or 1)
+            found[name] = Estimate(float(score), np.sqrt(squared.interval).tolist(), draws[name], every, unseen)
         elif not math.isnan(score):
             own = counts.get(name, np.array([rows]))
             among = ratio(own**2 * card.resamples, squares[name]) if name in counts else every
@@ -112,7 +113,7 @@ def _of_a_mean(loss: float, draws: list[float], groups: float, worst: float) -> 
 
     variance = _widened(draws, groups) + (1e-6 * loss) ** 2
     interval = [bound(loss, variance, 1 - _LEVEL), bound(loss + worst, variance + worst**2, _LEVEL)]
-    return Estimate(loss, interval, draws, groups, 0.0)
+    return Estimate(loss, interval, draws, groups, (worst / 4) ** 2)  # Two models share most of such a cost.
 
 
 def _widened(draws: list[float], groups: float) -> float:
