@@ -13,7 +13,8 @@ from maskwright.models.presets import PRESETS
 
 STORED = pathlib.Path(__file__).parent / "stored"
 RELEASES = [json.loads((STORED / name).read_text()) for name in ("format-1-interface.json", "99220bb/interface.json")]
-REMOVED_FLAGS = {"edition"}  # each is a break that CHANGELOG.md names
+REMOVED_FLAGS = {"edition", "group_near_duplicates"}  # each is a break that CHANGELOG.md names
+NEW_DEFAULTS = {"strip_markup": None}  # and so is each of these
 
 
 def each(part):
@@ -29,7 +30,7 @@ def test_a_released_command_keeps_its_flags_with_their_types_defaults_and_choice
     assert released.keys() <= fields.keys()
     for flag, was in released.items():
         assert (typing.get_args(hints[flag]) or [hints[flag]])[0].__name__ == was["type"], flag
-        assert was.get("required") or fields[flag].default == was["default"], flag
+        assert was.get("required") or fields[flag].default == NEW_DEFAULTS.get(flag, was["default"]), flag
         choices = flags.rules(settings)[flag].choices
         assert not choices or set(choices) >= set(was.get("choices", ["any value"])), flag
     assert all(field.default is not flags.REQUIRED for flag, field in fields.items() if flag not in released)

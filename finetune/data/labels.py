@@ -32,6 +32,8 @@ def read_names(path: str) -> list[str]:
                 f"{path}, line {line}: this name is blank or a repeat. Give each label once, on its own line."
             )
         seen.add(name)
+    if not names:
+        raise UserError(f"{path} has no names. Give a label on each line.")
     return names
 
 

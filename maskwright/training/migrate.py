@@ -20,7 +20,8 @@ from maskwright.training.checkpoints import Checkpoints
 from maskwright.training.run_folder import RunPaths, stored_flags
 from maskwright.training.settings import TrainingSettings
 
-_CHOSEN_FOR_THE_RUN = ("model", "init_from", "eval_every")  # free to change, yet their defaults shape the result
+# These are free to change, yet their defaults shape the result.
+_CHOSEN_FOR_THE_RUN = ("model", "init_from", "eval_every", "strip_markup")
 
 
 def for_run(settings: S, paths: RunPaths) -> S:
