@@ -125,7 +125,7 @@ class Mixture:
             with tf.device(hosts[reader] if hosts else None):
                 place = (first, reader, readers, lanes)
                 rows = read_records(self.records, self.shares, size, seed, *place, native=bool(hosts))
-                return iter(read_ahead(rows.map(cut) if cut else rows))
+                return iter(read_ahead(rows.map(cut, num_parallel_calls=4, deterministic=True) if cut else rows))
 
         feeds = with_plain_errors(zip(*map(read, range(readers)), strict=True) if hosts else read(cluster.index))
         return ((feed, {"row": first + count * size, "lanes": lanes}) for count, feed in enumerate(feeds, 1))
