@@ -87,7 +87,7 @@ class Batcher:
         items, found = items[evenly(np.where(items < 0, 0, self.lengths[items]), self.parts)], []
         for part in items:
             rows, owners = np.where(part < 0, -1, self.firsts[part]).tolist(), list(range(len(part)))
-            for at in np.flatnonzero((self.counts[part] > 1) & (part >= 0)):
+            for at in np.flatnonzero((self.counts[part] > 1) & (part >= 0)).tolist():
                 own = range(rows[at], rows[at] + self.counts[part[at]])
                 rows[at], *others = heapq.nsmallest(self.most_windows, own, key=lambda row: hashed(seed, row))
                 rows, owners = rows + others, owners + [at] * len(others)
@@ -117,8 +117,8 @@ class Batcher:
         places[0] = -1
         for at, (rows, owners) in enumerate(parts):
             places[:, at, : len(rows)] = rows, owners - np.arange(len(rows)) % each, packed[at]
-        places = places.reshape(3, self.parts, -1, each).swapaxes(2, 3).reshape(3, workers, self.size // workers, -1)
-        chosen, owner, packing = places[:, worker] if self.pools else places[:, worker, :, 0]
+        by_item = places.reshape(3, self.parts, -1, each).swapaxes(2, 3).reshape(3, workers, self.size // workers, -1)
+        chosen, owner, packing = by_item[:, worker] if self.pools else by_item[:, worker, :, 0]
         own = items.reshape(workers, -1)[worker]
         targets = self.targets(self.firsts[own], width)
         targets[own < 0] = 0

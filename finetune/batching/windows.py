@@ -50,9 +50,11 @@ def windows(
             table.extend((columns[place] + low, columns[place] + high))
         moves += [part == own for part in range(len(parts))]
         firsts.append(firsts[-1] + len(parts[own]))
-    by_row, moved = np.reshape(table, (-1, 8)), tokens[np.repeat(moves, np.diff(ends)), 1:]
-    by_token = np.array(firsts), moved[:, :2], moved[:, 2:].any(axis=1)
-    return Windows(*framer.arrays(), by_row[:, 0] > 0, by_row[:, 1], *by_token, *by_row.T[2:6], by_row[:, 6:])
+    truncated, examples, shown_first, counts, begins, summaries, *owned = np.reshape(table, (-1, 8)).T
+    moved = tokens[np.repeat(moves, np.diff(ends)), 1:]
+    by_token = np.array(firsts), moved[:, :2], np.asarray(moved[:, 2:].any(axis=1))
+    by_row = shown_first, counts, begins, summaries, np.column_stack(owned)
+    return Windows(*framer.arrays(), truncated > 0, examples, *by_token, *by_row)
 
 
 def _tokenized(tokenizer: Tokenizer, texts: list[str], offsets: bool) -> tuple[np.ndarray, np.ndarray]:
