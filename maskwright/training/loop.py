@@ -161,9 +161,7 @@ class Loop:
             if not all(map(math.isfinite, evaluation.metrics.values())):
                 raise self._not_finite("The held-out loss")
             state.scores.append(evaluation.score)
-            ties_start = state.best_step == 0 and evaluation.score == state.best_score
-            wins_tie = ties_start and state.untrained and evaluation.metrics["loss"] <= state.untrained[1]
-            if state.best_score is None or evaluation.score > state.best_score or wins_tie:
+            if is_best(evaluation, state, chooses=bool(self.settings.eval_every)):
                 state.best_step, state.best_score = state.step, evaluation.score
         return evaluation
 
@@ -229,6 +227,19 @@ class Loop:
             f"{what} is not finite at step {self.state.step}. The last good checkpoint is untouched. "
             "Resume with --precision=float32, or start again with a lower --learning_rate."
         )
+
+
+def is_best(evaluation: Evaluation, state: State, chooses: bool) -> bool:
+    """Whether this evaluation's weights replace the best so far. The start must not win by chance on a few examples.
+
+    So it loses a tie unless the loss has doubled. Where a run `chooses` nothing by its held-out examples, since they
+    may be few, the start stays only if its loss is better too.
+    """
+    if state.best_step == 0 and state.untrained:
+        (score, before), loss = state.untrained, evaluation.metrics["loss"]
+        if (evaluation.score == score and loss <= 2 * before) or (loss < before and not chooses):
+            return True
+    return state.best_score is None or evaluation.score > state.best_score
 
 
 @contextlib.contextmanager

@@ -16,7 +16,9 @@ from maskwright.hardware.devices import Devices
 from maskwright.models.heads import CLASSIFIER
 from maskwright.models.model import Model
 from maskwright.training import migrate
+from maskwright.training.checkpoints import State
 from maskwright.training.initialization import starting_model
+from maskwright.training.loop import Evaluation, is_best
 from maskwright.training.run_folder import RunPaths
 from maskwright.training.settings import TrainingSettings
 from pretrain.data.mixture import Mixture
@@ -62,6 +64,21 @@ def test_fine_tuning_that_spoils_a_fitted_output_layer_saves_it_as_it_was_fitted
     assert scores["step"] == 0 and scores["dev"]["accuracy"] > logged(tmp_path)[-1]["eval_accuracy"]
     name = "model.embeddings.tok_embeddings.weight"
     assert np.array_equal(weights(tmp_path / "model")[name], weights(pretrained / "model")[name])
+
+
+@pytest.mark.parametrize(
+    ("score", "loss", "often", "only_at_the_end"),
+    [
+        (0.7, 9, True, True),
+        (0.6, 1.5, True, True),
+        (0.6, 3, False, False),
+        (0.5, 0.9, False, True),
+        (0.5, 1.1, False, False),
+    ],
+)
+def test_the_start_is_kept_where_it_is_better_but_not_by_chance(score, loss, often, only_at_the_end):
+    evaluation, state = Evaluation({"loss": loss}, score), State(untrained=[0.6, 1.0], best_step=0, best_score=0.6)
+    assert [is_best(evaluation, state, chooses) for chooses in (True, False)] == [often, only_at_the_end]
 
 
 def test_a_run_that_fails_before_its_first_save_can_start_again_with_other_flags(files, tmp_path):

@@ -37,7 +37,7 @@ def test_the_whole_recipe_resumes_bit_for_bit_and_a_trace_is_written(files, tmp_
     with during_step(3, terminate), pytest.raises(Interrupted):
         pretrain(files, tmp_path / "broken", **flags)
     pretrain(files, tmp_path / "broken", **flags)
-    assert_close(weights(tmp_path / "broken/model"), weights(tmp_path / "whole/model"), 0)
+    assert_close(*(weights(tmp_path / run / "checkpoints/step-000000006") for run in ("broken", "whole")), 0)
 
     (trace,) = (tmp_path / "whole/tensorboard/plugins/profile").glob("*/*.xplane.pb")
     planes = xplane_pb2.XSpace.FromString(trace.read_bytes()).planes
