@@ -21,7 +21,7 @@ def main() -> None:
     docstrings.write(data)
 
     run("1/4 Learn a vocabulary", "vocab.build", corpus, "--vocab_size=4096", f"--output_dir={vocabulary}")
-    recipe = ("--flagfile=configs/laptop.flags", "--train_minutes=2")
+    recipe = ("--flagfile=configs/laptop.flags", "--train_minutes=2", "--tensorboard_text")
     run("2/4 Pretrain", "pretrain.run", *recipe, corpus, f"--tokenizer={vocabulary}", f"--output_dir={pretrained}")
     starts = (f"--starts=random,{pretrained}", "--epochs=2", f"--output_dir={FOLDER / 'comparison'}")
     run("3/4 Fine-tune with and without that pretraining, three times each", "finetune.compare", *tables, *starts)

@@ -191,7 +191,7 @@ class Plan:
             f"  Texts: {texts.get(self.encoder.truncation, f'{length:,} tokens from their two ends')}{beyond}\n"
             f"  Training: {duration}{epochs} in batches of {settings.batch_size:,}, "
             f"at a rate of {settings.learning_rate:g}{fitted}\n"
-            f"  Weights: {kept if settings.eval_every else 'those of the last step'}"
+            f"  Weights: {kept if settings.eval_every else f'the start or the last step, by dev {self.metric}'}"
         )
 
 

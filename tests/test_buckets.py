@@ -129,13 +129,14 @@ def test_a_stopped_run_with_failing_requests_ends_as_a_local_one_and_is_fine_tun
     storage.remove(f"{run}/checkpoints/step-000000005")  # so that the logs are ahead, as after a kill
     pretrain(files, run, **flags)
     local, remote = tmp_path / "local", copy(run, tmp_path / "remote")
-    assert len({(folder / "model/model.safetensors").read_bytes() for folder in (local, remote)}) == 1
+    assert len({(one / "checkpoints/step-000000006/model.safetensors").read_bytes() for one in (local, remote)}) == 1
     assert [line["loss"] for line in logged(run)] == [line["loss"] for line in logged(local)]
     assert list(remote.glob("tensorboard/plugins/profile/*/*.xplane.pb"))
     assert events(remote)["train/loss"] == events(local)["train/loss"]
 
     storage.write(recipe := f"{BUCKET}/tune.flags", b"--train_steps=1\n--baseline=false\n--xla=false\n--seq_length=16")
-    api.finetune(flagfile=recipe, init_from=run, train_file=inputs["train.csv"], output_dir=f"{BUCKET}/tuned")
+    tuning = {"init_from": run, "train_file": inputs["train.csv"], "tensorboard_text": True}
+    api.finetune(flagfile=recipe, **tuning, output_dir=f"{BUCKET}/tuned")
     assert storage.children(f"{BUCKET}/tuned/tensorboard/report") and not os.path.exists("s3:")
 
 

@@ -43,7 +43,13 @@ def main() -> None:
                     corpus=pandas.concat([parts["train"], parts[seen]])[["text"]],
                     eval_corpus=parts[unseen][["text"]],
                     **{"train_steps": flags.steps, "batch_size": 32, "seq_length": flags.seq_length},
-                    **{"learning_rate": 1e-3, "mask_rate": 0.2, "seed": seed, "output_dir": f"{folder}/start"},
+                    **{
+                        "learning_rate": 1e-3,
+                        "mask_rate": 0.2,
+                        "eval_every": 0,
+                        "seed": seed,
+                        "output_dir": f"{folder}/start",
+                    },
                 )
                 scores = api.finetune(
                     **{f"{name}_file": part for name, part in parts.items()},

@@ -39,7 +39,8 @@ class Table:
             return [self.pretrained(name, "--flagfile=laptop", pmc, vocabulary, f"--train_minutes={name}")]
         if task == "scifact":
             return [self.pretrained("search", *search, f"--init_from={PUBLIC}", "--train_minutes=5")]
-        return [self.pretrained(name, "--flagfile=continue", pmc, f"--init_from={PUBLIC}", "--train_minutes=5")]
+        words = ("--flagfile=continue", "--objective=mlm")
+        return [self.pretrained(name, *words, pmc, f"--init_from={PUBLIC}", "--train_minutes=5")]
 
     def pretrained(self, name: str, *given: str) -> str:
         if not (folder := self.root / "pretrained" / name).joinpath("model/config.json").exists():

@@ -1,9 +1,8 @@
-"""The report with its tables, pictures and worst mistakes: on the terminal, in report/ and in TensorBoard."""
+"""The report with its tables, pictures and worst mistakes: on the terminal, in report/ and perhaps in TensorBoard."""
 
 import dataclasses
 import functools
 import itertools
-import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,9 +13,7 @@ from finetune.scoring.intervals import Estimate, difference, estimates
 from maskwright import storage
 from maskwright.console import say
 from maskwright.outputs import write_folder
-from maskwright.runtime import tf
-from maskwright.storage.mirror import Mirror
-from maskwright.training.logs import as_verbatim
+from maskwright.training.logs import as_verbatim, log_report
 from maskwright.training.run_folder import RunPaths
 
 _MISTAKES, _MISTAKES_SHOWN = 200, 10  # in the CSV, and in the text
@@ -68,7 +65,7 @@ class Report:
         files["report.md"] = ("\n\n".join(page) + "\n").encode()
         scored = f"({'|'.join(self.cards)})_(labels|mistakes)\\.csv"
         write_folder(storage.join(paths.root, "report"), files.items(), stale=scored)
-        _to_tensorboard(storage.join(paths.tensorboard, "report"), self.results.get("step", 0), texts, pictures)
+        log_report(self.data.settings, paths, self.results.get("step", 0), {**texts, **pictures})
 
     def _summary(self, split: str, show_text: bool = True) -> str:
         """A table of a split's scores, each beside its interval, the other seeds and the baselines."""
@@ -128,19 +125,3 @@ class Report:
         for at, mistake in self.cards[split].mistakes(self.data.settings.show_text):
             row = self.data.splits[split].rows[at]
             yield {name: place for name, place in (("file", row.file), ("line", row.line)) if place} | mistake
-
-
-def _to_tensorboard(events: str, step: int, texts: dict[str, str], pictures: dict[str, bytes]) -> None:
-    from tensorboard.plugins.image import metadata
-
-    storage.remove(events)  # It may hold an earlier report of the same run.
-    with Mirror(events) as folder:
-        with tf.device(None):  # The writer must be on this host, and a TPU pod's default device is another's.
-            writer = tf.summary.create_file_writer(folder)
-        with writer.as_default(step):
-            for tag, text in texts.items():
-                tf.summary.text(tag, text)
-            for tag, png in pictures.items():
-                size = [str(side).encode() for side in struct.unpack(">II", png[16:24])]
-                tf.summary.write(tag, tf.constant([*size, png]), metadata=metadata.create_summary_metadata(None, None))
-        writer.close()

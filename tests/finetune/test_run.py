@@ -35,8 +35,9 @@ def test_scores_come_with_an_interval_a_baseline_and_a_report(classifier):
     long = sum(len(one.ids) > 16 for one in samples.tokenizer().encode([text for text, _ in samples.labelled(100)]))
     assert f"{long} of 100 in train" in (classifier / "report/report.md").read_text()
     assert (classifier / "report/dev_labels.csv").read_text().splitlines()[1].startswith("animal,16,")
-    ((_, (_, _, png)),) = events(classifier)["test/confusion"]
-    assert png == (classifier / "report/test_confusion.png").read_bytes()
+    assert (classifier / "report/test_confusion.png").exists()
+    shared = b"".join(path.read_bytes() for path in classifier.glob("tensorboard/**/events.*"))
+    assert not [secret for secret in (b"animal", b"PNG", bytes(classifier)) if secret in shared]
 
 
 def test_it_resumes_exactly_and_test_examples_choose_nothing(files, pretrained, classifier, tmp_path):
