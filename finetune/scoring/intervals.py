@@ -111,7 +111,7 @@ def _of_a_mean(loss: float, draws: list[float], groups: float, worst: float) -> 
     def bound(mean: float, variance: float, level: float) -> float:
         return float(special.gammaincinv(mean**2 / variance, level) * variance / mean) if mean > 0 else 0.0
 
-    variance = _widened(draws, groups) + (1e-6 * loss) ** 2
+    variance = _widened(draws, groups) + loss**2 / groups**3  # With one group, no weight moves the loss.
     interval = [bound(loss, variance, 1 - _LEVEL), bound(loss + worst, variance + worst**2, _LEVEL)]
     return Estimate(loss, interval, draws, groups, (worst / 4) ** 2)  # Two models share most of such a cost.
 
