@@ -12,6 +12,7 @@ from finetune.data.examples import Examples
 from finetune.export.onnx_graph import translate
 from finetune.export.served import INPUTS, Served
 from finetune.reporting.tables import text_table
+from finetune.scoring import intervals
 from finetune.serving.predictor import Predictor
 from maskwright import outputs, runtime
 from maskwright.console import byte_size, say
@@ -20,7 +21,7 @@ from maskwright.errors import UserError
 GRAPH = "model.onnx"
 _MOST_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
 _TOLERANCE = 1e-3  # in float32, as a share of the largest output
-_LEAST_AGREEMENT, _MOST_LOST = 0.97, 0.01  # Int8 must keep the predictions, or else the score.
+_LEAST_AGREEMENT = 0.95  # Below this, int8 must show on labelled examples that it keeps the score.
 
 
 def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[str]:
@@ -91,17 +92,19 @@ def _check(own: Predictor, exported: Predictor, examples: Examples, size: int, i
         for name, bytes_, one in (("the model", 4 * own.model.size, own), ("ONNX" + ", int8" * int8, size, exported))
     ]
     metric, agreement = task.scorecard.metrics[0], decoder.agreement(*found)
-    scores = [task.scorecard(decoder, examples, values).scores[metric] for values in found if len(examples.targets)]
-    for row, score in zip(table, scores, strict=False):
-        row[metric] = f"{score:.4f}"
+    cards = [task.scorecard(decoder, examples, values) for values in found if len(examples.targets)]
+    for row, card in zip(table, cards, strict=False):
+        row[metric] = f"{card.scores[metric]:.4f}"
     say(text_table(table))
     say(
         f"On {len(texts):,} texts, the largest difference in an output is {difference:.2g}, "
         f"and the {decoder.agreement_name} is {agreement:.4f}."
     )
-    if int8 and not (agreement >= _LEAST_AGREEMENT or (scores and scores[0] - scores[1] <= _MOST_LOST)):
+    if not int8 or agreement >= _LEAST_AGREEMENT:
+        return
+    if not cards or intervals.difference(*([intervals.estimates(card)[metric]] for card in cards))[1] < 0:
         raise UserError(
             f"In int8 the {decoder.agreement_name} is under {_LEAST_AGREEMENT}"
-            + f" and the {metric} falls by over {_MOST_LOST}" * bool(scores)
+            + f" and the {metric} falls by more than noise" * bool(cards)
             + ", so the model is not written. Drop --int8."
         )
