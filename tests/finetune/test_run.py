@@ -117,7 +117,7 @@ def test_each_layer_down_learns_at_a_decayed_rate(family, files, tmp_path):
     storage.write_all(str(tmp_path / "start"), model.files())
     flags = {"train_steps": 1, "warmup_steps": 0, "learning_rate": 0.01, "weight_decay": 0, "adam_epsilon": 1e-12}
     finetune(files, tmp_path / "out", init_from=tmp_path / "start", layer_decay=0.8, baseline=False, **flags)
-    before, after = weights(tmp_path / "start"), weights(tmp_path / "out/model")
+    before, after = weights(tmp_path / "start"), weights(tmp_path / "out/checkpoints/step-000000001")
     # Adam's first update moves a weight by exactly its rate.
     for name, share in {
         "classifier": 1,
