@@ -21,7 +21,16 @@ from tests.finetune.test_data import load
 def test_a_comparison_resumes_and_scores_each_start_as_a_run_of_its_own_would(files, pretrained, classifier, tmp_path):
     tables = {"train_file": files / "train.csv", "dev_file": files / "dev.csv", "test_file": files / "train.csv"}
     given = (
-        RECIPE | tables | {"batch_size": 8, "xla": False, "precision": "float32", "output_dir": tmp_path, "seeds": 1}
+        RECIPE
+        | tables
+        | {
+            "holdout": "exact",
+            "batch_size": 8,
+            "xla": False,
+            "precision": "float32",
+            "output_dir": tmp_path,
+            "seeds": 1,
+        }
     )
     with during_step(60, terminate), pytest.raises(Interrupted):
         api.compare(starts=["random", pretrained], **given)
