@@ -8,8 +8,10 @@ import pathlib
 import tempfile
 from collections.abc import Callable, Sequence
 
+from finetune.data.examples import is_empty
 from finetune.export.answers import of_rows, of_windows
 from finetune.export.graph.bpe import BytePairs
+from finetune.export.graph.characters import escaped
 from finetune.export.graph.rows import ends_of_long_texts, truncated_rows
 from finetune.export.graph.tokenizer import GraphTokenizer, UnsupportedTokenizer
 from finetune.export.graph.windows import GraphWindows
@@ -105,7 +107,8 @@ def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -
 
 def _blank_empty_texts(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
     """Returns the answers with "" and NaN for each empty text, where `finetune.predict` gives null."""
-    empty = tf.reduce_any([tf.strings.regex_full_match(text, r"[\pZ\pC]*") for text in texts], axis=0)
+    blank = escaped(filter(is_empty, map(chr, range(0x10000))))
+    empty = tf.reduce_any([tf.strings.regex_full_match(text, f"[{blank}]*") for text in texts], axis=0)
 
     def blanked(values: tf.Tensor) -> tf.Tensor:
         rows = tf.reshape(empty, [-1] + [1] * (values.shape.rank - 1))

@@ -85,7 +85,7 @@ class LabelsScores(Scorecard):
 
         def measure(weights: np.ndarray) -> dict[str, float]:
             known = [value for auc in each if not math.isnan(value := auc(weights))]
-            macro_auc = sum(known) / len(known) if known else math.nan
+            macro_auc = metrics.Share(np.mean(known), [one.counts[0] for one in known]) if known else math.nan
             return {"micro_auc": pooled(weights), "macro_auc": macro_auc, **decided(weights)}
 
         return measure
@@ -135,7 +135,7 @@ def _decided(chosen: np.ndarray, true: np.ndarray) -> Measure:
     def measure(weights: np.ndarray) -> dict[str, float]:
         counts = [np.bincount(labels, weights[rows], true.shape[1]) for rows, labels in cells]
         return {
-            "micro_f1": float(metrics.f1(*(count.sum() for count in counts))),
+            "micro_f1": metrics.f1_precision_recall(*(count.sum() for count in counts))["f1"],
             "macro_f1": macro(counts),
             "accuracy": np.average(exact, weights=weights),
         }

@@ -63,6 +63,8 @@ def for_model(spec: ModelSpec, settings: TrainingSettings, paths: RunPaths) -> M
         kept.append("tokenizer")
     if kept:
         say(f"The run keeps the {' and '.join(kept)} of its checkpoint, since its start is read differently now.")
+    if spec.definition:
+        spec = spec.redefined(similarity=repo.json("config_sentence_transformers.json")["similarity_fn_name"])
     return dataclasses.replace(spec.changed(**config), tokenizer=tokenizer)
 
 

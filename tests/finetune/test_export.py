@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finetune.batching.encoder import RowEncoder
+from finetune.data.examples import is_empty
 from finetune.export.graph.rows import ends_of_long_texts, truncated_rows
 from finetune.export.graph.tokenizer import UnsupportedTokenizer
+from finetune.export.saved_model import _blank_empty_texts
 from finetune.export.saved_model import in_graph as graph_tokenizer
 from finetune.tasks import TASKS
 from maskwright import api, storage
@@ -206,3 +208,9 @@ def test_a_wordpiece_with_a_rule_that_is_not_rebuilt_is_never_approximated():
     tokenizer.backend.add_tokens(["Kitten"])  # matched after normalizing
     with pytest.raises(UnsupportedTokenizer, match="added tokens"):
         graph_tokenizer(type(tokenizer)(tokenizer.backend, tokenizer.specials))
+
+
+def test_the_graph_takes_the_same_texts_for_empty_as_predict():
+    texts = [chr(code) for code in [*range(0xD800), *range(0xE000, 0x110000, 7), 0xF8FF, 0xFEFF]]
+    scores = _blank_empty_texts({"scores": tf.zeros(len(texts))}, [tf.constant(texts)])["scores"]
+    assert np.isnan(scores).tolist() == list(map(is_empty, texts))

@@ -1,6 +1,5 @@
 """Exact match and F1 as SQuAD's script has them (Rajpurkar et al. 2018), and a baseline that needs no model."""
 
-import math
 import re
 import string
 import unicodedata
@@ -14,7 +13,7 @@ from finetune.data.examples import Splits
 from finetune.inference.decoder import log_sum_exp
 from finetune.inference.spans import Found, Span
 from finetune.scoring import plots
-from finetune.scoring.metrics import Measure
+from finetune.scoring.metrics import Measure, Share
 from finetune.tasks.qa.reading import WORD, Answers, likeness, tokens_of
 from finetune.tasks.task import BySplit, Mistake, Scorecard
 from maskwright.tokenizer.words import is_unspaced
@@ -50,7 +49,7 @@ class AnswerScores(Scorecard):
         parts = dict(zip(self.defined_metrics()[2:], (answerable, ~answerable), strict=False))
 
         def measure(weights: np.ndarray) -> dict[str, float]:
-            by_part = {name: f1[own] @ weights[own] / (weights[own].sum() or math.nan) for name, own in parts.items()}
+            by_part = {name: Share(np.average(f1, weights=weights * own), weights @ own) for name, own in parts.items()}
             return {"f1": np.average(f1, weights=weights), "exact_match": np.average(exact, weights=weights)} | by_part
 
         return measure
