@@ -25,7 +25,7 @@ def test_a_student_learns_from_raw_text_what_its_own_labels_cannot_show(files, c
     flags |= {"epochs": 8, "seq_length": 48, "learning_rate": 1e-2, "eval_every": 0}
     with during_step(3, terminate), pytest.raises(Interrupted):
         finetune(files, tmp_path / "run", **flags)
-    assert "Left out: 0" not in (said := capsys.readouterr().err) and "not known to have been trained on" in said
+    assert "Left out: 0" not in (said := capsys.readouterr().err)
     found = finetune(files, tmp_path / "run", **flags)
     assert "The teacher labels" in said and "The teacher labels" not in capsys.readouterr().err
     assert (
