@@ -19,7 +19,7 @@ from maskwright import outputs, storage
 from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
-from maskwright.flags import REQUIRED, flag, rules
+from maskwright.flags import REQUIRED, Origin, flag, rules
 from maskwright.randomness import hashed
 from maskwright.training import migrate
 from maskwright.training.run_folder import RunPaths, find_model, read_record, refuse_another, stored_flags, working_in
@@ -59,6 +59,11 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     identity = shared.changed(task=data.task.name).identity() | {"labelled data": data.fingerprint(data.splits)}
     refuse_another("comparison", root, stored, identity)
     # All are planned before any is trained, so that a mistake in the last costs nothing.
+    begun = _first_flags(settings)  # A start that is added later must read texts as the others did.
+    alike = {
+        name: begun[name] for name in ("truncation", "batch_size") if name in begun and not settings.is_given(name)
+    }
+    shared = shared.changed(**alike).with_origins({**shared.origins, **dict.fromkeys(alike, Origin.USER)})
     each = (shared.as_kind(FinetuneSettings, **start.flags) for start in starts)
     plans = [Plan.of(own, data, paths) for own in each]
     if plans[0].cluster.size > 1:
@@ -82,12 +87,18 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
 
 def _as_begun(settings: CompareSettings) -> CompareSettings:
     """The settings with the split of this folder's first run, if a comparison was stopped there."""
-    for start in storage.entries(storage.join(settings.output_dir, "runs")).values():
-        if flags := stored_flags(FinetuneSettings, RunPaths.under(storage.join(start, f"seed-{settings.seed}"))):
-            stored = settings.stored({f"--{name}": value for name, value in flags.items()})
-            fixed = (name for name, rule in rules(DataSettings).items() if not (rule.free or settings.is_given(name)))
-            return settings.changed(**{name: stored[f"--{name}"] for name in fixed})
-    return settings
+    if not (flags := _first_flags(settings)):
+        return settings
+    stored = settings.stored({f"--{name}": value for name, value in flags.items()})
+    fixed = (name for name, rule in rules(DataSettings).items() if not (rule.free or settings.is_given(name)))
+    return settings.changed(**{name: stored[f"--{name}"] for name in fixed})
+
+
+def _first_flags(settings: CompareSettings) -> dict[str, Any]:
+    """The flags of a run that has begun in this comparison's folder, or none."""
+    starts = storage.entries(storage.join(settings.output_dir, "runs")).values()
+    runs = (RunPaths.under(storage.join(start, f"seed-{settings.seed}")) for start in starts)
+    return next(filter(None, (stored_flags(FinetuneSettings, run) for run in runs)), {})
 
 
 def _trials(start: Start, plan: Plan, root: RunPaths) -> list[dict[str, Any]]:

@@ -18,11 +18,10 @@ from maskwright.models.attention import LONGEST_WHOLE, Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.model import Model
 from maskwright.models.packed import PackedTokens
-from maskwright.models.spec import ModelSpec
+from maskwright.models.spec import SHORTEST_ROW, ModelSpec
 from maskwright.runtime import tf
 
 Network = Callable[[Tokens, Dropout], "tf.Tensor"]
-_SHORTEST_ROW = 8  # as for --seq_length
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Forward:
 
 def learned_length(spec: ModelSpec, usual: int) -> int:
     """The usual length of a row, or less if pretraining never reached its last positions."""
-    return min(usual, max(spec.pretrained_length or usual, _SHORTEST_ROW))
+    return min(usual, max(spec.pretrained_length or usual, SHORTEST_ROW))
 
 
 def tokens_of(model: Model, batch: Mapping[str, tf.Tensor], long: bool) -> Tokens:

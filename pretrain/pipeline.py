@@ -12,7 +12,7 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import join_cluster
 from maskwright.hardware.devices import Devices, Feed, choose_devices
-from maskwright.models.spec import ModelSpec
+from maskwright.models.spec import SHORTEST_ROW, ModelSpec
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training import migrate
 from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, is_published, publish, restore
@@ -126,7 +126,10 @@ class Plan:
                     length, objective.cutter(spec)
                 )
             steps = math.ceil(settings.epochs * rows / mixture.shares[0] / settings.batch_size)
-        spec = specs[""].pretrained_up_to(min(length, max(int(sample.lengths.max()) for sample in samples)))
+        reached = min(length, max(int(sample.lengths.max()) for sample in samples))
+        spec = specs[""].pretrained_up_to(reached)
+        if settings.embeds and not spec.is_embedder:  # It must cut texts before the positions that it never learned.
+            spec = spec.redefined(length=min(length, max(reached, spec.pretrained_length, SHORTEST_ROW)))
         return cls(settings, mixture, specs | {"": spec}, samples, length, steps)
 
     @property

@@ -15,7 +15,7 @@ from maskwright.hardware.cpu import has_bfloat16
 
 _MINILM = "--init_from=sentence-transformers/all-MiniLM-L6-v2 --epochs=3 --learning_rate=2e-4"
 _TAGGING = f"--task=tagging {_MINILM}"
-_REVIEWS = "--train_file={data}/movie_reviews/movie_reviews.zip --dev_fraction=0.2 --test_fraction=0 --batch_size=8"
+_REVIEWS = "--train_file={data}/movie_reviews/movie_reviews.zip --dev_fraction=0.2 --test_fraction=0"
 # For each task: its flags, and the scores to show.
 TASKS = {
     "mrpc": ("--glue_task=mrpc --data_dir={data}/glue --epochs=4 --learning_rate=1e-4", ("accuracy", "f1")),
@@ -46,7 +46,7 @@ TASKS = {
         ("exact_match", "f1"),
     ),
     "reviews_head": (f"{_REVIEWS} --truncation=head", ("accuracy",)),
-    "reviews_windows": (f"{_REVIEWS} --truncation=windows", ("accuracy",)),
+    "reviews": (_REVIEWS, ("accuracy",)),
 }
 CONTENDERS = {
     "ours": ("finetune.run",),

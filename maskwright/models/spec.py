@@ -18,6 +18,7 @@ from maskwright.models.weights import Tensors, fingerprint, grow, read_weights
 from maskwright.tokenizer.loading import has_tokenizer, tokenizer_of
 from maskwright.tokenizer.tokenizer import Tokenizer
 
+SHORTEST_ROW = 8  # as for --seq_length
 _LABEL_KEYS = ("id2label", "label2id", "problem_type", "maskwright")
 _PRETRAINED_LENGTH = "maskwright_pretrained_length"
 TRAINED_ON, _TRAINED_ROWS = "trained_on.bin", "maskwright_trained_rows"  # a file, and the key that announces it
