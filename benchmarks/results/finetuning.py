@@ -23,11 +23,12 @@ TASKS = {
     "sst2": ("--glue_task=sst2 --data_dir={data}/glue --epochs=2 --learning_rate=1e-4", ("accuracy",)),
     "goemotions": (
         "--task=multilabel --train_file={data}/goemotions/train.tsv --dev_file={data}/goemotions/dev.tsv "
-        "--text_column=0 --label_column=1 --epochs=4 --learning_rate=3e-4",
+        "--text_column=0 --label_column=1 --truncation=head --epochs=4 --learning_rate=3e-4",
         ("micro_auc",),
     ),
     "chemprot": (
-        f"{_MINILM} --train_file={{data}}/chemprot/train.jsonl --dev_file={{data}}/chemprot/dev.jsonl",
+        f"{_MINILM} --train_file={{data}}/chemprot/train.jsonl --dev_file={{data}}/chemprot/dev.jsonl "
+        "--truncation=head",  # as the Trainer reads
         ("accuracy",),
     ),
     "ncbi": (
