@@ -7,7 +7,7 @@ import numpy as np
 
 from finetune.data import splits
 from finetune.data.duplicates import MARK, Words
-from finetune.data.examples import Examples, Splits
+from finetune.data.examples import Example, Examples, Splits
 from finetune.settings import FinetuneSettings
 from finetune.tasks.task import Task
 from maskwright.console import say
@@ -106,6 +106,8 @@ class Splitter:
             same, parts = words.same_pairs().tolist(), words.wholes_and_parts()
             near += parts[words.sizes[parts[:, 1]] > stock_phrase].tolist()
             strata = [kinds for one in files for kinds in self._strata(one)]
+            if len(files) == 1 and not any(row.group for row in rows):
+                near += _documents(words, rows, same + near, strata)
             templated = splits.from_templates(splits.families(rows, same + near), strata)
             if apart := {at for pair in near for at in pair if at in templated}:
                 say(f"{len(apart):,} rows follow a few templates, so the scores hold for new text of those templates.")
@@ -115,6 +117,13 @@ class Splitter:
 
     def _strata(self, examples: Examples) -> splits.Strata:
         return self.task.reader.strata(examples.targets, self.labels)
+
+
+def _documents(words: Words, rows: list[Example], links: list[list[int]], strata: splits.Strata) -> list[list[int]]:
+    """The pairs of rows that seem to be of one document, unless that would make a family too large to hold out."""
+    pairs = words.neighbours(np.array([kinds[0] for kinds in strata])).tolist()
+    large = splits.from_templates(splits.families(rows, links + pairs), strata) if pairs else set()
+    return [pair for pair in pairs if pair[0] not in large]
 
 
 def _grouped(examples: Examples, families: list[str]) -> Examples:

@@ -128,10 +128,11 @@ def test_what_the_user_asks_for_is_still_compared(stored):
 
 def test_a_run_whose_file_now_gives_other_examples_is_shown_how_to_go_on_from_its_weights(stored):
     stored("cb0da6d")
+    given = {"flagfile": "other-examples/stopped/run.flags", "unlabelled": "skip"}  # It took -1 for a class.
     with pytest.raises(UserError, match="this version reads other examples") as refusal:
-        api.finetune(flagfile="other-examples/stopped/run.flags")
+        api.finetune(**given)
     start = re.search(r"--init_from=(\S+)", str(refusal.value))[1]
-    assert api.finetune(flagfile="other-examples/stopped/run.flags", init_from=start, output_dir="new")["step"]
+    assert api.finetune(**given, init_from=start, output_dir="new")["step"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Finding the rows whose texts are nearly the same as another's, or are mostly a part of another."""
+"""Finding the rows whose texts are nearly the same as another's, are largely a part of another, or are of one document."""
 
 import hashlib
 import itertools
@@ -16,6 +16,7 @@ _BANDS, _BAND = 16, 3  # MinHash (Broder 1997), with candidates from bands of it
 _LEAST_SHARED = 0.75  # of two texts' words and pairs of words
 _RUN, _LEAST_COVERED = 5, 0.4  # A text is a part if longer ones have over this share of its runs of five words.
 _BY_CHANCE = 3  # It must have this many more, since texts on one topic share a few runs anyway.
+_NEARBY = 20  # rows
 _LOOKED_AT, _AT_ONCE = 2000, 2000  # characters of a text, and texts
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -74,6 +75,27 @@ class Words:
         by_part = np.lexsort((-shared, parts))
         chosen = by_part[np.searchsorted(parts[by_part], np.flatnonzero(is_part))]
         return np.column_stack([wholes[chosen], parts[chosen]])
+
+    def neighbours(self, strata: np.ndarray) -> np.ndarray:
+        """Rows that stand close together and share a word that no other part of the file has, `[pairs, 2]`.
+
+        That is how the sentences of one document show. There are none unless the file has far more such words than
+        it would with each label's rows in random order, so a shuffled file has none, nor has one sorted by label.
+        """
+        _, kinds = np.unique(self.hashes, return_inverse=True)
+
+        def local_words(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """Whether each kind of word keeps to a few neighbouring rows, and its first row, with rows so placed."""
+            at, first, last = np.repeat(places, self.sizes), *np.full((2, kinds.max() + 1), [[len(places)], [0]])
+            np.minimum.at(first, kinds, at)
+            np.maximum.at(last, kinds, at)
+            return (first < last) & (last <= first + _NEARBY), first
+
+        rows, shuffled = np.arange(count := len(strata)), np.empty(count, int)
+        shuffled[np.lexsort((np.random.RandomState(0).permutation(count), strata))] = np.argsort(strata, kind="stable")
+        is_local, first = local_words(rows)
+        is_local &= is_local.sum() > 2 * local_words(shuffled)[0].sum() + _NEARBY
+        return np.unique(np.column_stack([first[kinds], np.repeat(rows, self.sizes)])[is_local[kinds]], axis=0)
 
     def _signatures(self) -> np.ndarray:
         """Each row's MinHash, `[rows, values]`."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from maskwright import randomness, runtime, storage
 from maskwright.corpus.corpus import Corpus
+from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.runtime import tf
 from maskwright.storage.overlap import REQUESTS, overlapped
@@ -42,10 +43,10 @@ class Records(Source):
         for path, rows in self.files.items():
             if not storage.exists(path) or storage.size(path) != rows * manifest["record_bytes"]:
                 raise UserError(f"{path} is missing or truncated. Copy it again, or prepare the records anew.")
-        super().__init__(Corpus(storage.join(folder, SAMPLE)), enabled=False)
+        super().__init__(_as_written(storage.join(folder, SAMPLE)), enabled=False)
         self.corpus.flag, self.coverage = self.flag, manifest["sample_share"]
         held_out = storage.join(folder, HELD_OUT)
-        self._held_out = Corpus(held_out) if storage.size(held_out) else None
+        self._held_out = _as_written(held_out) if storage.size(held_out) else None
 
     def fingerprint(self) -> str:
         return hashlib.sha256(storage.json_bytes(self.manifest)).hexdigest()[:16]
@@ -219,3 +220,8 @@ def _permuted(index: tf.Tensor, count: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
 
     first = randomness.feistel(index, base, mix)
     return tf.while_loop(lambda index: tf.reduce_any(index >= count), once_more, [first])[0]
+
+
+def _as_written(path: str) -> Corpus:
+    """Return the text that lies beside records. It was cleaned when they were made, if it was meant to be."""
+    return Corpus(path, settings=CorpusSettings(corpus=path, strip_markup=False))

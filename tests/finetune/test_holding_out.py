@@ -54,6 +54,16 @@ def test_texts_made_from_one_sentence_are_in_one_split_and_one_group(variants, t
     assert sum(map(len, sources_by_split(load(tmp_path, rows, None, holdout="exact").splits.values(), sources))) > 60
 
 
+def test_the_sentences_of_a_document_stay_together_but_not_the_rows_of_a_label(tmp_path):
+    def splits(label):
+        rows = [(" ".join([*words, f"name{at // 5}"]), label(at)) for at, words in enumerate(sentences(300))]
+        found = load(tmp_path, rows, None).splits.values()
+        return [{text.split()[-1] for text in one.texts} for one in found]
+
+    assert list(map(len, splits(lambda at: "ab"[at // 5 % 2]))) == [48, 6, 6]
+    assert list(map(len, splits(lambda at: f"class {at // 10}"))) == [60, 30, 30]
+
+
 @pytest.mark.parametrize(("templates", "each"), [(2, 150), (3, 20), (10, 40)])
 def test_text_from_a_few_templates_gets_usable_splits(templates, each, tmp_path):
     rows = [

@@ -19,6 +19,7 @@ from maskwright.hardware.devices import Devices
 from maskwright.models.dropout import Dropout
 from maskwright.models.heads import CLASSIFIER
 from maskwright.tokenizer import wordpiece
+from maskwright.training.run_folder import find_model
 from tests import samples, tokenizers
 from tests.commands import finetune
 from tests.finetune.parts import loss_of, scorecard
@@ -147,12 +148,9 @@ def test_a_label_that_only_the_end_shows_is_learned_predicted_and_served(files, 
     assert scores["test"]["accuracy"] == 1 and not any(scores["truncated"].values())
     signatures = tf.saved_model.load(api.export(model=tmp_path / "run", output_dir=tmp_path / "served")).signatures
     texts = [rows[0][0], "a saw", rows[-1][0] * 30]
-    for served, given_texts in (
-        (signatures["serving_default"](text=tf.constant(texts)), texts),
-        (
-            signatures["pairs"](text=tf.constant(texts), text_pair=tf.constant(texts[1:] + texts[:1])),
-            zip(texts, texts[1:] + texts[:1], strict=True),
-        ),
-    ):
-        expected = [list(one["scores"].values()) for one in api.predict(tmp_path / "run", given_texts)]
-        np.testing.assert_allclose(served["scores"], expected, atol=1e-5)
+    expected = [list(one["scores"].values()) for one in api.predict(tmp_path / "run", texts)]
+    np.testing.assert_allclose(signatures["serving_default"](text=tf.constant(texts))["scores"], expected, atol=1e-5)
+    predictor, others = Predictor.load(find_model("model", str(tmp_path / "run")), 8), texts[1:] + texts[:1]
+    logits = predictor.outputs(list(zip(texts, others, strict=True)))
+    served = signatures["pairs"](text=tf.constant(texts), text_pair=tf.constant(others))
+    np.testing.assert_allclose(served["scores"], tf.nn.softmax(logits), atol=1e-5)

@@ -133,7 +133,7 @@ def test_tensorflows_tpu_strategy_accepts_the_step_and_the_evaluation(kind, file
 def test_in_a_pod_each_host_reads_its_own_records_and_each_core_gets_only_its_rows(files, tmp_path):
     paths = {"corpus": str(files / "corpus.txt"), "tokenizer": str(files / "vocab"), "output_dir": str(tmp_path)}
     prepare(PrepareSettings(**paths, seq_length=24, workers=1))
-    settings = PretrainSettings(**paths | {"corpus": str(tmp_path)}, batch_size=8)
+    settings = PretrainSettings(**paths | {"corpus": str(tmp_path)}, batch_size=8, seq_length=24)
     (alone, whole), (split, step) = stepper(files, adam_epsilon=1e-4), stepper(files, replicas=2, adam_epsilon=1e-4)
     hosts = tuple(device.name for device in tf.config.list_logical_devices("CPU"))
     pod = dataclasses.replace(step.devices, hosts=hosts, mode=Mode.TPU, steps_per_call=2)
@@ -170,7 +170,8 @@ def test_with_static_shapes_fine_tuning_trains_and_evaluates_on_every_replica_to
     )
     actual = finetune(files, tmp_path / "static", **given, strategy="mirrored", steps_per_call=4)
     assert actual["dev"] == pytest.approx(expected["dev"], rel=1e-4)
-    assert {rows for _, rows, _ in calls} == {4} and all(width for *_, width in calls)
+    assert {rows for _, rows, _ in calls} == {4, 8}  # Each replica has four texts, and a few have two windows.
+    assert all(width for *_, width in calls)
     on_each = [{call[1:] for call in calls if call[0] == replica} for replica in (0, 1)]
     assert on_each[0] == on_each[1] and 1 < len(on_each[0]) <= 4
 

@@ -75,7 +75,8 @@ def test_a_row_is_the_same_for_any_batch_size_start_and_workers_and_no_python_ru
 @pytest.mark.parametrize(("shares", "expected"), [((0.999, 0.001), 48), ((0.05, 0.25, 0.7), 12_000)])
 def test_folders_of_records_mix_by_weight_however_small(shares, expected, files, folder, tmp_path):
     text = samples.write_corpus(tmp_path / "commas.txt", ["," * 22] * 160)
-    folders = [folder, prepared(files, tmp_path / "commas", corpus=str(text)), folder][: len(shares)]
+    commas = prepared(files, tmp_path / "commas", corpus=str(text), strip_markup=False)
+    folders = [folder, commas, folder][: len(shares)]
     mixed = rows(folders, 48_000, size=960, shares=shares)
     assert sum(row[1] == samples.ENTRIES.index(",") for row in mixed.values()) == expected
     assert rows(folders, 99, first=8000, shares=shares, worker=1, workers=2).items() < mixed.items()

@@ -160,8 +160,8 @@ def test_two_published_halves_go_on_together_compiled_on_two_replicas(files, run
     )
     # The first step is at the start of the warm-up, so it changes nothing.
     assert_close(weights(tmp_path / "out/checkpoints/step-000000001/generator"), weights(tmp_path / "generator"), 0)
-    after = weights(tmp_path / "out/model")[WORDS]
-    assert np.array_equal(after, weights(tmp_path / "out/model/generator")[WORDS])
+    after = weights(last := tmp_path / "out/checkpoints/step-000000002")[WORDS]
+    assert np.array_equal(after, weights(last / "generator")[WORDS])
     assert not np.array_equal(after, weights(run / "model")[WORDS])
 
 

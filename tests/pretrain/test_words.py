@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from maskwright.corpus.settings import CorpusSettings
 from maskwright.tokenizer import wordpiece
 from pretrain.data.checks import Sample, Survey
 from pretrain.data.packing import pack_once, stack
@@ -45,8 +46,8 @@ def test_segmented_chinese_is_masked_by_segment_and_unsegmented_by_character(mak
 
 @pytest.mark.parametrize(("text", "noticed"), [("我们喜欢猫", True), ("我们 喜欢 猫", False), ("the cat", False)])
 def test_unsegmented_text_gets_a_notice(text, noticed):
-    survey = Survey("--corpus", Sample([text], 1.0, word_pieces()), 1.0, 0.0, None)
-    assert ("no spaces between words" in "".join(survey.remarks(show_text=True))) == noticed
+    survey = Survey("--corpus", Sample([text], 1.0, word_pieces()), 1.0, 0.0, 0.0)
+    assert ("no spaces between words" in "".join(survey.remarks(CorpusSettings(corpus="x")))) == noticed
 
 
 @each_kind
