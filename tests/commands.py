@@ -17,6 +17,7 @@ from finetune import plan
 from finetune.batching import packing
 from finetune.predict import PredictSettings, predict
 from finetune.settings import FinetuneSettings
+from finetune.tasks.task import Scorecard
 from maskwright import flags, storage
 from maskwright.training.step import Step
 from pretrain.settings import PretrainSettings
@@ -59,7 +60,8 @@ def finetune(files, output_dir, packs=True, **changes):
     changes = {"xla": False if (changes.get("train_steps") or 99) <= 3 else None} | changes
     # A test that sets the length wants the recipe of a large table, without the time that one would take.
     large = mock.patch.object(plan, "_FEWEST_UPDATES", plan._FEWEST_UPDATES * changes.keys().isdisjoint(_LENGTHS))
-    with contextlib.redirect_stdout(io.StringIO()) as printed, packing_small_batches(packs), large:
+    few_draws = mock.patch.object(Scorecard, "resamples", 50)  # Intervals have tests of their own.
+    with contextlib.redirect_stdout(io.StringIO()) as printed, packing_small_batches(packs), large, few_draws:
         finetune_command.run(flags.parse(FinetuneSettings, finetune_arguments(files, output_dir, **changes)))
     return json.loads(printed.getvalue())
 

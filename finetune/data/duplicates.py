@@ -1,4 +1,4 @@
-"""Finding the rows whose texts are nearly the same as another's, are largely a part of another, or are of one document."""
+"""Finding rows that belong together: near-duplicates, the parts of a text, and the sentences of one document."""
 
 import hashlib
 import itertools

@@ -22,7 +22,7 @@ def test_a_student_learns_from_raw_text_what_its_own_labels_cannot_show(files, c
     raw = write_files(tmp_path, {"raw.txt": "\n".join(text for text, _ in samples.labelled(300, seed=1))}) / "raw.txt"
     tokenizers.unigram().save(str(tmp_path / "other"))
     flags = {"teacher": classifier, "corpus": raw, "train_file": few, "tokenizer": tmp_path / "other"}
-    flags |= {"epochs": 8, "seq_length": 48, "learning_rate": 1e-2, "eval_every": 0}
+    flags |= {"epochs": 8, "seq_length": 48, "learning_rate": 1e-2, "eval_every": 0, "xla": False}
     with during_step(3, terminate), pytest.raises(Interrupted):
         finetune(files, tmp_path / "run", **flags)
     assert "Left out: 0" not in (said := capsys.readouterr().err)

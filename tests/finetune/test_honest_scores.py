@@ -90,6 +90,7 @@ def test_labels_that_a_plot_cannot_draw_are_numbered_with_a_key():
 
 def test_running_again_keeps_the_test_scores_and_the_seeds(files, tmp_path):
     test_file, flags = shutil.copy(files / "dev.csv", tmp_path / "test.csv"), {"train_steps": 2, "baseline": False}
+    flags["xla"] = False
     first = finetune(files, tmp_path / "run", test_file=test_file, seeds=2, **flags)
     assert finetune(files, tmp_path / "run", **flags) == first
     test_file.unlink()

@@ -18,6 +18,7 @@ PAIR = ("query", "positive")
 def test_a_search_prunes_resumes_and_ends_in_the_best_flags(files, pretrained, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("finetune.search._BEFORE_PRUNING", 1)
     given = {"init_from": pretrained, "train_steps": 12, "eval_every": 6, "metric": "loss", "learning_rate": 1e-2}
+    given["xla"] = False  # Each trial would be compiled again.
     arguments = finetune_arguments(files, tmp_path, **given, trials=2, space="learning_rate=1e-30:1e-2:log")
     with during_step(15, terminate), pytest.raises(Interrupted):
         search(flags.parse(SearchSettings, arguments))

@@ -37,6 +37,7 @@ def test_two_workers_stopped_by_a_signal_to_one_go_on_alone_as_if_unbroken(files
 
 def test_fine_tuning_on_two_workers_equals_one_and_counts_each_example_once(files, tmp_path):
     flags = {"epochs": 1, "learning_rate": 2e-3, "dropout": 0, "baseline": False, "adam_epsilon": 1e-4}
+    flags["xla"] = False  # Three processes would compile the step.
     expected = finetune(files, tmp_path / "alone", packs=False, **flags)
     with cluster(
         2, "finetune.run", finetune_arguments(files, tmp_path / "cluster", **flags, steps_per_call=4)
