@@ -29,11 +29,8 @@ _DEFINE: dict[type, Any] = {
     float: flags.DEFINE_float,
     str: flags.DEFINE_string,
 }
-_SKIPPED_LINES = (
-    "#",
-    "--edition=",
-    "--group_near_duplicates=",
-)  # comments, and flags that stored flagfiles may still hold
+# These are comments, and flags that stored flagfiles may still hold.
+_SKIPPED_LINES = ("#", "--edition=", "--group_near_duplicates=")
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
