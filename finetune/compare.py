@@ -54,16 +54,17 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     paths, path = RunPaths.under(root), storage.join(root, "comparison.json")
     outputs.refuse_others(root, _OURS)
     stored = read_record(path, FORMAT)["identity"] if storage.exists(path) else {}
-    shared = before_reading(migrate.for_identity(settings, stored) if stored else _as_begun(settings))
+    begun = _first_flags(settings)
+    shared = before_reading(migrate.for_identity(settings, stored) if stored else _as_begun(settings, begun))
     data = pipeline.read(shared, [start.init_from for start in starts])
     identity = shared.changed(task=data.task.name).identity() | {"labelled data": data.fingerprint(data.splits)}
     refuse_another("comparison", root, stored, identity)
-    # All are planned before any is trained, so that a mistake in the last costs nothing.
-    begun = _first_flags(settings)  # A start that is added later must read texts as the others did.
+    # A start that is added later must read texts as the others did.
     alike = {
         name: begun[name] for name in ("truncation", "batch_size") if name in begun and not settings.is_given(name)
     }
     shared = shared.changed(**alike).with_origins({**shared.origins, **dict.fromkeys(alike, Origin.USER)})
+    # All are planned before any is trained, so that a mistake in the last costs nothing.
     each = (shared.as_kind(FinetuneSettings, **start.flags) for start in starts)
     plans = [Plan.of(own, data, paths) for own in each]
     if plans[0].cluster.size > 1:
@@ -85,9 +86,9 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     return found
 
 
-def _as_begun(settings: CompareSettings) -> CompareSettings:
-    """The settings with the split of this folder's first run, if a comparison was stopped there."""
-    if not (flags := _first_flags(settings)):
+def _as_begun(settings: CompareSettings, flags: dict[str, Any]) -> CompareSettings:
+    """The settings with the split of the run that has these `flags`, if a comparison was stopped after it began."""
+    if not flags:
         return settings
     stored = settings.stored({f"--{name}": value for name, value in flags.items()})
     fixed = (name for name, rule in rules(DataSettings).items() if not (rule.free or settings.is_given(name)))
@@ -135,9 +136,8 @@ def _trial(plan: Plan, paths: RunPaths) -> dict[str, Any]:
 def _scores(plan: Plan, cards: Scorecards) -> dict[str, Any]:
     """A run's estimates by split, and whether it gives one answer to dev examples that have several."""
     found = {name: estimates(card, card.losses()).get(plan.metric) for name, card in cards.items()}
-    given, true = (len(set(map(repr, answers))) for answers in (cards["dev"].decisions(), cards["dev"].true()))
     splits = {name: dataclasses.asdict(one) for name, one in found.items() if one}
-    return {"splits": splits, "one_answer": given == 1 < true, "groups": _groups(plan)}
+    return {"splits": splits, "one_answer": cards["dev"].gives_one_answer(), "groups": _groups(plan)}
 
 
 def _drawn_again(record: dict[str, Any], plan: Plan, paths: RunPaths) -> dict[str, Any]:

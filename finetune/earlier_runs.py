@@ -93,8 +93,9 @@ def examples_to_score(asked: FinetuneSettings, repo: Repo) -> Dataset:
                 f"--{name} is not that of the run, so the model would be scored on rows that it trained on. Drop it."
             )
     files = {name: getattr(settings, name) for name in ("dev_file", "test_file")}
-    own = {name: stored[name] if name in stored and is_there(stored[name]) else None for name in files}
-    own = {name: own[name] or (files[name] if name in stored else None) for name in files}  # A file may have moved.
+    own = dict.fromkeys(files)
+    for name in files.keys() & stored.keys():
+        own[name] = stored[name] if is_there(stored[name]) else files[name]  # The run's file may have moved.
     as_it_ran = settings.changed(**own, max_examples=stored.get("max_examples"))
     data = read_dataset(as_it_ran, config, trained_on(repo))
     if not _is_the_split_of(run, data):

@@ -93,7 +93,7 @@ class Splitter:
                 few = "rows that are new to the start and the teacher" if known else "distinct texts or groups"
                 raise UserError(f"{rest.path} has too few {few} to split. Add examples, or give a --dev_file.")
             left = [at for at in range(len(rest)) if at not in held]
-            made[name] = _grouped(rest, families).take(sorted(held))
+            made[name] = _grouped(rest.take(taken := sorted(held)), [families[at] for at in taken])
             rest, families = rest.take(left), [families[at] for at in left]
         return read | made | {"train": rest}
 

@@ -188,6 +188,10 @@ class Scorecard(abc.ABC):
     def decisions(self) -> list[Any]:
         return self.decoder.decisions(self.outputs)
 
+    def gives_one_answer(self) -> bool:
+        """Whether every example gets the same answer, though their true answers differ."""
+        return len(set(map(repr, self.decisions()))) == 1 and len(set(map(repr, self.true()))) > 1
+
     def mistakes(self, show_text: bool) -> Iterator[Mistake]:
         """The wrong answers, the worst first."""
         losses, true, predicted = self.losses(), self.true(), self.decisions()
@@ -211,7 +215,7 @@ class Scorecard(abc.ABC):
         return {}
 
     def warnings(self, split: str, show_text: bool) -> Iterator[str]:
-        if len(set(map(repr, self.decisions()))) == 1 and len(set(map(repr, self.true()))) > 1:
+        if self.gives_one_answer():
             yield (
                 f"the model predicts only one class or value, the same for all {len(self.examples):,} {split} "
                 "examples. Try another --learning_rate, more --epochs, or --class_weights=balanced."
