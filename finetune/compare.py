@@ -6,10 +6,10 @@ from typing import Any
 
 from finetune import pipeline, results
 from finetune.data.settings import DataSettings
-from finetune.dataset import Scorecards
+from finetune.dataset import TITLES, Scorecards
 from finetune.plan import Plan, before_reading
-from finetune.reporting import verdict
-from finetune.reporting.tables import score_title
+from finetune.reporting import pages, verdict
+from finetune.reporting.tables import baseline_names, score_title, text_table
 from finetune.scoring import plots
 from finetune.scoring.intervals import Estimate, estimates
 from finetune.serving.predictor import Predictor
@@ -25,7 +25,7 @@ from maskwright.training import migrate
 from maskwright.training.run_folder import RunPaths, find_model, read_record, refuse_another, stored_flags, working_in
 
 FORMAT = 1
-_OURS = r"runs|teacher|tokenized|run\.log|comparison\.(json|png)"
+_OURS = r"runs|teacher|tokenized|run\.log|report\.html|comparison\.(json|png)"
 
 
 class CompareSettings(FinetuneSettings):
@@ -57,6 +57,8 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     begun = _first_flags(settings)
     shared = before_reading(migrate.for_identity(settings, stored) if stored else _as_begun(settings, begun))
     data = pipeline.read(shared, [start.init_from for start in starts])
+    split = data.deciding_for("a comparison")
+    shared = shared.with_defaults(test_fraction=data.settings.test_fraction, folds=data.settings.folds)
     identity = shared.changed(task=data.task.name).identity() | {"labelled data": data.fingerprint(data.splits)}
     refuse_another("comparison", root, stored, identity)
     # A start that is added later must read texts as the others did.
@@ -67,22 +69,26 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     # All are planned before any is trained, so that a mistake in the last costs nothing.
     each = (shared.as_kind(FinetuneSettings, **start.flags) for start in starts)
     plans = [Plan.of(own, data, paths) for own in each]
+    identity["--folds"] = folds = min(plan.settings.folds or 0 for plan in plans)  # All learn from as many rows.
+    plans = [dataclasses.replace(plan, settings=plan.settings.changed(folds=folds)) for plan in plans]
     if plans[0].cluster.size > 1:
         raise UserError("A comparison runs on one host. Give --strategy=mirrored, or start a single process.")
     metric, scorecard, choices = plans[0].metric, data.task.scorecard, data.decoder.choices()
-    title = score_title(metric, choices.get("positive_label"), settings.show_text)
+    title = f"{TITLES.get(split, split)} " + score_title(metric, choices.get("positive_label"), settings.show_text)
     with working_in(paths):
         trials = [_trials(start, plan, paths) for start, plan in zip(starts, plans, strict=True)]
         rows = [_row(*each, trials[0]) for each in zip(starts, plans, trials, strict=True)]
         found = {"verdict": verdict.sentence(rows[0], rows[-1], title), "metric": metric, **choices, "starts": rows}
-        found |= results.baseline_scores(results.simple_baseline(data, metric))
-        found |= {"format": FORMAT, "identity": identity}
-        picture = plots.over_time(rows, f"Dev {title if title.isascii() else metric}")  # The font lacks many scripts.
-        outputs.write_folder(root, [("comparison.png", picture), ("comparison.json", storage.json_bytes(found))])
-    say(verdict.table(rows, title))
-    if (simplest := found.get("baseline", {}).get("dev", {}).get(metric)) is not None:
+        found |= results.baseline_scores(results.simple_baselines(data, plans[0].settings, metric))
+        found = results.with_dev(found) | {"format": FORMAT, "identity": identity}
+        picture = plots.over_time(rows, title if title.isascii() else metric)  # The font lacks many scripts.
+        named = {name: found[key][split].get(metric) for key, name in baseline_names(scorecard).items() if key in found}
+        files = {"comparison.png": picture, "report.html": pages.comparison(found, title, named, picture)}
+        outputs.write_folder(root, [*files.items(), ("comparison.json", storage.json_bytes(found))])
+    say(f"{text_table(verdict.rows(rows, title))}\n{verdict.RULE}")
+    if (simplest := found.get("baseline", {}).get(split, {}).get(metric)) is not None:
         say(f"The {scorecard.baseline_name} baseline has {simplest:.4f}.")
-    say(f"The figures are in {path}, and their picture is beside it.\n{found['verdict']}")
+    say(f"The figures are in {path}, and report.html beside it draws them.\n{found['verdict']}")
     return found
 
 
@@ -103,12 +109,14 @@ def _first_flags(settings: CompareSettings) -> dict[str, Any]:
 
 
 def _trials(start: Start, plan: Plan, root: RunPaths) -> list[dict[str, Any]]:
-    """Each seed's scores. A start's folder is named for its weights or its shape, so starts can be added or moved."""
+    """Each seed's scores. A start's folder ends in a hash of its weights or shape, so starts can be added or moved."""
     settings = plan.settings
     found: list[dict[str, Any]] = []
-    name = hashed(plan.start.fingerprint(), plan.identity()["model"], plan.start.tokenizer.fingerprint())
+    mark = f"{hashed(plan.start.fingerprint(), plan.identity()['model'], plan.start.tokenizer.fingerprint()):016x}"
+    begun = (name for name in storage.children(storage.join(root.root, "runs")) if name.endswith(mark))
+    name = next(begun, f"{start.short_name}-{mark}")
     for seed in range(settings.seed, settings.seed + settings.seeds):
-        own = plan.with_seed(seed, paths := root / f"runs/{name:016x}/seed-{seed}")
+        own = plan.with_seed(seed, paths := root / f"runs/{name}/seed-{seed}")
         identity = own.identity() | {"labelled data": plan.data.fingerprint(plan.data.splits)}
         if not storage.exists(path := storage.join(paths.root, "scores.json")):
             say(f"{start.name}, seed {seed}:" + f"\n{plan}" * (seed == settings.seed))
@@ -130,14 +138,14 @@ def _trials(start: Start, plan: Plan, root: RunPaths) -> list[dict[str, Any]]:
 
 def _trial(plan: Plan, paths: RunPaths) -> dict[str, Any]:
     trained = pipeline.train_score_save(plan, paths)
-    return {"costs": trained.predictor.costs(plan.data.splits["dev"].texts), **_scores(plan, trained.cards)}
+    return {"costs": trained.predictor.costs(plan.data.sample_texts), **_scores(plan, trained.cards)}
 
 
 def _scores(plan: Plan, cards: Scorecards) -> dict[str, Any]:
-    """A run's estimates by split, and whether it gives one answer to dev examples that have several."""
+    """A run's estimates by split, and whether it gives one answer to held-out examples that have several."""
     found = {name: estimates(card, card.losses()).get(plan.metric) for name, card in cards.items()}
     splits = {name: dataclasses.asdict(one) for name, one in found.items() if one}
-    return {"splits": splits, "one_answer": cards["dev"].gives_one_answer(), "groups": _groups(plan)}
+    return {"splits": splits, "one_answer": cards[plan.data.deciding or ""].gives_one_answer(), "groups": _groups(plan)}
 
 
 def _drawn_again(record: dict[str, Any], plan: Plan, paths: RunPaths) -> dict[str, Any]:
@@ -156,13 +164,14 @@ def _groups(plan: Plan) -> int:
 
 
 def _row(start: Start, plan: Plan, own: list[dict[str, Any]], first: list[dict[str, Any]]) -> dict[str, Any]:
-    """A start's entry in comparison.json. Choosing a start is a choice, so dev decides, and test is only reported."""
+    """A start's entry in comparison.json. Choosing a start is a choice, so the test split is only reported."""
     splits = {
         name: verdict.beside(*([Estimate(**one["splits"][name]) for one in trials] for trials in (first, own)))
         | ({"interval": [0.0, 0.0]} if own is first else {})
         for name in own[0]["splits"]
     }
-    dev = splits.pop("dev")
+    dev = splits.pop(split := plan.data.deciding or "")
+    dev["score_interval"] = verdict.score_interval([Estimate(**one["splits"][split]) for one in own])
     said = verdict.verdict(dev["interval"], plan.data.task.scorecard.merit(plan.metric, 1))
     ranks_better = "auc" in plan.metric and said in ("better", "worse")  # It can, with every score below the threshold.
     said = verdict.NOTHING if all(one["one_answer"] for one in (*first, *own)) and not ranks_better else said

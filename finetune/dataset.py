@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
+from finetune.data import splits
 from finetune.data.cache import digest
 from finetune.data.duplicates import MARK, Words
 from finetune.data.examples import Examples, Splits, Text
@@ -18,10 +19,13 @@ from finetune.scoring import metrics
 from finetune.settings import FinetuneSettings
 from finetune.tasks.task import BySplit, Run, Scorecard, Task
 from maskwright.console import say
+from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.weights import fingerprint
 
-Scorecards = dict[str, Scorecard]  # by held-out split
+Scorecards = dict[str, Scorecard]  # by scored split
+FOLDS = "cross_validation"  # the name under which the training rows are scored, each by a model that did not see it
+TITLES = {FOLDS: "cross-validation"}  # of the splits whose keys are not words
 _MOST_UNKNOWN = 0.05  # of the tokens
 _RAW_PER_LABELLED = 4  # A student's epoch repeats the labelled texts until it has about this many raw ones for each.
 
@@ -35,9 +39,11 @@ class Dataset:
     remembered: dict[str, Any]  # how the tables were read, which the model keeps for predicting
     submissions: Splits  # GLUE's unlabelled tests
     seen: bytes = b""  # the marks of the rows that the start or the teacher was trained on
+    families: list[str] = dataclasses.field(default_factory=list)  # with folds, of each training row that is scored
     teacher: Repo | None = None
     raw_texts: list[str] = dataclasses.field(default_factory=list)  # for the teacher to label
     _rows: dict[tuple[str, RowEncoder], Rows] = dataclasses.field(default_factory=dict, init=False)
+    _folds: dict[int, list["Fold"]] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def labels(self) -> list[str]:
@@ -46,6 +52,49 @@ class Dataset:
     @property
     def held_out(self) -> Splits:
         return {name: split for name, split in self.splits.items() if name != "train"}
+
+    @functools.cached_property
+    def scored(self) -> Splits:
+        """The held-out splits, after the training rows that folds hold out in turn."""
+        if not self.families:
+            return self.held_out
+        return {FOLDS: self.splits["train"].grouped(self.families).take(self._in_folds), **self.held_out}
+
+    @property
+    def deciding(self) -> str | None:
+        """The split on which every choice is made. There is none if a start or a teacher knows all training rows."""
+        return next((name for name in ("dev", FOLDS) if name in self.scored), None)
+
+    def deciding_for(self, purpose: str) -> str:
+        """The same for a command that cannot do without one."""
+        if not self.deciding:
+            raise UserError(
+                f"A start or the teacher was trained on all of {self.splits['train'].path}, so no row can score "
+                f"{purpose}. Give a --dev_file with new examples."
+            )
+        return self.deciding
+
+    @property
+    def sample_texts(self) -> list[Text]:
+        """The texts that a model's speed is measured on."""
+        return self.splits.get("dev", self.splits["train"]).texts
+
+    @property
+    def _in_folds(self) -> list[int]:
+        return [at for at, family in enumerate(self.families) if family]
+
+    def folds(self, count: int) -> list["Fold"]:
+        if count not in self._folds:
+            scored, train = self.scored[FOLDS], self.splits["train"]
+            strata, groups = self.task.reader.strata(scored.targets, self.labels), [row.group for row in scored.rows]
+            dealt, self._folds[count] = np.array(splits.folds(strata, groups, count, self.settings.split_seed or 0)), []
+            for held in (np.flatnonzero(dealt == fold).tolist() for fold in np.unique(dealt)):
+                taught = np.delete(np.arange(len(train)), np.take(self._in_folds, held)).tolist()
+                own = {"train": train.take(taught), "dev": scored.take(held)}
+                self._folds[count].append(
+                    Fold(self.settings, self.task, self.decoder, own, {}, {}, taught=taught, held=held)
+                )
+        return self._folds[count]
 
     @property
     def repeats(self) -> int:
@@ -60,6 +109,11 @@ class Dataset:
     def training_texts(self) -> list[Text]:
         return self.splits["train"].texts * self.repeats + self.raw_texts
 
+    def taught_by(self, fold: "Fold") -> np.ndarray:
+        """The places among `training_texts` of those that a fold learns from."""
+        taught = np.isin(np.arange(len(self.splits["train"])), fold.taught)
+        return np.flatnonzero(np.append(np.tile(taught, self.repeats), [True] * len(self.raw_texts)))
+
     @functools.cached_property
     def trained_on(self) -> bytes:
         """The marks of all rows that a model knows once it has learned from these, in an order that tells nothing."""
@@ -68,10 +122,11 @@ class Dataset:
     def fingerprint(self, names: Iterable[str] = ("train", "dev")) -> str:
         """A hash of these splits. Stored runs hold it, so the names of a target's class and fields must stay."""
         found = hashlib.sha256(repr(self.labels).encode())
-        for name in names:
+        for name in filter(self.splits.__contains__, names):
             texts, targets = self.splits[name].texts, self.splits[name].targets
             ragged = targets.dtype == object
             found.update(repr(texts).encode() + (repr(targets.tolist()).encode() if ragged else targets.tobytes()))
+        found.update("\n".join(self.families).encode())
         return found.hexdigest()[:16]
 
     def fingerprints(self) -> dict[str, str]:
@@ -86,7 +141,6 @@ class Dataset:
             own = task.loss(self.decoder, examples).training_rows(encoder) if split == "train" else None
             rows = self._rows[split, encoder] = own or task.reader.rows(encoder, examples.texts)
             self._describe(rows, split, encoder)
-            task.reader.check_rows(rows, examples, self.decoder, self.settings.show_text)
         return self._rows[split, encoder]
 
     def training_rows(self, encoder: RowEncoder) -> Rows:
@@ -97,16 +151,16 @@ class Dataset:
 
     def outputs(self, run: Run, encoder: RowEncoder, names: Iterable[str] = ()) -> BySplit:
         """A model's outputs for these splits, or else for all that are held out."""
-        splits = {name: self.splits[name] for name in names} or self.held_out
-        rows = {name: self.rows(name, encoder) for name in splits}
-        return self.task.scorecard.outputs_for(splits, rows, run, encoder, self.decoder)
+        chosen = {name: self.splits[name] for name in names} or self.held_out
+        rows = {name: self.rows(name, encoder) for name in chosen}
+        return self.task.scorecard.outputs_for(chosen, rows, run, encoder, self.decoder) if chosen else {}
 
     def scorecards(self, outputs: BySplit, tune_for: str | None, threshold: float | None = None) -> Scorecards:
-        """Where the task has a threshold and none is given, it is tuned on dev for the metric `tune_for`."""
-        if tune_for and not threshold and "dev" in outputs:
-            threshold = self.task.scorecard(self.decoder, self.splits["dev"], outputs["dev"]).best_threshold(tune_for)
+        """Where the task has a threshold and none is given, it is tuned for the metric `tune_for`."""
+        if tune_for and not threshold and (name := self.deciding) in outputs:
+            threshold = self.task.scorecard(self.decoder, self.scored[name], outputs[name]).best_threshold(tune_for)
         decoder = dataclasses.replace(self.decoder, threshold=threshold)
-        return {name: self.task.scorecard(decoder, self.splits[name], own) for name, own in outputs.items()}
+        return {name: self.task.scorecard(decoder, self.scored[name], own) for name, own in outputs.items()}
 
     def scores_of_another(self, outputs: BySplit, metric: str) -> dict[str, dict[str, float]]:
         """The scores of a baseline or a teacher, which gets a threshold of its own."""
@@ -119,6 +173,7 @@ class Dataset:
             say(f"In {cut:,} of the {count:,} {split} pairs, the text in every window is truncated to half a row.")
         elif cut:
             say(f"{cut:,} of the {count:,} {split} texts are truncated to --seq_length={encoder.length}.")
+        self.task.reader.check_rows(rows, self.splits[split], self.decoder, self.settings.show_text)
         if in_windows and len(rows.lengths) > count:
             say(f"The {count:,} {split} texts are read in {len(rows.lengths):,} windows.")
         if split == "train" and (unknown := np.mean(rows.ids == encoder.tokenizer.unk_id)) > _MOST_UNKNOWN:
@@ -126,3 +181,19 @@ class Dataset:
                 f"warning: {unknown:.0%} of the training tokens are unknown to the tokenizer. Check the file's "
                 "--encoding, and that the model is for this language."
             )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Fold(Dataset):
+    """One fold's view of the training rows: its own are the dev split, and all others the training split."""
+
+    taught: list[int]  # the places of its training rows among the run's
+    held: list[int]  # the places of its dev rows among those that all folds score
+
+    def _describe(self, rows: Rows, split: str, encoder: RowEncoder) -> None:
+        """All has been said of these rows as the run's training rows."""
+
+
+def pooled(folds: Sequence[Fold], outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """Each fold's outputs for its dev rows, as one array in the order of the training file."""
+    return np.concatenate(outputs)[np.argsort([at for fold in folds for at in fold.held])]

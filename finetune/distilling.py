@@ -46,7 +46,7 @@ def read_for_student(settings: FinetuneSettings, seen: bytes) -> Dataset:
         corpus = CorpusSettings(
             corpus=settings.corpus, text_column=settings.corpus_column, show_text=settings.show_text
         )
-        raw = raw_texts(corpus, settings.corpus_texts or 0, data.splits)
+        raw = raw_texts(corpus, settings.corpus_texts or 0, data.splits | data.scored)
     return dataclasses.replace(data, teacher=repo, raw_texts=raw)
 
 
@@ -84,8 +84,8 @@ def beside_teacher(plan: Plan, student: Predictor) -> dict[str, Any]:
         return {}
     teacher = Predictor.load(data.teacher, size := student.forward.batch_size)
     models = {"student": Predictor.of(student.model, student.task, student.decoder, size), "teacher": teacher}
-    outputs = {name: teacher.outputs(split.texts) for name, split in data.held_out.items()}
+    outputs = {name: teacher.outputs(split.texts) for name, split in data.scored.items()}
     return {
         "teacher": data.scores_of_another(outputs, plan.metric),
-        "costs": {name: one.costs(data.splits["dev"].texts) for name, one in models.items()},
+        "costs": {name: one.costs(data.sample_texts) for name, one in models.items()},
     }

@@ -18,6 +18,7 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.flags import rules, value_in
 from maskwright.hub import Repo
+from maskwright.models.heads import Config
 from maskwright.models.spec import trained_on
 from maskwright.tables.files import is_there
 from maskwright.training import migrate
@@ -25,7 +26,7 @@ from maskwright.training.checkpoints import Checkpoints
 from maskwright.training.run_folder import RunPaths, run_of, stored_flags
 
 _FILES = ("train_file", "dev_file", "test_file", "label_names", "data_dir", "beir_dir")
-OF_THE_SPLIT = ("dev_fraction", "test_fraction", "split_seed", "holdout")
+OF_THE_SPLIT = ("folds", "dev_fraction", "test_fraction", "split_seed", "holdout")
 _SCORE_ALL = "To score all of a file, give it as --test_file, and no --train_file."
 
 
@@ -46,24 +47,30 @@ def resumed_search(settings: FinetuneSettings, first_trial: RunPaths, identity: 
 
 def trained_rows(repo: Repo) -> bytes:
     """The marks of the rows that a model was trained on. For one that has no record, its run's files are read again."""
-    if (record := trained_on(repo)) or not (run := run_of(repo)) or not (stored := _as_it_ran(run)):
+    if (record := trained_on(repo)) or not (run := run_of(repo)):
         return record
-    with contextlib.suppress(UserError), contextlib.redirect_stderr(io.StringIO()):  # Its files may be gone.
-        settings = before_reading(FinetuneSettings(**stored))
-        data = read_dataset(settings, repo.json("config.json"))
-        return data.trained_on if _is_the_split_of(run, data) else b""
-    return b""
+    data = examples_of(run, repo.json("config.json"))
+    return data.trained_on if data and _is_the_split_of(run, data) else b""
+
+
+def examples_of(run: RunPaths, config: Config | None = None) -> Dataset | None:
+    """What a fine-tuning run's files hold now, or None if they are gone or cannot be read."""
+    if stored := _as_it_ran(run):
+        with contextlib.suppress(UserError), contextlib.redirect_stderr(io.StringIO()):
+            return read_dataset(before_reading(FinetuneSettings(**stored)), config)
+    return None
 
 
 def refuse_unknown_past(repo: Repo, data: Dataset) -> None:
     """Refuse to cut splits for a model without a record, if it was fine-tuned here on labels like these."""
     config, settings = repo.json("config.json"), data.settings
     is_alike = "maskwright" in config and set(task_of(config)[1].labels) == set(data.labels)
-    if is_alike and settings.holdout == "strict" and settings.train_file and not settings.dev_file:
+    cuts = not settings.dev_file or settings.folds or (settings.test_fraction and not settings.test_file)
+    if is_alike and settings.holdout == "strict" and settings.train_file and cuts:
         raise UserError(
             f"{repo.flag} was fine-tuned on these labels, and has no record of its rows, so it may know those that "
-            f"would be held out. Give its run's folder, or a --dev_file. If it never saw {settings.train_file}, give "
-            "--holdout=near."
+            f"would be held out. Give its run's folder, or only files to score it on. If it never saw "
+            f"{settings.train_file}, give --holdout=near."
         )
 
 
@@ -115,7 +122,8 @@ def _as_it_ran(run: RunPaths) -> dict[str, Any]:
     if not (stored := stored_flags(FinetuneSettings, run)):
         return {}
     checkpoint = Checkpoints(run.checkpoints).peek()
-    return {"holdout": FinetuneSettings.stored(checkpoint.identity if checkpoint else {})["--holdout"]} | stored
+    began = FinetuneSettings.stored(checkpoint.identity if checkpoint else {})
+    return {"holdout": began["--holdout"], "folds": 0} | stored
 
 
 def _is_the_split_of(run: RunPaths, data: Dataset) -> bool:

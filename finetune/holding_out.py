@@ -42,12 +42,23 @@ class Splitter:
                 kept[name] = examples.take(splits.sample(self._strata(examples), most, self.settings.split_seed or 0))
         return kept
 
+    def for_folds(self, train: Examples) -> list[str]:
+        """The family of each training row, or "" for a row that no fold may hold out. It is empty if none may be."""
+        families, known = self._new_families(train)
+        barred = known | splits.whole_strata(self._strata(train), families)
+        if (count := len(set(families) - barred)) >= (self.settings.folds or 2):
+            return [family * (family not in barred) for family in families]
+        if count >= 2:
+            raise UserError(f"{train.path} has only {count:,} distinct texts or groups to hold out. Lower --folds.")
+        _refuse_too_few(train, known)
+        return []
+
     def _apart(self, read: Splits) -> Splits:
         """The given files without what they share. A family stays in test if it is there, or else in dev."""
         families, known = self._families(list(read.values()), _STOCK_PHRASE)
         ends = itertools.accumulate(map(len, read.values()))
         own = {name: families[end - len(read[name]) : end] for name, end in zip(read, ends, strict=True)}
-        read = {name: one if name == "train" else _grouped(one, own[name]) for name, one in read.items()}
+        read = {name: one if name == "train" else one.grouped(own[name]) for name, one in read.items()}
         if self.settings.glue_task or self.settings.holdout != "strict":
             known.update(own.pop("train", ()))
             for name in own:
@@ -77,25 +88,29 @@ class Splitter:
 
     def _cut(self, read: Splits) -> Splits:
         settings, rest, made = self.settings, read["train"], {}
-        shares = {"test": settings.test_fraction, "dev": settings.dev_fraction}
+        shares = {"test": settings.test_fraction, "dev": settings.dev_fraction * (settings.folds == 0)}
         if not (shares := {name: share for name, share in shares.items() if share and name not in read}):
             return read
-        families, known = self._families([rest])
-        known = known if settings.holdout == "strict" else set()
-        if (count := sum(family in known for family in families)) and settings.trains:
-            say(f"{count:,} rows of {rest.path} stay in training, since the start or the teacher was trained on them.")
-        whole = len(rest)
-        enough = (whole - count) / whole / sum(shares.values())
+        (families, known), whole = self._new_families(rest), len(rest)
+        enough = sum(family not in known for family in families) / whole / sum(shares.values())
         for name, share in shares.items():
             fraction = share * whole / len(rest) * (enough if enough < _SCARCE else 1)
             held = splits.stratified(self._strata(rest), families, fraction, settings.split_seed, name, barred=known)
             if not held:
-                few = "rows that are new to the start and the teacher" if known else "distinct texts or groups"
-                raise UserError(f"{rest.path} has too few {few} to split. Add examples, or give a --dev_file.")
+                _refuse_too_few(rest, known)
+                break
             left = [at for at in range(len(rest)) if at not in held]
-            made[name] = _grouped(rest.take(taken := sorted(held)), [families[at] for at in taken])
+            made[name] = rest.take(taken := sorted(held)).grouped([families[at] for at in taken])
             rest, families = rest.take(left), [families[at] for at in left]
         return read | made | {"train": rest}
+
+    def _new_families(self, train: Examples) -> tuple[list[str], set[str]]:
+        """The family of each training row, and the families that stay in training since they are not new."""
+        families, known = self._families([train])
+        known = known if self.settings.holdout == "strict" else set()
+        if (count := sum(family in known for family in families)) and self.settings.trains:
+            say(f"{count:,} rows of {train.path} stay in training, since the start or the teacher was trained on them.")
+        return families, known
 
     def _families(self, files: list[Examples], stock_phrase: int = 0) -> tuple[list[str], set[str]]:
         """The family of each row of these files, and the families that have a row which was trained on."""
@@ -119,16 +134,19 @@ class Splitter:
         return self.task.reader.strata(examples.targets, self.labels)
 
 
+def _refuse_too_few(train: Examples, known: set[str]) -> None:
+    """Refuse a table that cannot be split, unless a start or a teacher knows it. One from folds knows every row."""
+    if not known:
+        raise UserError(
+            f"{train.path} has too few distinct texts or groups to split. Add examples, or give a --dev_file."
+        )
+
+
 def _documents(words: Words, rows: list[Example], links: list[list[int]], strata: splits.Strata) -> list[list[int]]:
     """The pairs of rows that seem to be of one document, unless that would make a family too large to hold out."""
     pairs = words.neighbours(np.array([kinds[0] for kinds in strata])).tolist()
     large = splits.from_templates(splits.families(rows, links + pairs), strata) if pairs else set()
     return [pair for pair in pairs if pair[0] not in large]
-
-
-def _grouped(examples: Examples, families: list[str]) -> Examples:
-    rows = [dataclasses.replace(row, group=family) for row, family in zip(examples.rows, families, strict=True)]
-    return dataclasses.replace(examples, rows=rows)
 
 
 def _without(examples: Examples, families: list[str], barred: set[str], fate: str) -> tuple[Examples, list[str]]:

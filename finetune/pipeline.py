@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import gc
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from finetune import distilling, earlier_runs, results, training, vertex
-from finetune.dataset import Dataset, Scorecards
+from finetune import cross_validation, distilling, earlier_runs, results, vertex
+from finetune.cross_validation import OutOfFold
+from finetune.dataset import FOLDS, Dataset, Scorecards
 from finetune.plan import Plan, before_reading
 from finetune.reading import read_dataset
 from finetune.scoring.metrics import OF_ONE_CLASS
 from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
+from finetune.training import Trainer
 from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, choose_devices
 from maskwright.models.model import Model
 from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
-from maskwright.training.loop import Job, Loop
 from maskwright.training.run_folder import RunPaths, find_model, resume_point, working_in
 
 
@@ -48,12 +50,15 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
         if plan.cluster.is_chief:
             storage.write(paths.flags, plan.settings.as_flagfile().encode())
             more = {"step": first.state.best_step} | results.over_seeds(by_seed)
-            more |= results.frozen_baseline(plan) | distilling.beside_teacher(plan, first.predictor)
-            found = results.conclude(plan.settings, paths, plan.data, first.predictor, first.cards, more)
+            more |= distilling.beside_teacher(plan, first.predictor)
+            logs = {f"fold {at}": cross_validation.paths_of(paths, at) for at, _ in enumerate(plan.folds, 1)}
+            others = results.Beside(more, results.frozen_baseline(plan), {"model": paths, **logs})
+            found = results.conclude(plan.settings, paths, plan.data, first.predictor, first.cards, others)
             if export:
                 storage.write(storage.join(export, "metrics.json"), storage.json_bytes(found))
-            mean = sum(cards["dev"].scores[plan.metric] for cards in by_seed) / len(by_seed)
-            vertex.report(plan.metric, mean, first.state.step)
+            if split := plan.data.deciding:
+                mean = sum(cards[split].scores[plan.metric] for cards in by_seed) / len(by_seed)
+                vertex.report(plan.metric, mean, first.state.step)
             say(f"The model, with the weights of step {first.state.best_step:,}, is in {paths.model}")
     plan.cluster.gather()
     return found
@@ -78,41 +83,67 @@ def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None) -> 
         if plan.cluster.is_chief:
             vertex.report(plan.metric, state.evaluation[plan.metric], state.step)
 
-    state, devices = train(plan, paths, report)
+    state, trainer = train(plan, paths, report)
+    by_fold = [logits for logits, _ in cross_validation.each_fold(trainer, paths)]
+    out_of_fold = cross_validation.chosen(plan, by_fold) if by_fold else None
+    devices, start = trainer.devices, None
+    if out_of_fold and out_of_fold.is_start:
+        say("The folds score better before training than after it, so the model keeps the weights of step 0.")
+        trainer.begin()
+        start, state = trainer.model.export(), dataclasses.replace(state, best_step=0)
+    del trainer
     gc.collect()  # This frees the optimizer's memory.
-    trained = score(plan, paths, state, devices)
+    with devices.scope():
+        model = Model(plan.spec, plan.data.task.head)
+    if start:
+        model.load(start)
+    else:
+        state = _restore_best(model, state, paths, plan.cluster.is_chief)
+    trained = score(plan, paths, model, state, devices, out_of_fold)
     if plan.cluster.is_chief:
         save(plan, trained, paths, export)
     return trained
 
 
-def train(plan: Plan, paths: RunPaths, watch: Callable[[State], None]) -> tuple[State, Devices]:
+def trainer_of(plan: Plan) -> Trainer:
+    devices = choose_devices(plan.settings, heavy=plan.is_heavy)
+    return Trainer(plan, devices, distilling.soft_labels(plan, devices))
+
+
+def train(plan: Plan, paths: RunPaths, watch: Callable[[State], None]) -> tuple[State, Trainer]:
     """Train to the end, from the newest checkpoint if there is one. `watch` is called after each evaluation."""
-    started, settings, identity = time.monotonic(), plan.settings, plan.identity()
-    resume = resume_point(paths, identity, settings)
-    devices = choose_devices(settings, heavy=plan.is_heavy)
-    model = training.first_model(plan, devices)
-    if settings.fit_head and not resume:
-        training.fit_head(plan, model, devices)
-    objective, batches = training.objective_and_batches(plan, model, devices, distilling.soft_labels(plan, devices))
-    evaluate = training.dev_evaluation(plan, model, devices)
-    job = Job(settings, paths, identity, devices, objective, batches, evaluate, plan.steps, started, watch)
-    return Loop(job, resume).run(), devices
+    started, identity = time.monotonic(), plan.identity()
+    resume, trainer = resume_point(paths, identity, plan.settings), trainer_of(plan)
+    if not resume:
+        trainer.begin()
+    evaluate = functools.partial(trainer.evaluation, plan.data) if "dev" in plan.data.splits else None
+    return trainer.train(paths, identity, resume, None, evaluate=evaluate, started=started, watch=watch), trainer
 
 
-def score(plan: Plan, paths: RunPaths, state: State, devices: Devices) -> Trained:
-    """Read the best weights back and score them in float32, which is how whoever loads them will run them."""
-    data, (state, folder) = plan.data, _best_weights(state, paths, plan.cluster.is_chief)
-    with devices.scope():
-        model = Model(plan.spec, data.task.head)
-    restore(folder, {"": model})
+def score(
+    plan: Plan, paths: RunPaths, model: Model, state: State, devices: Devices, out_of_fold: OutOfFold | None
+) -> Trained:
+    """Calibrate the chosen weights and score them in float32, which is how whoever loads them will run them."""
+    data, temperature = plan.data, 1.0
     predictor = Predictor.of(model, data.task, data.decoder, devices.rows_at_once(plan.settings), devices)
-    found = data.outputs(lambda rows: predictor.forward(rows, plan.cluster), plan.encoder)
+    run = functools.partial(predictor.forward, cluster=plan.cluster)
+    if all(plan.cluster.gather(is_published(paths.model))):  # That model stays, so its temperature does too.
+        temperature = _temperature_of(paths.model)
+    elif data.deciding and data.task.scorecard.has_logits:
+        found = (
+            {FOLDS: out_of_fold.outputs()}
+            if out_of_fold and data.deciding == FOLDS
+            else data.outputs(run, plan.encoder, ["dev"])
+        )
+        temperature = data.scorecards(found, None)[data.deciding].temperature()
+    if temperature != 1:
+        model.divide_logits(temperature)
+        model.spec = model.spec.remembering(temperature=temperature)
+    found = ({FOLDS: out_of_fold.outputs(temperature)} if out_of_fold else {}) | data.outputs(run, plan.encoder)
     cards = data.scorecards(found, plan.metric, plan.settings.threshold)
-    model.spec = (
-        model.spec.remembering(threshold=threshold) if (threshold := cards["dev"].decoder.threshold) else model.spec
-    )
-    return Trained(dataclasses.replace(predictor, decoder=cards["dev"].decoder), cards, state)
+    decoder = next((card.decoder for card in cards.values()), data.decoder)
+    model.spec = model.spec.remembering(threshold=decoder.threshold) if decoder.threshold else model.spec
+    return Trained(dataclasses.replace(predictor, decoder=decoder), cards, state)
 
 
 def save(plan: Plan, trained: Trained, paths: RunPaths, export: str | None) -> None:
@@ -129,17 +160,25 @@ def save(plan: Plan, trained: Trained, paths: RunPaths, export: str | None) -> N
         publish(folder, {"": trained.predictor.model}, plan.settings, trained.state.best_step or 0, scores)
 
 
-def _best_weights(state: State, paths: RunPaths, is_chief: bool) -> tuple[State, str]:
-    """The state with the best step whose weights are intact, and the folder that holds those weights."""
-    assert state.best_step is not None
+def _restore_best(model: Model, state: State, paths: RunPaths, is_chief: bool) -> State:
+    """Load the best weights that are intact, or the last where none were scored. Return the state with their step."""
+    state = dataclasses.replace(state, best_step=state.step if state.best_step is None else state.best_step)
     checkpoints, scores = Checkpoints(paths.checkpoints), storage.join(paths.root, "metrics.json")
-    best = checkpoints.open(state.best_step, weights_only=True)
+    best = checkpoints.open(state.best_step or 0, weights_only=True)
     if not best and is_published(paths.model) and storage.exists(scores):
-        return dataclasses.replace(state, best_step=storage.read_json(scores)["step"]), paths.model
+        restore(paths.model, {"": model})
+        if (temperature := _temperature_of(paths.model)) != 1:
+            model.divide_logits(1 / temperature)  # Scoring takes the weights as a checkpoint has them.
+        return dataclasses.replace(state, best_step=storage.read_json(scores)["step"])
     if not best and not (best := checkpoints.best(state)):
         raise UserError(
             f"No checkpoint in {paths.checkpoints} is both evaluated and intact. Start again in a new --output_dir."
         )
     if is_chief and best.state.step != state.best_step:
         outputs.outdate(paths.model)
-    return dataclasses.replace(state, best_step=best.state.step), best.folder
+    restore(best.folder, {"": model})
+    return dataclasses.replace(state, best_step=best.state.step)
+
+
+def _temperature_of(folder: str) -> float:
+    return storage.read_json(storage.join(folder, "config.json")).get("maskwright", {}).get("temperature", 1.0)

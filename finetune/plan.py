@@ -13,9 +13,9 @@ import numpy as np
 from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
 from finetune.data import glue
-from finetune.data.examples import parts_of
+from finetune.data.examples import Splits, parts_of
 from finetune.data.labels import class_weights
-from finetune.dataset import Dataset
+from finetune.dataset import TITLES, Dataset, Fold
 from finetune.forward import learned_length
 from finetune.settings import FinetuneSettings
 from finetune.tasks.task import Loss
@@ -33,11 +33,16 @@ from maskwright.training.run_folder import RunPaths, run_identity, stored_flags
 
 _MODEL = "modernbert-tiny"
 _TEST_FRACTION, _RAW_TEXTS = 0.1, 50_000
-_USUAL_BATCH, _LONG_BATCH, _MOST_WINDOWS = 32, 8, 16  # texts, long texts, and the windows of each in a step
+_MOST_FOR_FOLDS = 1000  # examples; a tenth of them would give an accuracy only to within ten points
+_USUAL_BATCH, _SMALL_BATCH, _LONG_BATCH = 32, 16, 8  # texts in a step: usually, of a small table, and if they are long
+_MOST_WINDOWS = 16  # of one text in a step
 _BYTES_A_TOKEN = 4  # A table is measured in bytes, so that neither a flag nor a start's tokenizer changes its size.
 _USUAL_EPOCHS, _MOST_EPOCHS = 4, 40
 _FEWEST_UPDATES, _FEWEST_WITH_A_TEACHER = 200, 4000
-_FITTED_RATE = 1 / 3  # the share of the usual rate, once the output layer has been fitted
+_FITTED_UPDATES = (300, 100)  # after fitting the output layer: of a tiny model, and of a larger one
+_TINY_BULK = 4 * 256  # as `ModelSpec.bulk` counts
+_LIGHT_EPOCH = 1.5e9  # in tokens times layers times the squared width: about a second of two cores
+_LOGGED_POINTS, _SCORED_POINTS = 25, 4  # the fewest that a learning curve gets
 _ENOUGH_TO_CHOOSE_ON = 100  # dev examples
 # In tokens times layers times width: about ten seconds of two cores, and a step that kernels make no faster.
 _LONG_EPOCH, _SMALL_STEP = 4e7, 2e5
@@ -66,9 +71,22 @@ def before_reading(settings: FinetuneSettings) -> FinetuneSettings:
     settings = with_beir_files(settings)
     if settings.glue_task:
         settings = settings.with_defaults(task=(one := glue.named(settings.glue_task)).task, metric=one.metric)
-    is_alone = bool(settings.train_file and not (settings.dev_file or settings.test_file))
-    settings = settings.with_defaults(split_seed=settings.seed, test_fraction=_TEST_FRACTION * is_alone)
+    settings = settings.with_defaults(split_seed=settings.seed)
     return settings.with_defaults(corpus_texts=_RAW_TEXTS) if settings.teacher else settings.changed(corpus_texts=None)
+
+
+def with_splits(settings: FinetuneSettings, read: Splits) -> FinetuneSettings:
+    """The settings with what is cut from the training file. `--folds` stays unset where the plan is to count them.
+
+    A small table gets folds, unless a flag asks for a dev split or for a time limit, or a student would learn the same
+    raw text in each.
+    """
+    wants_dev = settings.is_given("dev_fraction") or settings.patience or settings.eval_every
+    is_small = "train" in read and len(read["train"]) <= _MOST_FOR_FOLDS
+    if "dev" in read or wants_dev or settings.train_minutes or settings.teacher or not (is_small and settings.trains):
+        settings = settings.with_defaults(folds=0)
+    is_alone = bool(settings.train_file and not (settings.dev_file or settings.test_file))
+    return settings.with_defaults(test_fraction=_TEST_FRACTION * (is_alone and settings.folds == 0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +107,8 @@ class Plan:
         begun = migrate.choices(paths).items()  # Its dev scores so far must stay comparable.
         if kept := {name: was for name, was in begun if getattr(data.decoder, name) not in (None, was)}:
             data = dataclasses.replace(data, decoder=dataclasses.replace(data.decoder, **kept))
-        task, cluster, asked = data.task, join_cluster(asked), asked.with_defaults(model=_MODEL)
+        asked = asked.with_defaults(model=_MODEL, test_fraction=data.settings.test_fraction, folds=data.settings.folds)
+        task, cluster = data.task, join_cluster(asked)
         start = start or starting_model(asked, paths)
         shared = shared_defaults(asked, start, task.usual_length)
         settings = _with_recipe(asked, data, start).with_defaults(
@@ -98,15 +117,21 @@ class Plan:
             truncation="head" if asked.glue_task else task.truncations[-1],  # GLUE's published scores are of cut texts.
             **shared | {"seq_length": learned_length(start, shared["seq_length"])},
         )
-        known = ["loss", *task.scorecard(data.decoder, data.splits["dev"]).defined_metrics()]
+        known = [
+            "loss",
+            *task.scorecard(data.decoder, data.scored.get(data.deciding or "", data.splits["train"])).defined_metrics(),
+        ]
         if settings.metric not in known:
             raise UserError(
-                f"--metric={settings.metric} is not defined on these dev examples. Choose from {', '.join(known)}."
+                f"--metric={settings.metric} is not defined on the held-out examples. Choose from {', '.join(known)}."
             )
-        if settings.fit_head and task.head is not CLASSIFIER:
+        if settings.fit_head and not task.fits_head:
             raise UserError(f"--fit_head means nothing in {task.name}. Drop it.")
         loss = task.loss(data.decoder, data.splits["train"], class_weights(settings.class_weights, data.labels))
-        settings = settings.with_defaults(eval_every=cls(settings, data, start, loss, cluster).per_epoch)
+        sized = cls(settings, data, start, loss, cluster)
+        settings = settings.with_defaults(eval_every=sized.per_epoch * ("dev" in data.splits))
+        if sized.steps and not settings.is_given("log_every"):
+            settings = settings.changed(log_every=min(settings.log_every, max(1, sized.steps // _LOGGED_POINTS)))
         chosen = tuple(name for name in rules(FinetuneSettings) if getattr(asked, name) != getattr(settings, name))
         return cls(settings, data, start, loss, cluster, chosen).keeping(stored_flags(FinetuneSettings, paths))
 
@@ -155,7 +180,21 @@ class Plan:
     @property
     def steps(self) -> int | None:
         """It is None for a run that goes by the clock."""
-        return math.ceil(self.settings.epochs * self.per_epoch) if self.settings.epochs else self.settings.train_steps
+        return self.steps_of(self.per_epoch)
+
+    def steps_of(self, per_epoch: int) -> int | None:
+        return math.ceil(self.settings.epochs * per_epoch) if self.settings.epochs else self.settings.train_steps
+
+    def curve_every(self, steps: int | None) -> int:
+        """The steps between evaluations that only draw the curve, or 0 if there are enough, or each takes too long."""
+        every, is_open = self.settings.eval_every, "eval_every" in self.chosen or "dev" not in self.data.splits
+        if not (steps and is_open) or self.data.splits["train"].documents or 0 < (every or 0) <= steps / _SCORED_POINTS:
+            return 0
+        return math.ceil(steps / _SCORED_POINTS)
+
+    @property
+    def folds(self) -> list[Fold]:
+        return self.data.folds(self.settings.folds or 0) if self.data.families else []
 
     @property
     def most_windows(self) -> int | None:
@@ -169,9 +208,9 @@ class Plan:
 
     @property
     def is_heavy(self) -> bool:
-        """Whether an epoch is long enough to repay the time that compiling kernels takes."""
-        work = int(self.rows.lengths.sum()) * self.spec.shape["num_hidden_layers"] * self.spec.shape["hidden_size"]
-        return work - self.per_epoch * _SMALL_STEP > _LONG_EPOCH
+        """Whether an epoch, in all folds, is long enough to repay the time that compiling kernels takes."""
+        work = int(self.rows.lengths.sum()) * self.spec.bulk
+        return (work - self.per_epoch * _SMALL_STEP) * (len(self.folds) or 1) > _LONG_EPOCH
 
     def identity(self) -> dict[str, Any]:
         return run_identity("fine-tuning", self.settings, self.spec, **self.data.fingerprints())
@@ -183,7 +222,12 @@ class Plan:
         duration = f"{self.steps:,} steps" if self.steps else f"{settings.train_minutes:g} minutes"
         epochs = f" ({settings.epochs:g} epochs)" if settings.epochs else ""
         fitted = ", after fitting the output layer" * bool(settings.fit_head)
-        kept = f"the best by dev {self.metric}, scored every {settings.eval_every:,} steps"
+        kept = f"the start or the last step, by {TITLES.get(data.deciding or '', 'dev')} {self.metric}"
+        if not data.deciding:
+            kept = "the last step, since no training row is new to the start or the teacher"
+        elif settings.eval_every and "dev" in data.splits:
+            kept = f"the best by dev {self.metric}, scored every {settings.eval_every:,} steps"
+        folds = f"\n  Folds: {len(self.folds)} more trainings, each without a part of the examples, to score them"
         learned = learned_length(self.start, length)
         beyond = f", of which pretraining reached {learned:,} and training must learn the rest" * (learned < length)
         return (
@@ -191,7 +235,7 @@ class Plan:
             f"  Texts: {texts.get(self.encoder.truncation, f'{length:,} tokens from their two ends')}{beyond}\n"
             f"  Training: {duration}{epochs} in batches of {settings.batch_size:,}, "
             f"at a rate of {settings.learning_rate:g}{fitted}\n"
-            f"  Weights: {kept if settings.eval_every else f'the start or the last step, by dev {self.metric}'}"
+            f"  Weights: {kept}{folds * bool(self.folds)}"
         )
 
 
@@ -202,28 +246,34 @@ def remembered_flags(settings: FinetuneSettings, data: Dataset) -> dict[str, Any
 
 
 def _with_recipe(settings: FinetuneSettings, data: Dataset, start: ModelSpec) -> FinetuneSettings:
-    """The settings with the batch, the length, the rate and the weights to keep, where they are not given.
+    """The settings with the rate, the batch, the length, the folds and the weights to keep, where they are not given.
 
-    The table alone decides the recipe, so a flag replaces its own value and no other. A table is small if four epochs
-    of its usual batches make under 200 updates. It then gets more epochs, and a trained start gets a fitted output
-    layer and a third of its rate. A student gets more epochs too.
+    The table and the model decide the recipe, so a flag replaces its own value and no other. A table is small if four
+    epochs of its usual batches make under 200 updates. It then gets smaller batches and more epochs, and a trained
+    start gets a fitted output layer. A student gets more epochs too.
     """
     task, batch, updates = data.task, _USUAL_BATCH, _FEWEST_WITH_A_TEACHER if data.teacher else _FEWEST_UPDATES
+    tokens = (
+        np.array([sum(len(part.encode()) for part in parts_of(text)) for text in data.training_texts]) / _BYTES_A_TOKEN
+    )
+    is_light = not settings.embeds and tokens.sum() * start.bulk * start.shape["hidden_size"] <= _LIGHT_EPOCH
+    settings = settings.with_defaults(
+        learning_rate=start.finetuning_rate(for_vectors=settings.embeds),
+        folds=min(5 if is_light else 3, max(2, len(set(data.families) - {""}))),
+    )
     if settings.embeds:
-        return settings.with_defaults(epochs=float(_USUAL_EPOCHS), learning_rate=start.finetuning_rate(task.rate_share))
-    sizes = np.array([sum(len(part.encode()) for part in parts_of(text)) for text in data.training_texts])
-    rows, classifies = sizes / (_BYTES_A_TOKEN * task.usual_length), task.head is CLASSIFIER
+        return settings.with_defaults(epochs=float(_USUAL_EPOCHS))
+    rows, classifies = tokens / task.usual_length, task.head is CLASSIFIER
     if classifies and np.minimum(rows, _MOST_WINDOWS).mean() >= 2:
-        settings = _choosing(settings, batch_size=(batch := _LONG_BATCH))
-    per_epoch = math.ceil((len(rows) if classifies else np.ceil(rows).sum()) / batch)
-    if not data.teacher and _USUAL_EPOCHS * per_epoch < updates:
-        can_choose = len(data.splits["dev"]) >= _ENOUGH_TO_CHOOSE_ON or settings.patience
-        fits = bool(settings.init_from) and classifies
+        batch = _LONG_BATCH
+    count = len(rows) if classifies else np.ceil(rows).sum()
+    if not data.teacher and _USUAL_EPOCHS * math.ceil(count / batch) < updates:
+        can_choose = len(data.splits.get("dev", ())) >= _ENOUGH_TO_CHOOSE_ON or settings.patience
+        fits, batch = bool(settings.init_from) and task.fits_head, min(batch, _SMALL_BATCH)
         settings = _choosing(settings, fit_head=fits or None, eval_every=None if can_choose else 0)
-        updates //= 2 if settings.fit_head else 1
-    return settings.with_defaults(
-        epochs=float(np.clip(math.ceil(updates / per_epoch), _USUAL_EPOCHS, _MOST_EPOCHS)),
-        learning_rate=start.finetuning_rate(_FITTED_RATE if settings.fit_head else task.rate_share),
+        updates = _FITTED_UPDATES[start.bulk > _TINY_BULK] if settings.fit_head else 2 * updates
+    return _choosing(settings, batch_size=batch).with_defaults(
+        epochs=float(np.clip(math.ceil(updates / math.ceil(count / batch)), _USUAL_EPOCHS, _MOST_EPOCHS)),
         head_dropout=0.0 if settings.fit_head else None,  # Fitted weights are large, and would magnify its noise.
     )
 

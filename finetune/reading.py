@@ -14,6 +14,7 @@ from finetune.data.unlabelled import without_marks
 from finetune.dataset import Dataset
 from finetune.holding_out import Splitter
 from finetune.inference.decoder import Decoder
+from finetune.plan import with_splits
 from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS, classification
 from finetune.tasks.choosing import task_for, task_of
@@ -67,12 +68,16 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen
     decoder, targets = task.reader.parse(read, names, settings)
 
     read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
-    read = Splitter(settings, task, decoder.labels, seen)(read)
+    settings = with_splits(settings, read)
+    read = (splitter := Splitter(settings, task, decoder.labels, seen))(read)
+    families = splitter.for_folds(read["train"]) if "train" in read and settings.folds != 0 else []
     if settings.trains:
         _check_training(task, decoder, read["train"], settings.show_text)
     tests = benchmark.unlabelled_tests(settings.data_dir or "") if benchmark and not settings.max_examples else {}
     say("Examples: " + ", ".join(f"{len(examples):,} {name}" for name, examples in read.items()))
-    return Dataset(settings, task, decoder, read, reading | {"first_label": settings.first_label}, tests, seen)
+    return Dataset(
+        settings, task, decoder, read, reading | {"first_label": settings.first_label}, tests, seen, families
+    )
 
 
 def _read_files(

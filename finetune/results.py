@@ -3,23 +3,35 @@
 import dataclasses
 import math
 import statistics
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from finetune.data import glue
-from finetune.dataset import Dataset, Scorecards
+from finetune.dataset import FOLDS, Dataset, Fold, Scorecards, pooled
 from finetune.plan import Plan
+from finetune.reporting.files import write_report
 from finetune.reporting.report import Report
 from finetune.scoring import metrics
 from finetune.scoring.intervals import estimates
 from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
+from finetune.tasks.task import BySplit
 from maskwright import storage
 from maskwright.console import say
-from maskwright.models.definition import Definition
 from maskwright.models.heads import CLASSIFIER
 from maskwright.training.run_folder import RunPaths
 
 _FEW = 2000  # With at most this many training examples, the frozen encoder is a baseline too.
+
+
+class Beside(NamedTuple):
+    """What training adds to a model's own scores."""
+
+    keys: dict[str, Any]  # of metrics.json
+    baselines: dict[str, Scorecards]
+    logs: dict[str, RunPaths]  # of the model and its folds, by name
 
 
 def scores(cards: Scorecards) -> dict[str, dict[str, float]]:
@@ -43,21 +55,40 @@ def frozen_baseline(plan: Plan) -> dict[str, Scorecards]:
     data, start = plan.data, plan.start
     if not (plan.settings.baseline and start.repo and data.task.head is CLASSIFIER) or len(data.splits["train"]) > _FEW:
         return {}
-    plain = dataclasses.replace(start.without_labels(), definition=Definition(start.max_length))
-    embedder = Predictor.of_vectors(plain, plan.settings.batch_size // plan.settings.accumulation_steps)
+    embedder = Predictor.of_states(start, plan.settings.batch_size // plan.settings.accumulation_steps)
     states = data.outputs(embedder.forward, plan.encoder, data.splits)
-    if not (probe := plan.loss.linear(states.pop("train"))):
-        return {}
-    outputs = {name: own @ probe[0].T + probe[1] for name, own in states.items()}
-    return {"frozen": data.scorecards(outputs, plan.metric)}
+
+    def fitted(part: Dataset) -> BySplit | None:
+        own = states
+        if isinstance(part, Fold):
+            own = {"train": states["train"][part.taught], "dev": np.delete(states["train"], part.taught, axis=0)}
+        probe = dataclasses.replace(plan.loss, examples=part.splits["train"]).linear(own["train"])
+        return {name: own[name] @ probe[0].T + probe[1] for name in part.held_out} if probe else None
+
+    outputs = _on_every_split(data, plan.folds, fitted)
+    return {"frozen": data.scorecards(outputs, plan.metric)} if outputs else {}
 
 
-def simple_baseline(data: Dataset, metric: str) -> dict[str, Scorecards]:
-    """The scorecards of the task's baseline, if there is one for these examples."""
-    kind = data.task.scorecard
-    can_run = data.settings.baseline and ("train" in data.splits or not kind.baseline_learns)
-    outputs = can_run and kind.baseline(data.splits, data.decoder)
-    return {"baseline": data.scorecards(outputs, metric)} if outputs else {}
+def simple_baselines(data: Dataset, settings: FinetuneSettings, metric: str) -> dict[str, Scorecards]:
+    """The scorecards of the task's baseline and of a constant answer, where there are such for these examples."""
+    kind, train, found = data.task.scorecard, data.splits.get("train"), {}
+    if settings.baseline and (train or not kind.baseline_learns):
+        folds = data.folds(settings.folds or 0) if data.families else []
+        found["baseline"] = _on_every_split(data, folds, lambda part: kind.baseline(part.splits, data.decoder))
+    if settings.baseline and train and (one := kind.constant(train, data.decoder)) is not None:
+        found["majority"] = {name: np.broadcast_to(one, (len(own), len(one))) for name, own in data.scored.items()}
+    return {key: data.scorecards(outputs, metric) for key, outputs in found.items() if outputs}
+
+
+def _on_every_split(data: Dataset, folds: list[Fold], fitted: Callable[[Dataset], BySplit | None]) -> BySplit:
+    """A simple model's outputs for all that is scored. It is `fitted` for each fold, and for the held-out splits."""
+    found = []
+    for part in [*folds, *[data] * bool(data.held_out)]:
+        if not (own := fitted(part)):
+            return {}
+        found.append(own)
+    crossed = {FOLDS: pooled(folds, [own["dev"] for own in found[: len(folds)]])} if folds else {}
+    return crossed | (found[-1] if data.held_out else {})
 
 
 def baseline_scores(baselines: dict[str, Scorecards]) -> dict[str, Any]:
@@ -68,10 +99,24 @@ def baseline_scores(baselines: dict[str, Scorecards]) -> dict[str, Any]:
     }
 
 
+def with_dev(results: dict[str, Any]) -> dict[str, Any]:
+    """The results with the scores of the folds under `dev` too, if they stand in for that split."""
+
+    def named(by_split: Any) -> Any:
+        return {"dev": by_split[FOLDS]} | by_split if isinstance(by_split, dict) and FOLDS in by_split else by_split
+
+    return named({key: named(value) for key, value in results.items()})
+
+
 def conclude(
-    settings: FinetuneSettings, paths: RunPaths, data: Dataset, predictor: Predictor, cards: Scorecards, more: dict
+    settings: FinetuneSettings,
+    paths: RunPaths,
+    data: Dataset,
+    predictor: Predictor,
+    cards: Scorecards,
+    beside: Beside | None = None,
 ) -> dict[str, Any]:
-    """Write and show the results, and return what metrics.json holds. `more` has other keys and `frozen_baseline`."""
+    """Write and show the results, and return what metrics.json holds."""
     metric, path = settings.metric or data.task.scorecard.metrics[0], storage.join(paths.root, "metrics.json")
     truncated = {
         name: data.rows(name, predictor.encoder).truncated_examples
@@ -81,19 +126,23 @@ def conclude(
     estimated = {name: estimates(card, card.losses()) for name, card in cards.items()}
     for name, card in cards.items():
         results["intervals"][name] = {score: one.interval for score, one in estimated[name].items()}
-        for key, value in card.remarks().items():
+        for key, value in (card.remarks() | ({"surest": card.sureness.surest()} if card.sureness else {})).items():
             results.setdefault(key, {})[name] = value
-    baselines = simple_baseline(data, metric) | {key: more[key] for key in more.keys() & {"frozen"}}
-    results |= more | baseline_scores(baselines)
-    results = _with_earlier_results(results, path) if settings.trains else results
-    storage.write(path, storage.json_bytes(results))
-    (report := Report(data, cards, estimated, baselines, results, metric)).write(paths)
+    beside = beside or Beside({}, {}, {})
+    baselines = simple_baselines(data, settings, metric) | beside.baselines
+    results |= beside.keys | baseline_scores(baselines) | ({"folds": settings.folds} if FOLDS in cards else {})
+    if temperature := predictor.model.spec.remembered.get("temperature"):
+        results["temperature"] = temperature
+    results = _with_earlier_results(with_dev(results), path) if settings.trains else results
+    report = Report(data, cards, estimated, baselines, results, metric)
+    storage.write(path, storage.json_bytes(results := results | {"verdict": report.verdict}))
+    write_report(report, paths, beside.logs)
     for name, examples in data.submissions.items():
         predictions = predictor.decoder.predictions(predictor.outputs(examples.texts))
         submission = glue.named(settings.glue_task or "").submission(examples, predictions)
         storage.write(storage.join(paths.root, "submission", f"{name}.tsv"), submission)
     report.show()
-    say(f"The scores are in {path}, and the report is {storage.join(paths.root, 'report', 'report.md')}")
+    say(f"The scores are in {path}, and the report is {storage.join(paths.root, 'report', 'report.html')}")
     if data.submissions:
         say(f"The predictions for the leaderboard are in {storage.join(paths.root, 'submission')}")
     return results

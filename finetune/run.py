@@ -12,8 +12,9 @@ from maskwright import storage
 from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import UserError
+from maskwright.hub import Repo
 from maskwright.models.definition import MODULES
-from maskwright.training.run_folder import find_model, working_in
+from maskwright.training.run_folder import RunPaths, find_model, run_of, working_in
 
 
 def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
@@ -38,7 +39,10 @@ def evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
                 "to score its vectors."
             )
         settings = settings.changed(task="embedding")
-    settings = (data := earlier_runs.examples_to_score(settings, repo)).settings
+    data = dataclasses.replace(earlier_runs.examples_to_score(settings, repo), families=[])  # No fold is trained.
+    settings = data.settings
+    if not data.held_out:
+        return _scores_of_the_folds(settings, repo, paths)
     if settings.embeds:
         spec = embedding_spec(repo).with_prompts(query=settings.query_prompt, document=settings.document_prompt)
         predictor = Predictor.of_vectors(spec, settings.batch_size, settings.seq_length)
@@ -47,7 +51,18 @@ def evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
     with working_in(paths):
         outputs = data.outputs(predictor.forward, dataclasses.replace(predictor.encoder, cache_dir=settings.cache_dir))
         cards = data.scorecards(outputs, None, predictor.decoder.threshold)
-        return results.conclude(settings, paths, data, predictor, cards, {})
+        return results.conclude(settings, paths, data, predictor, cards)
+
+
+def _scores_of_the_folds(settings: FinetuneSettings, repo: Repo, paths: RunPaths) -> dict[str, Any]:
+    """A model that has learned every row cannot be scored on them again, so its run's own scores stand."""
+    remedy = "To score it on new examples, give a --test_file"
+    if not (run := run_of(repo)) or not storage.exists(path := storage.join(run.root, "metrics.json")):
+        raise UserError(f"{repo.flag} was trained on every row of {settings.train_file}. {remedy}.")
+    say(f"The model was trained on every row, so its scores are those of its folds, in {path}. {remedy}.")
+    with working_in(paths):
+        storage.write(storage.join(paths.root, "metrics.json"), storage.read(path))
+    return storage.read_json(path)
 
 
 def run(settings: FinetuneSettings) -> None:

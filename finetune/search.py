@@ -1,17 +1,18 @@
-"""Search for the best fine-tuning settings by their dev score. The same command resumes."""
+"""Search for the best fine-tuning settings by their held-out score. The same command resumes."""
 
 from __future__ import annotations
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import optuna
 from optuna import distributions
 from optuna.trial import TrialState
 
-from finetune import earlier_runs, pipeline, vertex
+from finetune import cross_validation, earlier_runs, pipeline, results, vertex
 from finetune.data.settings import DataSettings
+from finetune.dataset import FOLDS, TITLES
 from finetune.plan import Plan, before_reading
 from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS
@@ -21,7 +22,6 @@ from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
 from maskwright.flags import Origin, flag
 from maskwright.randomness import hashed
-from maskwright.training.checkpoints import State
 from maskwright.training.run_folder import RunPaths, read_record, refuse_another, working_in
 from maskwright.training.schedule import hold_fraction
 
@@ -56,6 +56,7 @@ def search(settings: SearchSettings) -> dict[str, Any]:
     plan = plan.keeping({name: value for name, value in begun.items() if value is not None})
     if plan.cluster.size > 1:
         raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")
+    split = plan.data.deciding_for("a search")
     # Unless it is given or is 0, the time between evaluations follows each trial's own batch size.
     usual = plan.settings.changed(eval_every=given.eval_every if begun or plan.settings.eval_every else 0)
     space = parse_space(space_flag := settings.space or default_space(usual), usual)
@@ -69,19 +70,26 @@ def search(settings: SearchSettings) -> dict[str, Any]:
         say(f"Resuming after {len(trials)} trial(s)." if trials else str(plan))
         while len(trials) < settings.trials:
             own = paths / f"trials/{len(trials):03d}"
-            trials.append(_trial(_study(trials, space, usual).ask(space), usual, plan, own))
+            trials.append(_trial(_study(trials, space, usual, split).ask(space), usual, plan, own))
             storage.write(path, storage.json_bytes({"format": FORMAT, "identity": identity, "trials": trials}))
             storage.remove(own.checkpoints)  # The flags are the result, and weights would fill the disk.
             gc.collect()
         if not (complete := [trial for trial in trials if trial["state"] == "COMPLETE"]):
             raise UserError("Every trial diverged. Give a lower --learning_rate, and a new --output_dir.")
-        best, flagfile = max(complete, key=lambda one: max(one["scores"])), storage.join(paths.root, "best.flags")
+        best, flagfile = max(complete, key=lambda one: _merit(one, split)), storage.join(paths.root, "best.flags")
         chosen = applied(usual, best["flags"] | {"output_dir": storage.join(paths.root, "best")})
         storage.write(flagfile, chosen.as_flagfile().encode())
-    number, score = trials.index(best), plan.data.task.scorecard.merit(plan.metric, max(best["scores"]))
-    say(f"The best is trial {number}, with a dev {plan.metric} of {score:.4f}.")
+    number, score = trials.index(best), plan.data.task.scorecard.merit(plan.metric, _merit(best, split))
+    say(f"The best is trial {number}, with a {TITLES.get(split, split)} {plan.metric} of {score:.4f}.")
     say(f"To train it, give `finetune.run` --flagfile={flagfile}")
-    return {"trial": number, "dev": {plan.metric: score}, "flags": best["flags"], "flagfile": flagfile}
+    return results.with_dev(
+        {"trial": number, split: {plan.metric: score}, "flags": best["flags"], "flagfile": flagfile}
+    )
+
+
+def _merit(trial: dict[str, Any], split: str) -> float:
+    """A trial's result: that of its best weights, or that of all its folds, which comes after each one's own."""
+    return trial["scores"][-1] if split == FOLDS else max(trial["scores"])
 
 
 def _trial(trial: optuna.Trial, usual: FinetuneSettings, plan: Plan, paths: RunPaths) -> dict[str, Any]:
@@ -89,15 +97,19 @@ def _trial(trial: optuna.Trial, usual: FinetuneSettings, plan: Plan, paths: RunP
     plan = Plan.of(applied(usual, trial.params | {"output_dir": paths.root}), plan.data, paths, plan.start)
     scores: list[float] = []
 
-    def watch(state: State) -> None:
-        for index in range(len(scores), len(state.scores)):
-            trial.report(state.scores[index], index)
-        scores[:] = state.scores
+    def watch(so_far: list[float]) -> None:
+        for index in range(len(scores), len(so_far)):
+            trial.report(so_far[index], index)
+        scores[:] = so_far
         if trial.should_prune():
             raise optuna.TrialPruned
 
     try:
-        scores, outcome = pipeline.train(plan, paths, watch)[0].scores, TrialState.COMPLETE
+        if plan.data.deciding == FOLDS:
+            scores = _by_folds(plan, paths, watch)
+        else:
+            scores = pipeline.train(plan, paths, lambda state: watch(state.scores))[0].scores
+        outcome = TrialState.COMPLETE
     except optuna.TrialPruned:
         say(f"Trial {trial.number} is pruned: it is behind the median of those before it.")
         outcome = TrialState.PRUNED
@@ -107,7 +119,19 @@ def _trial(trial: optuna.Trial, usual: FinetuneSettings, plan: Plan, paths: RunP
     return {"flags": trial.params, "state": outcome.name, "scores": scores}
 
 
-def _study(trials: list[dict[str, Any]], space: Space, usual: FinetuneSettings) -> optuna.Study:
+def _by_folds(plan: Plan, paths: RunPaths, watch: Callable[[list[float]], None]) -> list[float]:
+    """Each fold's score, and then that of all together. No model is trained on every label."""
+    by_fold, scores = [], list[float]()
+    for logits, score in cross_validation.each_fold(pipeline.trainer_of(plan), paths):
+        by_fold.append(logits)
+        scores.append(score)
+        if len(scores) < len(plan.folds):
+            watch(scores)
+    card = cross_validation.chosen(plan, by_fold).calibrated()
+    return [*scores, card.merit(plan.metric, card.scores[plan.metric])]
+
+
+def _study(trials: list[dict[str, Any]], space: Space, usual: FinetuneSettings, split: str) -> optuna.Study:
     """Its next trial follows from these earlier ones alone, so a trial that was stopped is drawn again and resumes."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     sampler = optuna.samplers.TPESampler(n_startup_trials=_BEFORE_GUIDING, seed=hashed(usual.seed, len(trials)) % 2**32)
@@ -117,7 +141,7 @@ def _study(trials: list[dict[str, Any]], space: Space, usual: FinetuneSettings) 
         study.add_trial(
             optuna.trial.create_trial(
                 state=TrialState[trial["state"]],
-                value=max(trial["scores"], default=None),
+                value=_merit(trial, split) if trial["scores"] else None,
                 params=trial["flags"],
                 distributions=space,
                 intermediate_values=dict(enumerate(trial["scores"])),

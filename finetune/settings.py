@@ -45,8 +45,8 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     head_dropout: float | None = flag(None, "The dropout before the output. Default: the model's.", at_least=0, below=1)
     fit_head: bool | None = flag(
         None,
-        "Fit the output layer to the frozen model first. The default rate is then a third, with no head dropout, and "
-        "few examples get half as many updates. Default: with few examples and a trained start.",
+        "Fit the output layer to the frozen model first. There is then no head dropout, and few examples get fewer "
+        "updates. Default: with few examples and a trained start.",
     )
 
     truncation: str | None = flag(
@@ -74,10 +74,16 @@ class FinetuneSettings(TrainingSettings, DataSettings):
     corpus_texts: int | None = flag(None, "The most texts that are taken from --corpus. Default: 50,000.", at_least=0)
 
     metric: str | None = flag(
-        None, "The dev score that chooses the best weights. Default: the task's.", choices=METRICS, topic=Topic.SCORING
+        None,
+        "The held-out score that chooses the best weights. Default: the task's.",
+        choices=METRICS,
+        topic=Topic.SCORING,
     )
     threshold: float | None = flag(
-        None, "The least score of a label that applies, or of an answer. Default: tuned on dev.", above=0, below=1
+        None,
+        "The least score of a label that applies, or of an answer. Default: tuned when held out.",
+        above=0,
+        below=1,
     )
     seeds: int = flag(1, "Train with this many seeds from --seed on, for a mean and a spread.", at_least=1, free=True)
     baseline: bool = flag(True, "Also score a simple model, such as a linear one on TF-IDF features.", free=True)
@@ -119,5 +125,8 @@ class FinetuneSettings(TrainingSettings, DataSettings):
             raise UserError(
                 "--train_file is required: a table of labelled examples. Or give --glue_task and --data_dir."
             )
-        if (0 if self.test_file else self.test_fraction or 0) + (0 if self.dev_file else self.dev_fraction) >= 1:
+        if self.folds and self.patience and not (self.dev_file or self.glue_task):
+            raise UserError("--patience needs a dev split, and --folds cuts none. Drop one, or give a --dev_file.")
+        dev_fraction = 0 if self.dev_file or self.folds else self.dev_fraction
+        if (0 if self.test_file else self.test_fraction or 0) + dev_fraction >= 1:
             raise UserError("--dev_fraction and --test_fraction leave nothing to train on. Lower them.")

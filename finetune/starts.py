@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 
 from maskwright import flags, storage
@@ -23,6 +24,12 @@ class Start:
     tokenizer: str | None = None
     init_from: str | None = None
     minutes: float | None = None  # of pretraining, if they are known
+
+    @property
+    def short_name(self) -> str:
+        """The end of its name, fit for a folder. TensorBoard calls its runs by that."""
+        words = re.findall(r"\w+", self.name.rstrip("/").removesuffix("/model").rpartition("/")[2])
+        return "-".join(words)[-40:] or "start"
 
     @property
     def flags(self) -> dict[str, str | None]:

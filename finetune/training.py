@@ -1,4 +1,4 @@
-"""What the training loop is given for a plan: the model with its first weights, its batches, and the dev evaluation."""
+"""Training by a plan: one model with its batches and its compiled step, which the run and its folds use in turn."""
 
 from __future__ import annotations
 
@@ -6,59 +6,135 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
 
 from finetune.batching.batcher import Batcher
 from finetune.batching.rows import Rows
-from finetune.forward import Forward, Network
+from finetune.dataset import Dataset, Fold
+from finetune.forward import Forward
 from finetune.objective import Compared, Supervised
 from finetune.plan import Plan
-from finetune.scoring import probes
+from finetune.scoring import metrics, probes
+from finetune.tasks.task import Run
 from maskwright.console import say
 from maskwright.hardware.devices import Devices
-from maskwright.models.heads import EMBEDDER, mean_pooled
-from maskwright.models.model import Model
+from maskwright.models.attention import Tokens
+from maskwright.models.dropout import Dropout
+from maskwright.models.heads import CLASSIFIER, EMBEDDER, mean_pooled
+from maskwright.models.layers import pick
 from maskwright.runtime import tf
+from maskwright.training.checkpoints import Checkpoint, State
 from maskwright.training.initialization import build_model
-from maskwright.training.loop import Evaluation
+from maskwright.training.loop import Evaluation, Job, Loop
 from maskwright.training.objective import Batch
+from maskwright.training.run_folder import RunPaths
+from maskwright.training.step import Step
+
+_FITTED_SHARE = 0.25  # A fully fitted layer leaves so little loss that the encoder learns nothing from it.
 
 
-def first_model(plan: Plan, devices: Devices) -> Model:
-    """The start with an output layer for the task. Only the embeddings of tokens that training sees will learn."""
-    with devices.scope():
-        adapt = functools.partial(plan.loss.start, before=plan.start.config)
-        model = build_model(plan.spec, plan.data.task.head, devices.dtype, plan.settings.seed, adapt)
-        model.narrow(plan.rows.ids)
-    return model
+class Trainer:
+    def __init__(self, plan: Plan, devices: Devices, soft_labels: Sequence[np.ndarray] | None) -> None:
+        """Build the start with an output layer. Only the embeddings of tokens that training sees will learn."""
+        self.plan, self.devices, settings = plan, devices, plan.settings
+        with devices.scope():
+            adapt = functools.partial(plan.loss.start, before=plan.start.config)
+            self.model = model = build_model(plan.spec, plan.data.task.head, devices.dtype, settings.seed, adapt)
+            model.narrow(plan.rows.ids)
+        self.batcher = batcher = _batcher(plan, devices, soft_labels)
+        kind = Compared if model.head is EMBEDDER else Supervised
+        self.objective = kind(model, plan.loss, batcher.widths[-1], not batcher.has_one_shape)
+        forward = Forward.of(model, devices, devices.rows_at_once(settings))
+        self.forward: Run = functools.partial(forward, cluster=plan.cluster)
+        self._first = [(own, own.numpy()) for own in model.variables.values()] if plan.folds else []
+        self._step: Step | None = None
+
+    def begin(self, fold: Fold | None = None) -> None:
+        """Give the model its weights of step 0, for all training rows or for a fold's."""
+        if self._step:
+            self._step.optimizer.reset()
+            for variable, values in self._first:
+                variable.assign(values)
+        if self.plan.settings.fit_head:
+            self._fit_head(fold.taught if fold else list(range(len(self.plan.data.splits["train"]))))
+
+    def train(
+        self, paths: RunPaths, identity: dict[str, Any], resume: Checkpoint | None, fold: Fold | None, **more: Any
+    ) -> State:
+        """Train to the end, from a checkpoint or from where `begin` left the model. `more` are fields of `Job`."""
+        plan, cluster = self.plan, self.plan.cluster
+        batcher = self.batcher.among(plan.data.taught_by(fold)) if fold else self.batcher
+
+        def batches(position: int | None) -> Generator[tuple[Batch, int], None, None]:
+            """They do not go through `tf.data`, which would take longer than cutting them from the rows does."""
+            for arrays, after in batcher(plan.settings.seed, position, cluster.index, cluster.size):
+                yield {name: tf.constant(array) for name, array in arrays.items()}, after
+
+        steps = plan.steps_of(batcher.per_epoch)
+        more |= {"steps": steps, "curve_every": plan.curve_every(steps)}
+        loop = Loop(
+            Job(plan.settings, paths, identity, self.devices, self.objective, batches, **more), resume, self._step
+        )
+        self._step = loop.step
+        return loop.run()
+
+    def evaluation(self, data: Dataset, run: Run | None = None) -> Evaluation:
+        """The scores of the present weights on a dev split, before any temperature."""
+
+        def finite(rows: Rows) -> Any:
+            logits = (run or self.forward)(rows)
+            if not all(np.isfinite(one).all() for one in logits):
+                raise FloatingPointError
+            return logits
+
+        try:
+            outputs = data.outputs(finite, self.plan.encoder, ["dev"])
+        except FloatingPointError:
+            return Evaluation({"loss": math.nan}, math.nan)
+        card = data.scorecards(outputs, metric := self.plan.metric, self.plan.settings.threshold)["dev"]
+        scores = metrics.defined(card.measure_with_loss(), len(card.examples))
+        return Evaluation(scores, card.merit(metric, scores.get(metric, math.nan)))
+
+    def _fit_head(self, taught: list[int]) -> None:
+        """Fit the output layer, since a random one's gradients distort what the encoder knows (Kumar et al. 2022).
+
+        Few labels are learned better from the mean of the states than from what a classifier's head sees, so it
+        imitates that fit.
+        """
+        plan, features = self.plan, self._features[taught]
+        loss = dataclasses.replace(plan.loss, examples=plan.data.splits["train"].take(taught))
+        means, seen = np.hsplit(features, [plan.spec.shape["hidden_size"]]) if self._pools else (features, features)
+        if probe := loss.linear(means):
+            weight, bias = probes.ridge(seen, means @ probe[0].T + probe[1]) if self._pools else probe
+            usual = loss.first_outputs()[0]
+            for leaf, values in (("weight", weight * _FITTED_SHARE), ("bias", usual + (bias - usual) * _FITTED_SHARE)):
+                self.model.variables[f"classifier.{leaf}"].assign(np.float32(values / self.model.output_unit))
+
+    @property
+    def _pools(self) -> bool:
+        return self.model.head is CLASSIFIER
+
+    @functools.cached_property
+    def _features(self) -> np.ndarray:
+        """What the start's output layer sees of each training example, in a classifier after the mean of its states."""
+        plan, model = self.plan, self.model
+
+        def network(tokens: Tokens, off: Dropout) -> tf.Tensor:
+            states, headless = model.network.encoder(tokens, off), copy.copy(model.network)
+            headless.encoder, headless.output = lambda tokens, off, at=None: pick(states, at), lambda seen: seen
+            seen = headless(tokens, off)
+            return tf.concat([mean_pooled(tf.cast(states, tf.float32), tokens), seen], axis=1) if self._pools else seen
+
+        forward = Forward.of(model, self.devices, self.devices.rows_at_once(plan.settings), network)
+        rows = plan.data.rows("train", plan.encoder)
+        return plan.data.decoder.outputs(rows, forward(rows, plan.cluster), plan.data.splits["train"].texts)
 
 
-def fit_head(plan: Plan, model: Model, devices: Devices) -> None:
-    """Fit the output layer, since a random one's first gradients distort what the encoder knows (Kumar et al. 2022).
-
-    Few labels are learned better from the mean of the states than from what the head sees, so it imitates that fit.
-    """
-    rows, headless = plan.data.rows("train", plan.encoder), copy.copy(model.network)
-    headless.output = lambda features: features
-
-    def features(network: Network) -> np.ndarray:
-        forward = Forward.of(model, devices, devices.rows_at_once(plan.settings), network)
-        return plan.data.decoder.outputs(rows, forward(rows, plan.cluster), ())
-
-    means = features(lambda tokens, off: mean_pooled(tf.cast(headless.encoder(tokens, off), tf.float32), tokens))
-    if probe := plan.loss.linear(means):
-        fitted = probes.ridge(features(headless), means @ probe[0].T + probe[1])
-        for leaf, values in zip(("weight", "bias"), fitted, strict=True):
-            model.variables[f"classifier.{leaf}"].assign(values / np.float32(model.output_unit))
-
-
-def objective_and_batches(
-    plan: Plan, model: Model, devices: Devices, soft_labels: Sequence[np.ndarray] | None
-) -> tuple[Supervised, Callable[[Any], Generator[tuple[Batch, int], None, None]]]:
-    settings, cluster, most = plan.settings, plan.cluster, plan.most_windows
+def _batcher(plan: Plan, devices: Devices, soft_labels: Sequence[np.ndarray] | None) -> Batcher:
+    settings, most = plan.settings, plan.most_windows
     batcher = Batcher(
         plan.rows,
         dataclasses.replace(plan.loss, examples=plan.data.training_examples).row_targets(plan.rows, soft_labels),
@@ -74,31 +150,4 @@ def objective_and_batches(
             f"{longer:,} training texts have over {most} windows, so each epoch trains on another {most} of them. "
             "Scores use them all. --max_windows raises that."
         )
-
-    def batches(position: int | None) -> Generator[tuple[Batch, int], None, None]:
-        """They do not go through `tf.data`, which would take longer than cutting them from the rows does."""
-        for arrays, after in batcher(settings.seed, position, cluster.index, cluster.size):
-            yield {name: tf.constant(array) for name, array in arrays.items()}, after
-
-    kind = Compared if model.head is EMBEDDER else Supervised
-    return kind(model, plan.loss, batcher.widths[-1], not batcher.has_one_shape), batches
-
-
-def dev_evaluation(plan: Plan, model: Model, devices: Devices) -> Callable[[], Evaluation]:
-    forward = Forward.of(model, devices, devices.rows_at_once(plan.settings))
-
-    def run(rows: Rows) -> Any:
-        logits = forward(rows, plan.cluster)
-        if not all(np.isfinite(one).all() for one in logits):
-            raise FloatingPointError
-        return logits
-
-    def evaluate() -> Evaluation:
-        try:
-            outputs = plan.data.outputs(run, plan.encoder, ["dev"])
-        except FloatingPointError:
-            return Evaluation({"loss": math.nan}, math.nan)
-        card = plan.data.scorecards(outputs, plan.metric, plan.settings.threshold)["dev"]
-        return Evaluation(card.scores, card.merit(plan.metric, card.scores[plan.metric]))
-
-    return evaluate
+    return batcher

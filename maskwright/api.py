@@ -21,6 +21,7 @@ import finetune.export as _export
 import finetune.predict as _predict
 import finetune.run as _finetune
 import finetune.search as _search
+import finetune.suggest as _suggest
 import pretrain.evaluate as _evaluate
 import pretrain.fill_mask as _fill_mask
 import pretrain.pipeline as _pretrain
@@ -49,6 +50,7 @@ __all__ = [
     "prepare",
     "pretrain",
     "search",
+    "suggest",
 ]
 _LIKE_A_PATH = re.compile(r"[!-~]*[/*][!-~]*|.*\.(txt|[ct]sv|json|jsonl|parquet|arrow|xlsx|gz|bz2|xz|zst|zip|tar)")
 _TAKE_TABLES = ("corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input", "exclude")
@@ -116,6 +118,13 @@ def compare(**given: Any) -> dict[str, Any]:
     """Run `finetune.compare`, and return what comparison.json holds."""
     with _settings(_compare.CompareSettings, given) as settings:
         return _compare.compare(settings)
+
+
+def suggest(**given: Any) -> str:
+    """Run `finetune.suggest`, and return the path of the sheet to fill in."""
+    with _settings(_suggest.SuggestSettings, given) as settings:
+        _suggest.suggest(settings)
+    return settings.output
 
 
 def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:

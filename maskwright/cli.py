@@ -19,7 +19,8 @@ _FILE_ERRORS = ("ResourceExhausted", "PermissionDenied", "NotFound", "Unimplemen
 NAMES = (
     *("vocab.build", "vocab.extend"),
     *("pretrain.preflight", "pretrain.prepare", "pretrain.run", "pretrain.evaluate", "pretrain.fill_mask"),
-    *("finetune.run", "finetune.search", "finetune.compare", "finetune.predict", "finetune.embed", "finetune.export"),
+    *("finetune.run", "finetune.search", "finetune.compare", "finetune.suggest"),
+    *("finetune.predict", "finetune.embed", "finetune.export"),
 )
 
 

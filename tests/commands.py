@@ -58,6 +58,7 @@ def packing_small_batches(packs=True):
 def finetune(files, output_dir, packs=True, **changes):
     """As users get it: packed and compiled. Only a run of a few steps, which cannot learn, is spared the compiler."""
     changes = {"xla": False if (changes.get("train_steps") or 99) <= 3 else None} | changes
+    changes = changes if changes.get("evaluate_only") else {"folds": 0} | changes  # Folds have tests of their own.
     # A test that sets the length wants the recipe of a large table, without the time that one would take.
     large = mock.patch.object(plan, "_FEWEST_UPDATES", plan._FEWEST_UPDATES * changes.keys().isdisjoint(_LENGTHS))
     few_draws = mock.patch.object(Scorecard, "resamples", 50)  # Intervals have tests of their own.

@@ -1,11 +1,14 @@
 import gc
+import io
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import fsspec.config
 import hypothesis
 import pytest
+from matplotlib.figure import Figure
 
 from benchmarks.s3_server import OFFLINE
 from maskwright import runtime
@@ -42,6 +45,18 @@ def _quick_collections():
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rendering():
+    """Rendering a run's pictures takes longer than a tiny run, so they are plotted and then saved as one blank.
+
+    Within `with rendering():`, they are real.
+    """
+    real, blank = Figure.savefig, io.BytesIO()
+    Figure((1, 1)).savefig(blank, format="png")
+    with mock.patch.object(Figure, "savefig", lambda figure, file, **how: file.write(blank.getvalue())):
+        yield lambda: mock.patch.object(Figure, "savefig", real)
 
 
 @pytest.fixture(scope="session")

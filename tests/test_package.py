@@ -67,7 +67,7 @@ def test_the_notebook_does_the_main_job_from_a_dataframe(tmp_path, monkeypatch):
     names = {}
     for cell in json.loads((ROOT / "docs/dataframe.ipynb").read_text())["cells"]:
         exec("".join(cell["source"]) * (cell["cell_type"] == "code"), names)
-    assert names["scores"]["test"]["accuracy"] > 0.9
+    assert names["scores"]["cross_validation"]["accuracy"] > 0.9
     assert (names["labelled"].clinic == names["clinics"][400:]).mean() > 0.9
     with pytest.raises(api.UserError, match="Did you mean --corpus"):
         api.pretrain(corpsu="x")

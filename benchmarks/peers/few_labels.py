@@ -17,7 +17,7 @@ _PAIRS_PER_EXAMPLE = 20  # of each kind, as in its paper. Its library's default 
 
 def train(settings: FinetuneSettings) -> None:
     splits = read_dataset(before_reading(settings)).splits
-    given = [splits["train"], *[splits["dev"]] * (not settings.dev_file)]
+    given = [splits[name] for name in ("train", "dev") if name in splits and not (name == "dev" and settings.dev_file)]
     columns = {
         "text": [text for one in given for text in one.texts],
         "label": np.concatenate([one.targets for one in given]),

@@ -47,6 +47,7 @@ def main() -> None:
             "finetune.compare": (*labelled, f"--starts=random,{root}/pretrain.run", "--epochs=1", "--seeds=2"),
             "finetune.search": (*tuning, "--epochs=1", "--trials=2"),
             "finetune.predict": (model, f"--input={flags.train_file}"),
+            "finetune.suggest": (model, f"--input={flags.corpus}"),
             "finetune.embed": (model, f"--input={flags.train_file}"),
             "finetune.export": (model,),
             "finetune.export onnx": (model, "--format=onnx"),
@@ -74,7 +75,9 @@ class Case:
     def _start_in(self, folder: pathlib.Path) -> list[str]:
         if self.name.endswith("extended"):
             shutil.copytree(self.root / self.module, folder)
-        file = {"finetune.predict": "out.csv", "finetune.embed": "out.npy"}.get(self.name)
+        file = {"finetune.predict": "out.csv", "finetune.suggest": "out.csv", "finetune.embed": "out.npy"}.get(
+            self.name
+        )
         return [*self.flags, f"--output={folder}/{file}" if file else f"--output_dir={folder}"]
 
     def survives(self, rounds: int, choose: random.Random) -> bool:

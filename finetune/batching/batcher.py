@@ -1,8 +1,10 @@
 """The one batcher. A batch has the same examples on any devices, and comes in one of a few shapes."""
 
+import copy
 import heapq
 import itertools
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
@@ -35,6 +37,7 @@ class Batcher:
         owners = rows.examples if most_windows else np.arange(len(rows.lengths))
         self.counts, self.most_windows = np.bincount(owners), most_windows or 1  # of each item's rows
         self.firsts = np.cumsum(self.counts) - self.counts
+        self.items = np.arange(len(self.counts))  # those that are dealt
         self.lengths, self.longest = np.add.reduceat(rows.lengths, self.firsts), rows.lengths.max()
         self.pools, is_full = self.counts.max() > 1, np.minimum(self.counts, self.most_windows).mean() >= _FULL
         # Rows with extra inputs are those of an embedding model, and hold several texts already.
@@ -51,21 +54,30 @@ class Batcher:
         """Packed and pooled batches never promise one, since a batch that does not fit gets more rows."""
         return not self.packs and not self.pools and len(self.widths) == 1
 
+    @property
+    def per_epoch(self) -> int:
+        return -(-len(self.items) // self.size)
+
+    def among(self, examples: np.ndarray) -> Self:
+        """A batcher of only these examples. Its batches have the same shapes, so that one compiled step serves both."""
+        part = copy.copy(self)
+        part.items = np.flatnonzero(np.isin(self.rows.examples[self.firsts], examples))
+        return part
+
     def __call__(
         self, seed: int, position: int | None = None, worker: int = 0, workers: int = 1
     ) -> Iterator[tuple[dict[str, np.ndarray], int]]:
         """A worker's share of each batch, with the position after it, which is the number of batches so far."""
-        per_epoch = -(-len(self.lengths) // self.size)
-        first_epoch, skip = divmod(position or 0, per_epoch)
+        first_epoch, skip = divmod(position or 0, self.per_epoch)
         for epoch in itertools.count(first_epoch):
             for index, items in enumerate(self.epoch(own_seed := hashed(seed, epoch))[skip:], skip):
-                yield self._share(items, worker, workers, own_seed), epoch * per_epoch + index + 1
+                yield self._share(items, worker, workers, own_seed), epoch * self.per_epoch + index + 1
             skip = 0
 
     def epoch(self, seed: int) -> list[np.ndarray]:
         """The items of each batch. A short batch is filled up with -1."""
         random = np.random.RandomState(seed % 2**32)  # This is the one NumPy generator whose stream never changes.
-        order, pool = random.permutation(len(self.lengths)), self.size * _BATCHES_IN_A_POOL
+        order, pool = random.permutation(self.items), self.size * _BATCHES_IN_A_POOL
         batches = [batch for at in range(0, len(order), pool) for batch in self._grouped(order[at : at + pool])]
         batches[-1] = np.pad(batches[-1], (0, self.size - len(batches[-1])), constant_values=-1)
         return [batches[index] for index in random.permutation(len(batches))]

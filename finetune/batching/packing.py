@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-_SHORT, _FEWEST_TOKENS = 128, 256  # in a text, and in a batch
+_SHORT, _FEWEST_TOKENS = 128, 160  # in a text, and in a batch
 _KEYS_WORTH_A_TOKEN = 400  # Attending to this many keys costs about as much as the rest of a token's work.
 _WORTH_A_SHAPE = 0.05  # A second shape must save this share of the work.
 

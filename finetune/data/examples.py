@@ -41,16 +41,22 @@ class Example:
     group: str
     line: int  # It is 0 if the example is a whole file.
     file: str = ""  # if its split has several files
+    source: Row | None = dataclasses.field(default=None, compare=False)  # with all its columns, if its table is small
 
     @classmethod
     def of(cls, table: Table, row: Row, text: Text, cells: list[str]) -> "Example":
         """An example with the group, line and file of a table's row."""
         file = table.format.file_of(row.line)
-        return cls(text, cells, group_of(row), 0 if file else row.line, file or "")
+        return cls(text, cells, group_of(row), 0 if file else row.line, file or "", row if table.is_small else None)
 
     @property
     def parts(self) -> tuple[str, ...]:
         return parts_of(self.text)
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """Where it stands, as the columns of a report."""
+        return {name: place for name, place in (("file", self.file), ("line", self.line)) if place}
 
     def key(self) -> str:
         """The text without differences of case, spacing or Unicode form, which is equal for duplicates."""
@@ -69,7 +75,7 @@ class Examples:
     @classmethod
     def read(cls, table: Table, columns: Mapping[str, str], header: bool | None) -> "Examples":
         verdict = {"answer": "answer"} if table.format.always_named and column_among(table, ["answer"]) else {}
-        selection = table.select({**columns, **verdict}, header)
+        selection = table.select({**columns, **verdict}, header, every_field=table.is_small)
         rows = [Example.of(table, row, text_of(row), _labels_of(table, row)) for row in selection]
         if not rows:
             raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
@@ -107,8 +113,9 @@ class Examples:
         """The examples with this change made to each one's label cells."""
         return dataclasses.replace(self, rows=[dataclasses.replace(row, cells=change(row.cells)) for row in self.rows])
 
-    def regrouped(self, group: Callable[[Example], str]) -> "Examples":
-        return dataclasses.replace(self, rows=[dataclasses.replace(row, group=group(row)) for row in self.rows])
+    def grouped(self, groups: Iterable[str]) -> "Examples":
+        rows = [dataclasses.replace(row, group=group) for row, group in zip(self.rows, groups, strict=True)]
+        return dataclasses.replace(self, rows=rows)
 
     def where(self, rows: Iterable[Example]) -> str:
         """Where some examples stand, for a message: `dev.csv, lines 2, 7`."""

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from maskwright.errors import UserError
 from maskwright.flags import Topic, flag
 from maskwright.tables.settings import Reading
 
@@ -18,7 +19,7 @@ class DataSettings(Reading):
         group="data",
         topic=Topic.DATA,
     )
-    dev_file: str | None = _free("Examples that choose the best weights. Default: a part of --train_file.")
+    dev_file: str | None = _free("Examples that choose the best weights. Default: a part of --train_file, or --folds.")
     test_file: str | None = _free("Examples that are scored once, at the end.")
     glue_task: str | None = _free("A GLUE task, such as mrpc, in place of files and columns.", group="data")
     data_dir: str | None = _free("That task's folder, or the folder that holds all of GLUE.")
@@ -77,22 +78,35 @@ class DataSettings(Reading):
         choices=("strict", "near", "exact"),
         topic=Topic.SPLITS,
     )
+    folds: int | None = flag(
+        None,
+        "Score by cross-validation in this many folds, and train the model on every label. 0 cuts a dev split instead. "
+        "Default: 5 or 3, for up to 1,000 examples without a --dev_file.",
+        at_least=0,
+        at_most=100,
+    )
     dev_fraction: float = flag(0.1, "The share of --train_file split off without a --dev_file.", above=0, below=1)
     test_fraction: float | None = flag(
-        None, "The same for testing. Default: 0.1 if there is neither a dev nor a test file.", at_least=0, below=1
+        None, "The same for testing. Default: 0.1 without folds, a dev file or a test file.", at_least=0, below=1
     )
     split_seed: int | None = flag(None, "Decides the splits. Default: --seed.", at_least=0)
     max_examples: int | None = flag(None, "For a trial run: use at most this many of each split.", at_least=2)
 
     @classmethod
     def stored(cls, identity: Mapping[str, Any]) -> dict[str, Any]:
-        """A run from before `--holdout` keeps its split."""
-        return super().stored({"--holdout": "near" if identity.get("--group_near_duplicates") else "exact", **identity})
+        """A run from before `--holdout` or `--folds` keeps its split."""
+        holdout = "near" if identity.get("--group_near_duplicates") else "exact"
+        return super().stored({"--holdout": holdout, "--folds": 0, **identity})
 
     def idle(self) -> dict[str, str | None]:
         columns = ("text_column", "text_pair_column", "label_column", "negative_column", "group_column")
         return super().idle() | {
             **dict.fromkeys(columns, "with --beir_dir" if self.beir_dir else None),
-            "dev_fraction": "beside a --dev_file" if self.dev_file or self.glue_task else None,
+            "dev_fraction": "beside a --dev_file or --folds" if self.dev_file or self.glue_task or self.folds else None,
             "test_fraction": "beside a --test_file" if self.test_file and self.test_fraction else None,
         }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.folds == 1:
+            raise UserError("--folds=1 leaves nothing to train on. Give 2 or more, or 0 to cut a dev split instead.")

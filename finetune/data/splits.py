@@ -71,6 +71,30 @@ def stratified(
     return held or set(smallest)
 
 
+def whole_strata(strata: Strata, groups: Sequence[str]) -> set[str]:
+    """The groups that have every row of some stratum. They stay in training, or nothing could be learned of it."""
+    homes = defaultdict(set)
+    for kinds, group in zip(strata, groups, strict=True):
+        for stratum in kinds:
+            homes[stratum].add(group)
+    return {min(own) for own in homes.values() if len(own) == 1}
+
+
+def folds(strata: Strata, groups: Sequence[str], count: int, seed: int) -> list[int]:
+    """Each row's fold. Whole groups are dealt, the largest first, each to the fold that has the least of its strata."""
+    members = defaultdict[str, Counter[int]](Counter)
+    for kinds, group in zip(strata, groups, strict=True):
+        members[group].update(kinds)
+    totals, sizes = Counter(stratum for kinds in strata for stratum in kinds), Counter(groups)
+    dealt, filled, fold_of = [Counter[int]() for _ in range(count)], [0] * count, {}
+    for group in sorted(members, key=lambda group: (-sizes[group], hashed(seed, "folds", group))):
+        shares = [sum(own[kind] * rows / totals[kind] for kind, rows in members[group].items()) for own in dealt]
+        fold_of[group] = fold = min(zip(shares, filled, range(count), strict=True))[2]
+        dealt[fold].update(members[group])
+        filled[fold] += sizes[group]
+    return [fold_of[group] for group in groups]
+
+
 def sample(strata: Strata, count: int, seed: int) -> list[int]:
     """`count` rows, with every stratum in its proportion and at least once where there is room."""
     totals = Counter(row[0] for row in strata)

@@ -43,6 +43,10 @@ class Decoder(abc.ABC):
         """What a student learns from these outputs for each text, whatever its tokenizer."""
         return list(outputs)
 
+    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+        """For each text, a number that is higher the nearer the model is to another answer. It is 0 if none tells."""
+        return np.zeros(len(outputs))
+
     def sample(self, top_n: int | None = None) -> Prediction:
         """A prediction that has the keys and the types of any other."""
         return self.predictions(np.zeros((1, len(self.labels)), np.float32), top_n)[0]
@@ -68,6 +72,12 @@ def in_parts(values: np.ndarray) -> Iterator[np.ndarray]:
 def log_sum_exp(logits: np.ndarray, axis: int) -> np.ndarray:
     top = logits.max(axis=axis, keepdims=True)
     return top + np.log(np.exp(logits - top).sum(axis=axis, keepdims=True))
+
+
+def margin(logits: np.ndarray) -> np.ndarray:
+    """How much likelier each row's first choice is than its second."""
+    second, first = np.partition(softmax(logits), -2, axis=1)[:, -2:].T
+    return first - second
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from finetune.batching.rows import Windows
-from finetune.inference.decoder import Decoder, Prediction, softmax
+from finetune.inference.decoder import Decoder, Prediction, margin, softmax
 from finetune.inference.tags import Entity, Scheme
 
 
@@ -52,6 +52,9 @@ class Entities(Decoder):
     def soft_labels(self, outputs: np.ndarray) -> Sequence[np.ndarray]:
         """For each text, `[words, 1 + labels]`: where a word starts, and the probabilities of its tags."""
         return [np.column_stack([one.words[:, 0], softmax(one.logits)]) for one in outputs]
+
+    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+        return np.array([-margin(one.logits).min(initial=1) for one in outputs])
 
     def sample(self, top_n: int | None = None) -> Prediction:
         return {"entities": [{"start": 0, "end": 0, "label": "", "text": "", "score": 0.0}]}

@@ -57,5 +57,8 @@ class Span(Decoder):
         kept = (one if one.score >= (self.threshold or 0) else Found(score=one.score) for one in outputs)
         return [{"answer": one.answer, "start": one.start, "end": one.end, "score": one.score} for one in kept]
 
+    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+        return np.array([-abs(one.score - (self.threshold or 0)) for one in outputs])
+
     def sample(self, top_n: int | None = None) -> Prediction:
         return self.predictions(np.fromiter([Found()], object))[0]

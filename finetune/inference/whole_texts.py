@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from finetune.inference.decoder import Decoder, Prediction, softmax
+from finetune.inference.decoder import Decoder, Prediction, margin, softmax
 from maskwright.errors import UserError
 
 
@@ -24,6 +24,9 @@ class OneLabel(Decoder):
     def soft_labels(self, outputs: np.ndarray) -> Sequence[np.ndarray]:
         return list(softmax(outputs))
 
+    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+        return -margin(outputs)
+
     def predictions(self, outputs: np.ndarray, top_n: int | None = None) -> list[Prediction]:
         scores = softmax(outputs)
         chosen = scores.argmax(axis=1)
@@ -38,6 +41,9 @@ class SeveralLabels(Decoder):
 
     def soft_labels(self, outputs: np.ndarray) -> Sequence[np.ndarray]:
         return list(sigmoid(outputs))
+
+    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+        return -np.abs(sigmoid(outputs) - (self.threshold or 0.5)).min(axis=1)
 
     def chosen(self, outputs: np.ndarray) -> np.ndarray:
         """Whether each label applies: `[texts, labels]`."""

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from finetune.scoring.metrics import OF_ONE_CLASS
+from finetune.tasks.task import Scorecard
 
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
@@ -26,7 +28,7 @@ def text_table(rows: Sequence[dict[str, Any]]) -> str:
     """The rows in aligned columns, under their keys."""
     table = Table(*rows[0] if rows else (), box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*map(_shown, row.values()))
+        table.add_row(*map(_on_one_line, row.values()))
     Console(
         file=(text := io.StringIO()), width=10_000, markup=False, emoji=False, color_system=None, force_jupyter=False
     ).print(table)
@@ -40,17 +42,34 @@ def score_title(metric: str, positive_label: str | None, show_text: bool) -> str
     return f"{metric} of {repr(positive_label) if show_text else 'the positive class'}"
 
 
+def baseline_names(scorecard: type[Scorecard]) -> dict[str, str]:
+    """What each baseline is called, by its key in metrics.json."""
+    return {"baseline": scorecard.baseline_name, "frozen": "frozen encoder", "majority": scorecard.constant_name}
+
+
+def distinct(names: Iterable[str], taken: Iterable[str]) -> list[str]:
+    """The names of columns that we add to the user's, each with as many underscores as make it new."""
+    used, found = set(taken), []
+    for name in names:
+        found.append(next(new for count in itertools.count() if (new := name + "_" * count) not in used))
+        used.add(found[-1])
+    return found
+
+
 def shown_costs(costs: dict[str, float]) -> dict[str, str]:
     return {"parameters": f"{costs['parameters']:,}", "texts a second": f"{costs['texts_per_second']:,.0f}"}
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     if value is None:
         return "undefined"
-    text = (", ".join(map(str, value)) or "(none)") if isinstance(value, list) else str(value)
-    return text if len(text := " ".join(text.split())) <= 100 else text[:99] + "…"
+    return (", ".join(map(str, value)) or "(none)") if isinstance(value, list) else str(value)
+
+
+def _on_one_line(value: Any) -> str:
+    return text if len(text := " ".join(shown(value).split())) <= 100 else text[:99] + "…"
 
 
 def _cell(value: Any) -> Any:

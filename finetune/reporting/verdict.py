@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from finetune.reporting.tables import shown_costs, text_table
+from finetune.reporting.tables import shown_costs
 from finetune.scoring.intervals import Estimate, difference
 
 NOTHING = "nothing learned"
-_RULE = (
+RULE = (
     "Each start gets the recipe that finetune.run would give it, where no flag says otherwise. The rate follows from "
-    "its model.\nOn a small table, a trained start has its output layer fitted first, and then takes about half the "
-    "steps at a third of the rate."
+    "its model.\nOn a small table, a trained start has its output layer fitted first, and then takes fewer steps."
 )
 
 
@@ -26,6 +25,11 @@ def beside(first: list[Estimate], own: list[Estimate]) -> dict[str, Any]:
     }
 
 
+def score_interval(own: list[Estimate]) -> list[float]:
+    """The 95% interval of a start's mean score over the examples, as the mean of its seeds' bounds."""
+    return np.mean([one.interval for one in own], axis=0).tolist()
+
+
 def verdict(interval: list[float], sign: float) -> str:
     """`sign` is -1 for a score that is better when lower."""
     low, high = sorted(sign * bound for bound in interval)
@@ -35,20 +39,20 @@ def verdict(interval: list[float], sign: float) -> str:
 def sentence(first: dict[str, Any], last: dict[str, Any], metric: str) -> str:
     if last["verdict"] == NOTHING:
         return (
-            f"Nothing was learned: from {first['start']} and from {last['start']}, every model gives all dev examples "
+            f"Nothing was learned: from {first['start']} and from {last['start']}, every model gives all examples "
             "the same answer. Try another --learning_rate, more --epochs, or more examples."
         )
     (low, high), joint = last["interval"], "from" if last["verdict"].startswith("not") else "than"
     luck = ", which with one seed leaves out the luck of training" * (len(last["values"]) == 1)
     return (
-        f"{last['start']} is {last['verdict']} {joint} {first['start']}: its dev {metric} is {last['mean']:.4f} "
+        f"{last['start']} is {last['verdict']} {joint} {first['start']}: its {metric} is {last['mean']:.4f} "
         f"against {first['mean']:.4f}, a difference of {last['difference']:+.4f} "
         f"(95% interval {low:+.4f} to {high:+.4f}{luck})."
     )
 
 
-def table(rows: list[dict[str, Any]], metric: str) -> str:
-    """Each start's recipe, scores and costs, over the rule that chose the recipes."""
+def rows(starts: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
+    """A table of each start's recipe, scores and costs."""
 
     def shown(row: dict[str, Any]) -> dict[str, Any]:
         interval, recipe = "{:+.4f} to {:+.4f}".format(*row["interval"]), row["recipe"]
@@ -59,7 +63,7 @@ def table(rows: list[dict[str, Any]], metric: str) -> str:
             "steps": recipe["steps"] or "by the clock",
             "output layer": "fitted" if recipe["fit_head"] else "not fitted",
         }
-        own |= {f"dev {metric}": row["mean"]} | (dict.fromkeys(paired, "") if row is rows[0] else paired)
+        own |= {metric: row["mean"]} | (dict.fromkeys(paired, "") if row is starts[0] else paired)
         return own | ({"test": row["test"]["mean"]} if "test" in row else {}) | shown_costs(row)
 
-    return f"{text_table(list(map(shown, rows)))}\n{_RULE}"
+    return list(map(shown, starts))

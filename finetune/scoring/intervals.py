@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from finetune.scoring import calibration
 from finetune.scoring.metrics import Share, ratio
 
 _LEVEL = 0.975  # of each bound
@@ -32,15 +33,20 @@ class Estimate:
 
 
 def estimates(card: Any, losses: np.ndarray | None = None) -> dict[str, Estimate]:
-    """Each score that a `Scorecard` defines, and the mean of its `losses`. An example without a group is alone."""
+    """Each score that a `Scorecard` defines, and with `losses` those of its probabilities too.
+
+    An example without a group is alone.
+    """
     numbers: dict[str | int, int] = {}
     groups = np.array([numbers.setdefault(row.group or at, len(numbers)) for at, row in enumerate(card.examples.rows)])
     measure, random, rows = card.measure(), np.random.default_rng(0), len(groups)
     whole, sizes, totals = measure(np.ones(rows)), np.bincount(groups), np.bincount(groups, losses)
     counts = {name: score.counts for name, score in whole.items() if isinstance(score, Share)}
     draws, squares = collections.defaultdict(list), {name: np.zeros(len(own)) for name, own in counts.items()}
+    sureness, gaps = None if losses is None else card.sureness, []
     for _ in range(card.resamples):
         weights = random.standard_exponential(len(sizes))
+        gaps += [sureness.gaps(weights[groups])] if sureness else []
         scores = measure(weights[groups]) | {"loss": weights @ totals / (weights @ sizes)}
         for name, score in scores.items():
             draws[name].append(float(score))
@@ -64,7 +70,7 @@ def estimates(card: Any, losses: np.ndarray | None = None) -> dict[str, Estimate
             among = ratio(own**2 * card.resamples, squares[name]) if name in counts else every
             among = np.clip(among, 1, np.minimum(own, every))
             found[name] = _of_a_share(float(score), draws[name], own, among, -(name in _CORRELATIONS))
-    return found
+    return found | ({calibration.ERROR: _of_gaps(sureness.gaps(), np.array(gaps), every)} if sureness else {})
 
 
 def difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> list[float]:
@@ -114,6 +120,17 @@ def _of_a_mean(loss: float, draws: list[float], groups: float, worst: float) -> 
     variance = _widened(draws, groups) + loss**2 / groups**3  # With one group, no weight moves the loss.
     interval = [bound(loss, variance, 1 - _LEVEL), bound(loss + worst, variance + worst**2, _LEVEL)]
     return Estimate(loss, interval, draws, groups, (worst / 4) ** 2)  # Two models share most of such a cost.
+
+
+def _of_gaps(gaps: np.ndarray, draws: np.ndarray, groups: float) -> Estimate:
+    """The calibration error. Noise in the gaps of its bins adds to it, so the interval reaches further down than up.
+
+    The margin also allows for confident mistakes that so few groups happen to lack.
+    """
+    error, deviations = float(np.abs(gaps).sum()), np.sqrt([_widened(own, groups) for own in draws.T])
+    margin = float(special.ndtri(_LEVEL) * np.linalg.norm(deviations)) - math.log(1 - _LEVEL) / groups
+    interval = [max(error - math.sqrt(2 / math.pi) * float(deviations.sum()) - margin, 0), min(error + margin, 1)]
+    return Estimate(error, interval, np.abs(draws).sum(axis=1).tolist(), groups, (margin / 2) ** 2)
 
 
 def _widened(draws: list[float], groups: float) -> float:

@@ -9,7 +9,10 @@ from typing import Any, Concatenate, ParamSpec
 
 import numpy as np
 
+from finetune.scoring.calibration import Sureness
+
 _MOST_LABELS = 40  # Only the commonest are drawn, and the report's table has all.
+_MOST_NAMED = 5  # folds in a legend
 _Given = ParamSpec("_Given")
 
 
@@ -104,6 +107,31 @@ def by_confidence(axes: Any, scores: np.ndarray, merits: np.ndarray, threshold: 
         xlabel="Questions answered, the highest scores first (%)",
         ylabel="F1 of those answers",
     )
+
+
+@_png
+def reliability(axes: Any, sureness: Sureness) -> None:
+    """The share of right answers in each bin of confidence. A dot's area is its bin's share of the answers."""
+    counts = np.bincount(sureness.bins)
+    x, y = (np.bincount(sureness.bins, own)[counts > 0] / counts[counts > 0] for own in sureness[1:])
+    axes.figure.set_size_inches(4.6, 4.2)
+    axes.plot([0, 1], [0, 1], color="grey", linestyle=":", label="Where probabilities hold")
+    axes.scatter(x, y, 10 + 600 * counts[counts > 0] / counts.sum(), clip_on=False, zorder=3)
+    axes.set(xlim=(0, 1), ylim=(0, 1), xlabel="The model's confidence", ylabel="Share that is right")
+    axes.legend(loc="upper left", frameon=False)
+
+
+@_png
+def learning(axes: Any, logs: dict[str, list[dict[str, float]]], key: str, title: str) -> None:
+    """One figure of metrics.jsonl against the step, with a line for each of these logs that has it."""
+    axes.figure.set_size_inches(4.6, 3.6)
+    for at, (name, lines) in enumerate(logs.items()):
+        if points := [(line["step"], line[key]) for line in lines if key in line]:
+            style = {"color": f"C{at}", "linewidth": 1 if at else 2, "marker": "." * (len(points) < 20)}
+            axes.plot(*np.transpose(points), label=name if at <= _MOST_NAMED else None, **style)
+    axes.set(xlabel="Step", ylabel=title)
+    if len(logs) > 1:
+        axes.legend(frameon=False, fontsize=8)
 
 
 @_png

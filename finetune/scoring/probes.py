@@ -14,6 +14,8 @@ Linear = tuple[np.ndarray, np.ndarray]
 def softmax(features: np.ndarray, classes: np.ndarray, count: int) -> Linear:
     def fit(standard: np.ndarray) -> Linear:
         weight, bias = np.zeros((count, standard.shape[1])), np.full(count, -_NEVER)
+        if not np.ptp(classes):  # A fold may have the few examples of every other class.
+            return weight, np.where(np.arange(count) == classes[0], 0, bias)
         model = _logistic(standard, classes)
         # Of two classes, scikit-learn gives only the second's logit.
         halves = np.array([-0.5, 0.5] if len(model.classes_) == 2 else [1])

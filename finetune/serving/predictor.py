@@ -21,6 +21,7 @@ from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster
 from maskwright.hardware.devices import Devices
 from maskwright.hub import Repo
+from maskwright.models.definition import Definition
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 
@@ -62,6 +63,12 @@ class Predictor:
         model = Model(spec.redefined(length=spec.row_length(length)), embedding.TASK.head)
         model.load(spec.weights())
         return cls.of(model, embedding.TASK, embedding.TASK.decoder([]), batch_size)
+
+    @classmethod
+    def of_states(cls, spec: ModelSpec, batch_size: int) -> Self:
+        """The encoder of any saved model, whose `forward` gives the mean of each row's states."""
+        plain = dataclasses.replace(spec.without_labels(), definition=Definition(spec.max_length))
+        return cls.of_vectors(plain, batch_size)
 
     def outputs(self, texts: Sequence[Text], cluster: Cluster | None = None) -> np.ndarray:
         rows = self.task.reader.rows(self.encoder, texts)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
-from finetune.reporting.tables import csv_bytes
+from finetune.reporting.tables import csv_bytes, distinct
 from maskwright.errors import UserError
 from maskwright.tables.table import Row, Selection
 
@@ -40,6 +40,7 @@ class Sheet:
     given: list[str]  # the input's
     sample: dict[str, Any]  # any prediction
     ranked: bool  # whether the scores are the highest few
+    has_header: bool = True
 
     def added(self, prediction: dict[str, Any]) -> dict[str, Any]:
         added = {f"predicted_{name}": value for name, value in prediction.items() if name != "scores"}
@@ -49,11 +50,10 @@ class Sheet:
 
     @property
     def header(self) -> list[str]:
-        header, taken = list(self.given), set(self.given)
-        for name in self.added(self.sample):
-            header.append(next(new for count in itertools.count() if (new := name + "_" * count) not in taken))
-            taken.add(header[-1])
-        return header
+        return [*self.given, *distinct(self.added(self.sample), self.given)]
+
+    def lines(self, answered: Iterable[Answered]) -> Iterator[list[Any]]:
+        return itertools.chain([self.header] * self.has_header, self.rows(answered))
 
     def rows(self, answered: Iterable[Answered]) -> Iterator[list[Any]]:
         width = len(self.header)
@@ -85,7 +85,7 @@ def _json_lines(file: IO[bytes], sheet: Sheet, answered: Iterable[Answered]) -> 
 
 
 def _delimited(delimiter: str, file: IO[bytes], sheet: Sheet, answered: Iterable[Answered]) -> None:
-    file.writelines(csv_bytes([row], delimiter) for row in itertools.chain([sheet.header], sheet.rows(answered)))
+    file.writelines(csv_bytes([row], delimiter) for row in sheet.lines(answered))
 
 
 def _parquet(file: IO[bytes], sheet: Sheet, answered: Iterable[Answered]) -> None:
@@ -118,7 +118,7 @@ def _workbook(file: IO[bytes], sheet: Sheet, answered: Iterable[Answered]) -> No
         made.data_type = "s"  # never a formula or an error
         return made
 
-    for row in itertools.chain([sheet.header], sheet.rows(answered)):
+    for row in sheet.lines(answered):
         page.append(list(map(cell, row)))
     book.save(file)
 

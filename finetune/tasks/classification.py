@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from finetune.data.examples import Splits
+from finetune.data.examples import Examples, Splits
 from finetune.data.labels import YES, index_labels, indices_among, single_cells
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
-from finetune.inference.decoder import in_parts, log_sum_exp
+from finetune.inference.decoder import in_parts, log_sum_exp, softmax
 from finetune.inference.whole_texts import OneLabel
 from finetune.scoring import metrics, plots, probes
 from finetune.scoring.baselines import logistic_baseline
+from finetune.scoring.calibration import Sureness
 from finetune.scoring.metrics import Measure
 from finetune.tasks.task import BySplit, Loss, Reader, Scorecard, Task
 from maskwright.errors import UserError
@@ -60,6 +62,15 @@ class ClassScores(Scorecard):
             return logistic_baseline(splits, lambda label: splits["train"].targets == label, len(decoder.labels))
         outputs = logistic_baseline(splits, lambda _: splits["train"].targets == 1, 1) or {}  # One model decides both.
         return {name: np.pad(column, [(0, 0), (1, 0)]) for name, column in outputs.items()}
+
+    @classmethod
+    def constant(cls, train: Examples, decoder: OneLabel) -> np.ndarray:
+        return np.log1p(np.bincount(train.targets, minlength=len(decoder.labels)))
+
+    @functools.cached_property
+    def sureness(self) -> Sureness:
+        confidence = np.concatenate([softmax(some).max(axis=1) for some in in_parts(self.outputs)])
+        return Sureness(np.arange(len(confidence)), confidence, self.outputs.argmax(axis=1) == self.examples.targets)
 
     def true(self) -> list[str]:
         return [self.decoder.labels[target] for target in self.examples.targets]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import unicodedata
@@ -19,6 +20,7 @@ from finetune.inference.decoder import in_parts
 from finetune.inference.whole_texts import SeveralLabels, sigmoid
 from finetune.scoring import metrics, plots, probes
 from finetune.scoring.baselines import MOST_LABELS, logistic_baseline
+from finetune.scoring.calibration import Sureness
 from finetune.scoring.metrics import Measure
 from finetune.tasks.task import BySplit, Loss, Reader, Scorecard, Task
 from maskwright.errors import UserError
@@ -57,8 +59,7 @@ class BinaryCrossEntropy(Loss):
 
     def first_outputs(self) -> tuple[np.ndarray, float]:
         """Each label starts at its frequency, or else the whole encoder would be bent to learn that most are rare."""
-        positives = self.examples.targets.sum(axis=0, dtype=float)
-        return np.log((positives + 1) / (len(self.examples) - positives + 1)), 1.0
+        return _log_odds(self.examples.targets), 1.0
 
     def linear(self, features: np.ndarray) -> probes.Linear | None:
         return probes.logistic(features, self.examples.targets > 0) if len(self.decoder.labels) <= MOST_LABELS else None
@@ -66,10 +67,24 @@ class BinaryCrossEntropy(Loss):
 
 class LabelsScores(Scorecard):
     metrics = ("micro_auc", "macro_auc", "micro_f1", "macro_f1", "accuracy")
+    constant_name = "label frequencies"
 
     @classmethod
     def baseline(cls, splits: Splits, decoder: SeveralLabels) -> BySplit | None:
         return logistic_baseline(splits, lambda label: splits["train"].targets[:, label] > 0, len(decoder.labels))
+
+    @classmethod
+    def constant(cls, train: Examples, decoder: SeveralLabels) -> np.ndarray:
+        return _log_odds(train.targets)
+
+    @functools.cached_property
+    def sureness(self) -> Sureness:
+        """It is of each text's likeliest label. Most others are rightly near 0, and would flatter any model."""
+        each, top = np.arange(len(self.outputs)), self.outputs.argmax(axis=1)
+        return Sureness(each, sigmoid(self.outputs[each, top]), self.examples.targets[each, top])
+
+    def doubts(self) -> np.ndarray:
+        return np.logaddexp(0, ((1 - 2 * self.examples.targets) * self.outputs).max(axis=1))
 
     def true(self) -> list[list[str]]:
         return self.decoder.names(self.examples.targets)
@@ -124,6 +139,11 @@ class LabelsScores(Scorecard):
     def _aucs(self) -> list[Any]:
         targets = self.examples.targets
         return [metrics.auc(self.outputs[:, [label]], targets[:, [label]] > 0) for label in range(targets.shape[1])]
+
+
+def _log_odds(targets: np.ndarray) -> np.ndarray:
+    positives = targets.sum(axis=0, dtype=float)
+    return np.log((positives + 1) / (len(targets) - positives + 1))
 
 
 def _decided(chosen: np.ndarray, true: np.ndarray) -> Measure:

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from finetune.data.examples import Splits
+from finetune.data.examples import Examples, Splits
 from finetune.data.numbers import read_numbers
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
@@ -46,10 +46,15 @@ class SquaredError(Loss):
 class NumberScores(Scorecard):
     metrics: ClassVar[tuple[str, ...]] = ("pearson", "spearman", "rmse")
     lower_is_better = ("rmse",)
+    has_logits, constant_name = False, "mean value"
 
     @classmethod
     def baseline(cls, splits: Splits, decoder: Decoder) -> BySplit:
         return ridge_baseline(splits)
+
+    @classmethod
+    def constant(cls, train: Examples, decoder: Decoder) -> np.ndarray | None:
+        return train.targets.mean(axis=0)
 
     def true(self) -> list[float]:
         return Number([]).decisions(self.examples.targets)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from finetune.data.examples import Examples, Splits, Tables, read_tables
 from finetune.data.settings import DataSettings
 from finetune.data.splits import Strata
 from finetune.inference.decoder import Decoder
+from finetune.inference.tags import Entity
+from finetune.scoring import calibration
 from finetune.scoring.metrics import Measure, defined
 from finetune.scoring.probes import Linear
 from maskwright.console import say
@@ -32,19 +34,36 @@ from maskwright.runtime import tf
 BySplit = dict[str, np.ndarray]
 Run = Callable[[Rows], Any]  # It gives the model's logits for each row.
 Mistake = tuple[int, dict[str, Any]]  # an example's number, and a row of the report
+_ENOUGH_FOR_A_TEMPERATURE = 3000  # examples
+
+
+class Passage(NamedTuple):
+    title: str
+    text: str
+    marks: Sequence[Entity] = ()  # the parts to highlight
+
+
+class Case(NamedTuple):
+    """An example as people read it, with the answer that it was given and the model's."""
+
+    given: Any
+    predicted: Any
+    passages: list[Passage]
+    about: Mapping[str, Any] = {}  # which part of the text the answers are about, if not the whole
 
 
 class Reader(abc.ABC):
     """From tables to examples, their targets and their rows."""
 
     columns: ClassVar[dict[str, str]] = {"text_column": "text"}  # where texts are, unless flags or a model say
+    label_column: ClassVar[str] = "label"  # where labels are, likewise
     exact: ClassVar[bool] = False  # Labels count a text's characters, so not even a space may be stripped.
 
     def read(
         self, tables: Tables, columns: dict[str, str], settings: DataSettings, names: Sequence[str]
     ) -> tuple[Splits, dict[str, Any]]:
         """The examples, and what the model should remember of how they were read."""
-        return read_tables(tables, self.columns | {"label_column": "label"} | columns, settings, names)
+        return read_tables(tables, self.columns | {"label_column": self.label_column} | columns, settings, names)
 
     def suits(self, examples: Examples) -> bool:
         """Whether these examples are of this variant of a task."""
@@ -136,6 +155,8 @@ class Scorecard(abc.ABC):
     lower_is_better: ClassVar[tuple[str, ...]] = ()
     baseline_name: ClassVar[str] = "TF-IDF"
     baseline_learns: ClassVar[bool] = True  # whether the baseline needs training examples
+    has_logits: ClassVar[bool] = True  # whether the outputs stand for probabilities, which a temperature can mend
+    constant_name: ClassVar[str] = "majority class"
 
     @classmethod
     def outputs_for(cls, splits: Splits, rows: Mapping[str, Rows], run: Run, encoder: Any, decoder: Any) -> BySplit:
@@ -145,6 +166,11 @@ class Scorecard(abc.ABC):
     @classmethod
     def baseline(cls, splits: Splits, decoder: Any) -> BySplit | None:
         """For each held-out split, the outputs of a simple model that needs no pretraining."""
+        return None
+
+    @classmethod
+    def constant(cls, train: Examples, decoder: Any) -> np.ndarray | None:
+        """The best output for a model that does not read the text, if the task has one."""
         return None
 
     @classmethod
@@ -170,7 +196,28 @@ class Scorecard(abc.ABC):
 
     @functools.cached_property
     def scores(self) -> dict[str, float]:
-        return defined(self.measure_with_loss(), len(self.examples))
+        error = {calibration.ERROR: self.sureness.error} if self.sureness else {}
+        return defined(self.measure_with_loss(), len(self.examples)) | error
+
+    @functools.cached_property
+    def sureness(self) -> calibration.Sureness | None:
+        """How sure the model is of each answer, and whether that is right. It is None without such answers."""
+        return None
+
+    def tempered(self, temperature: float) -> Self:
+        """The scorecard with its logits divided by a temperature. An output that is an object has them as `logits`."""
+        if self.outputs.dtype != object:
+            return dataclasses.replace(self, outputs=self.outputs / temperature)
+        each = (one if one.logits is None else one._replace(logits=one.logits / temperature) for one in self.outputs)
+        return dataclasses.replace(self, outputs=np.fromiter(each, object))
+
+    def temperature(self) -> float:
+        """The divisor of the logits with which the probabilities hold best on this split."""
+        if not self.has_logits:
+            return 1.0
+        some = range(0, len(self.examples), len(self.examples) // _ENOUGH_FOR_A_TEMPERATURE + 1)
+        sample = dataclasses.replace(self, examples=self.examples.take(some), outputs=self.outputs[some])
+        return calibration.temperature(lambda value: sample.tempered(value).losses().sum())
 
     @property
     def resamples(self) -> int:
@@ -199,6 +246,16 @@ class Scorecard(abc.ABC):
             if predicted[at] != true[at]:
                 texts = dict(zip(("text", "text_pair"), self.examples.rows[at].parts * show_text, strict=False))
                 yield at, {"true": true[at], "predicted": predicted[at], "loss": round(float(losses[at]), 4), **texts}
+
+    def doubts(self) -> np.ndarray:
+        """How far each example's label goes against the outputs, as the loss of its least likely part."""
+        return self.losses()
+
+    def cases(self, chosen: Iterable[int], show_text: bool) -> Iterator[Case]:
+        """These examples. Their passages hold the user's text even without `show_text`, but their answers do not."""
+        true, predicted = self.true(), self.decisions()
+        for at in chosen:
+            yield Case(true[at], predicted[at], [Passage("", part) for part in self.examples.rows[at].parts])
 
     def heading(self) -> str:
         return f"{len(self.examples):,} examples"
@@ -241,8 +298,12 @@ class Task:
     truncations: tuple[str, ...] = ("head", "head_tail", "windows")  # The last reads the most, and is the default.
     overlap: float = 1 / 8  # the share of a row that two windows have in common
     moving: int | None = None  # the text of a pair that windows move over, if it is not the longer one
-    rate_share: float = 1  # of the model's usual learning rate
     variants: tuple[Task, ...] = ()  # One of these takes its place if its reader suits the examples.
+
+    @property
+    def fits_head(self) -> bool:
+        """Whether its output layer can be fitted to a frozen encoder."""
+        return self.loss.linear is not Loss.linear
 
     def config(self, labels: list[str]) -> Config:
         """What the task adds to config.json."""

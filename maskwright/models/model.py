@@ -85,6 +85,11 @@ class Model:
         self._narrowed[_WORDS] = words = self.network.encoder.words
         self.variables[_WORDS] = words.narrow(np.flatnonzero(np.bincount(ids)))
 
+    def divide_logits(self, temperature: float) -> None:
+        """Fold a temperature into the output layer, so that every program that runs the model applies it."""
+        for variable in (self.variables[f"classifier.{leaf}"] for leaf in ("weight", "bias")):
+            variable.assign(variable.numpy() / np.float32(temperature))
+
     def parameters(self) -> list[Parameter]:
         layers, found = self.spec.shape["num_hidden_layers"], []
         for name, variable in self.variables.items():

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import io
-import math
 from typing import Any
 
 from maskwright import storage
@@ -19,6 +18,7 @@ from maskwright.tokenizer.loading import has_tokenizer, tokenizer_of
 from maskwright.tokenizer.tokenizer import Tokenizer
 
 SHORTEST_ROW = 8  # as for --seq_length
+_BASE_BULK = 12 * 768
 _LABEL_KEYS = ("id2label", "label2id", "problem_type", "maskwright")
 _PRETRAINED_LENGTH = "maskwright_pretrained_length"
 TRAINED_ON, _TRAINED_ROWS = "trained_on.bin", "maskwright_trained_rows"  # a file, and the key that announces it
@@ -144,11 +144,16 @@ class ModelSpec:
         """The number of tokens at which texts are cut: that of its fine-tuning, if it was fine-tuned here."""
         return self.remembered.get("seq_length", self.definition.length if self.definition else self.max_length)
 
-    def finetuning_rate(self, share: float = 1) -> float:
-        """Return `share` of the usual learning rate, which falls as a power of the model's width."""
-        narrow, base = self.family.finetuning_rates
-        along = math.log(max(self.shape["hidden_size"], 128) / 128, 768 / 128)
-        return float(f"{share * narrow * (base / narrow) ** along:.0e}")
+    @property
+    def bulk(self) -> int:
+        """Its layers times their width. One step of Adam changes its outputs about in proportion to this."""
+        return self.shape["num_hidden_layers"] * self.shape["hidden_size"]
+
+    def finetuning_rate(self, for_vectors: bool = False) -> float:
+        """Return the usual learning rate, which falls as the model's bulk grows. Vectors take a lower one."""
+        highest, of_base = self.family.finetuning_rates
+        highest, of_base = (highest / 3, of_base / 5) if for_vectors else (highest, of_base)
+        return float(f"{min(highest, of_base * _BASE_BULK / self.bulk):.0e}")
 
     @property
     def remembered(self) -> dict[str, Any]:

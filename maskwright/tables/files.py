@@ -22,7 +22,7 @@ _TOKENIZER = {"vocab.txt", "tokenizer.json", "tokenizer_config.json"}
 _ARCHIVE = re.compile(r"(.*?\.(?:zip|tar|tgz|gz|bz2|xz|zst))/(.*)", re.IGNORECASE)
 # These are the files that our commands write, by the file that shows a folder to be theirs.
 _OUTPUTS = {
-    "run.flags": RUN_OUTPUTS | {"run.flags", "tokenized", "seeds", "evaluation"},
+    "run.flags": RUN_OUTPUTS | {"run.flags", "tokenized", "seeds", "folds", "evaluation"},
     "tokenizer.json": _TOKENIZER | {"config.json", "model.safetensors", "README.md", "generator"},
 }
 

@@ -1,6 +1,7 @@
 """Reading chosen columns of a table as text."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from maskwright.tables.formats.format import Fields, Format, Nested
 from maskwright.tables.settings import Reading
 from maskwright.tables.text_file import LARGE_SAMPLE, TextFile, guess_warning
 
+_SMALL = 1 << 24  # bytes
+
 
 @dataclasses.dataclass(frozen=True)
 class Row:
@@ -24,6 +27,7 @@ class Row:
     line: int
     fields: list[str]  # every column, not stripped
     at: Mapping[str, list[int]]  # the chosen columns' indices, by flag
+    names: Sequence[str] = ()  # of all the columns
 
     def cells(self, flag: str) -> list[str]:
         return [self.fields[index].strip() for index in self.at.get(flag, ())]
@@ -53,7 +57,7 @@ class Selection:
                     f"{self.path}, line {line}", f"{nested[0]!r} holds a list or an object. It must be text"
                 )
                 continue
-            yield Row(line, fields, self.at)
+            yield Row(line, fields, self.at, self.names)
 
 
 class Table:
@@ -78,7 +82,7 @@ class Table:
             raise UserError(f"--{flag}={path} is a pipe. Save the rows to a file and give that.")
         path = path if kinds else storage.listed(path)
         self.path, self.reading, self.errors = path, reading, errors or StrictErrors()
-        file = None
+        self._is_one_file, file = not kinds, None
         for kind in kinds or FORMATS:
             file = file or (TextFile(path, reading.encoding, sample) if getattr(kind, "is_text", False) else None)
             self.format = kind(path, reading, file, **options)
@@ -93,6 +97,11 @@ class Table:
     def class_names(self, column: str) -> list[str] | None:
         """Returns the names that the file, or its data set, declares a column's numbers to stand for."""
         return self.format.class_names(column) or class_names_beside(self.path, column)
+
+    @functools.cached_property
+    def is_small(self) -> bool:
+        """Whether all its columns may be kept in memory, and not only those that are needed."""
+        return not self._is_one_file or storage.size(self.path) <= _SMALL
 
     @property
     def file(self) -> TextFile:

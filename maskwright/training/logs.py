@@ -10,7 +10,7 @@ import posixpath
 import struct
 import textwrap
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -80,9 +80,16 @@ class Logger:
     """Writes a run's figures, and shows its progress. Only the chief has one."""
 
     def __init__(
-        self, paths: RunPaths, identity: dict[str, Any], state: State, schedule: Schedule, objective: Objective
+        self,
+        paths: RunPaths,
+        identity: dict[str, Any],
+        state: State,
+        schedule: Schedule,
+        objective: Objective,
+        tell: Callable[[str], None] = say,
     ) -> None:
-        self.paths, self.state, self.objective = paths, state, objective
+        """`tell` gets a line for each evaluation."""
+        self.paths, self.state, self.objective, self.tell = paths, state, objective, tell
         lasting = {name: value for name, value in identity.items() if name not in LENGTHS}
         # A folder outside the run's own may hold other runs' events.
         self._suffix = ".v2" if paths == RunPaths.under(paths.root) else f".{hashed(lasting):016x}"
@@ -131,7 +138,8 @@ class Logger:
         for group, values in (("train", train), ("eval", evaluation)):
             self._events.write(step, {f"{group}/{name}": value for name, value in values.items()})
         if evaluation:
-            say(f"step {step:,}, held out: " + ", ".join(f"{name} {value:.4f}" for name, value in evaluation.items()))
+            scores = ", ".join(f"{name} {value:.4f}" for name, value in evaluation.items())
+            self.tell(f"step {step:,}, held out: {scores}")
 
     def write_flags(self, settings: TrainingSettings) -> None:
         """Show the flags that are numbers, switches or choices. Any other may hold a path, a label or a prompt."""

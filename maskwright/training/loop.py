@@ -48,10 +48,13 @@ class Job:
     started: float  # time.monotonic() after the imports
     watch: Callable[[State], None] = lambda state: None  # called when an evaluation has been logged
     logs_start: bool = False  # the evaluation before the first step has a line of its own
+    curve_every: int = 0  # steps between further evaluations, which only give the learning curve its points
+    chooses: bool = True  # whether evaluations choose the best weights; if not, they are logged and not shown
 
 
 class Loop:
-    def __init__(self, job: Job, resume: Checkpoint | None) -> None:
+    def __init__(self, job: Job, resume: Checkpoint | None, step: Step | None = None) -> None:
+        """An earlier loop's `step` for the same objective is not compiled again."""
         self.job, self.settings, self.cluster = job, job.settings, job.devices.cluster
         self.state = state = resume.state if resume else State()
         if len(set(self.cluster.gather(repr((state.step, job.identity))))) > 1:
@@ -61,7 +64,7 @@ class Loop:
         self.schedule = Schedule.fitted(job.settings, job.steps)
         self.loss_scale = LossScale(state, job.devices.dtype)
         with self.cluster.waiting():
-            self.step = Step(job.objective, job.settings, job.devices)
+            self.step = step or Step(job.objective, job.settings, job.devices)
         if resume:
             restore(resume.folder, job.objective.models, self.step.optimizer)
             if not self.finished:
@@ -69,7 +72,7 @@ class Loop:
                 if state.best_step is not None:  # If its weights are lost, a lesser evaluation is worth keeping.
                     best = Checkpoints(job.paths.checkpoints).best(state)
                     state.best_step, state.best_score = (best.state.step, best.state.score) if best else (None, None)
-            say("This run has already finished." if self.finished else f"Resuming after step {state.step:,}.")
+            say("Training has already finished." if self.finished else f"Resuming after step {state.step:,}.")
         state.length = self.schedule.length
         self.logger: Logger | None = None  # the chief's, while it trains
         self._clock_zero, self._saved_at = job.started - state.seconds, state.seconds
@@ -96,7 +99,7 @@ class Loop:
                     self.logger.write(evaluation.examples if evaluation else "")
                 if save:
                     self._save()
-                if evaluation:
+                if evaluation and self._due(settings.eval_every):
                     job.watch(state)
                 if stopping and not self.finished:
                     raise Interrupted(f"Stopped and saved after step {state.step:,}. The same command resumes.")
@@ -112,11 +115,12 @@ class Loop:
     def _keep_start(self, evaluation: Evaluation) -> None:
         """Save the weights of step 0 as the best so far, so that no run ends worse than it began."""
         job, state = self.job, self.state
-        if math.isfinite(evaluation.score):
+        if job.chooses and math.isfinite(evaluation.score):
             state.untrained, state.evaluation = [evaluation.score, evaluation.metrics["loss"]], evaluation.metrics
             state.best_step, state.best_score = 0, evaluation.score
         if self.logger:
             self.logger.untrained = evaluation.metrics if job.logs_start else {}
+        if self.logger and job.chooses:
             Checkpoints(job.paths.checkpoints).save(state, job.identity, job.objective.models, self.step.optimizer)
         self.cluster.gather()  # The others wait here, and not inside the first step.
 
@@ -154,12 +158,12 @@ class Loop:
 
     def _evaluate(self) -> Evaluation | None:
         """Evaluate if it is time to, and note whether this step is the best so far."""
-        state = self.state
-        evaluation = self.job.evaluate() if self.job.evaluate and self._due(self.settings.eval_every) else None
+        job, state, is_due = self.job, self.state, self._due(self.settings.eval_every)
+        evaluation = job.evaluate() if job.evaluate and (is_due or self._every(job.curve_every)) else None
         state.evaluation = evaluation.metrics if evaluation else {}
-        if evaluation:
-            if not all(map(math.isfinite, evaluation.metrics.values())):
-                raise self._not_finite("The held-out loss")
+        if not all(map(math.isfinite, state.evaluation.values())):
+            raise self._not_finite("The held-out loss")
+        if evaluation and is_due and job.chooses:
             state.scores.append(evaluation.score)
             if is_best(evaluation, state, chooses=bool(self.settings.eval_every)):
                 state.best_step, state.best_score = state.step, evaluation.score
@@ -191,7 +195,9 @@ class Loop:
         job = self.job
         storage.write(job.paths.flags, self.settings.as_flagfile().encode())
         log_file.begin()
-        self.logger = Logger(job.paths, job.identity, self.state, self.schedule, job.objective)
+        self.logger = Logger(
+            job.paths, job.identity, self.state, self.schedule, job.objective, say if job.chooses else log
+        )
         with contextlib.closing(self.logger):
             self.logger.write_flags(self.settings)
             yield
@@ -216,11 +222,10 @@ class Loop:
 
     def _steps_in_call(self) -> int:
         """Return how many steps may run without returning to Python: up to the next at which anything is due."""
-        settings = self.settings
-        periods = (self.job.devices.steps_per_call, self.schedule.steps, settings.log_every, settings.eval_every)
-        return min(
-            every - self.state.step % every for every in (*periods, settings.save_every, settings.keep_every) if every
-        )
+        job, settings = self.job, self.settings
+        periods = [job.devices.steps_per_call, self.schedule.steps, job.curve_every]
+        periods += [settings.log_every, settings.eval_every, settings.save_every, settings.keep_every]
+        return min(every - self.state.step % every for every in periods if every)
 
     def _not_finite(self, what: str) -> Diverged:
         return Diverged(

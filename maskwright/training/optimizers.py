@@ -34,6 +34,12 @@ class Optimizer:
     def slot(self, name: str) -> Callable[[tf.Variable], tf.Variable | None]:
         return lambda variable: self.slots[name].get(id(variable))
 
+    def reset(self) -> None:
+        """Forget all earlier updates."""
+        for slots in self.slots.values():
+            for slot in slots.values():
+                slot.assign(tf.zeros(slot.shape))
+
     def apply(self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
         """Make the `update`th update, counting from 1, with the gradients times `factor`."""
         settings, by_shape = self.settings, collections.defaultdict(list)

@@ -86,7 +86,13 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
         free=True,
         topic=Topic.SCORING,
     )
-    log_every: int = flag(50, "Steps between lines of metrics.jsonl.", at_least=1, free=True, topic=Topic.OUTPUT)
+    log_every: int = flag(
+        50,
+        "Steps between lines of metrics.jsonl. Short fine-tuning takes fewer.",
+        at_least=1,
+        free=True,
+        topic=Topic.OUTPUT,
+    )
     save_every: int = flag(
         1000, "Steps between checkpoints; 0 saves only the best and the last.", at_least=0, free=True
     )

@@ -18,7 +18,7 @@ ROWS = [("one", "a"), ("two", "b"), ("three", "a"), ("four", "b")]
 
 def load_files(**flags):
     flags = {"holdout": "exact"} | flags if flags.get("dev_file", "") == flags.get("train_file") else flags
-    return read_dataset(before_reading(FinetuneSettings(output_dir="x", init_from="x", **flags)))
+    return read_dataset(before_reading(FinetuneSettings(output_dir="x", init_from="x", **{"folds": 0} | flags)))
 
 
 def load(folder, train, dev=(), names=("text", "label"), **flags):

@@ -19,7 +19,7 @@ def test_a_small_table_gets_enough_updates_a_fitted_head_and_the_frozen_baseline
     )
     flags, notices = (tmp_path / "run/run.flags").read_text(), capsys.readouterr().err
     assert results["step"] == logged(tmp_path / "run")[-1]["step"] >= 100 and "--fit_head=true" in flags
-    assert logged(tmp_path / "run")[0]["loss"] < 0.8 * np.log(2)
+    assert logged(tmp_path / "run")[0]["loss"] < 0.9 * np.log(2)  # The layer starts at a quarter of its fit.
     assert min(results["test"]["accuracy"], results["frozen"]["test"]["accuracy"]) > 0.7
     assert "frozen encoder" in notices and "Weights: the start or the last step" in notices
 

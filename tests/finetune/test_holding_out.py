@@ -122,7 +122,7 @@ def first(files, tmp_path_factory):
 
 
 def read(**flags):
-    return pipeline.read(before_reading(parse(FinetuneSettings, arguments(output_dir="x", **flags))))
+    return pipeline.read(before_reading(parse(FinetuneSettings, arguments(output_dir="x", **{"folds": 0} | flags))))
 
 
 @pytest.mark.parametrize("role", ["init_from", "teacher"])
@@ -144,16 +144,19 @@ def test_a_model_remembers_what_its_start_trained_on_and_is_not_scored_on_it(fir
     seen = samples.write_table(tmp_path / "seen.csv", trained)
     with pytest.raises(UserError, match="is held out: the model"):
         finetune(files, tmp_path / "run", **SCORING, train_file=None, test_file=seen)
-    with pytest.raises(UserError, match="too few rows that are new"):
-        read(init_from=tmp_path / "run", train_file=seen)
+    assert not any(read(init_from=tmp_path / "run", train_file=seen, folds=folds).scored for folds in (0, None))
 
 
 def test_a_model_without_a_record_is_known_by_its_run_or_else_refused(first, tmp_path):
     run, table, copy = first
     (shutil.copytree(run, tmp_path / "run") / "model/trained_on.bin").unlink()
     assert read(init_from=tmp_path / "run", train_file=table).seen == (copy / "trained_on.bin").read_bytes()
-    with pytest.raises(UserError, match="has no record of its rows"):
-        read(init_from=shutil.copytree(tmp_path / "run/model", tmp_path / "apart"), train_file=table)
+    apart = shutil.copytree(tmp_path / "run/model", tmp_path / "apart")
+    new = samples.write_table(tmp_path / "new.csv", distinct(20, seed=3))
+    assert read(init_from=apart, train_file=table, dev_file=new).held_out.keys() == {"dev"}
+    for cutting in ({}, {"dev_file": new, "test_fraction": 0.1}, {"dev_file": new, "folds": 2}):
+        with pytest.raises(UserError, match="has no record of its rows"):
+            read(init_from=apart, train_file=table, **cutting)
 
 
 def test_a_split_that_cannot_be_verified_is_not_scored(first, files, tmp_path):

@@ -14,10 +14,9 @@ from finetune.scoring import plots
 from maskwright.console import print_for_a_pipe
 from maskwright.errors import Interrupted, UserError
 from tests import samples
-from tests.commands import during_step, finetune, terminate, weights
-from tests.finetune.conftest import RECIPE
+from tests.commands import during_step, finetune, terminate
+from tests.finetune.conftest import RECIPE, assert_is_the_checkpoint_calibrated
 from tests.finetune.test_data import load, with_labels
-from tests.models import assert_close
 
 SCORING = {"evaluate_only": True, "dev_file": None, "baseline": False, "seq_length": None}
 
@@ -82,10 +81,11 @@ def test_both_unicode_forms_of_a_text_are_one_text(tmp_path):
     assert numbers() == 60
 
 
-def test_labels_that_a_plot_cannot_draw_are_numbered_with_a_key():
+def test_labels_that_a_plot_cannot_draw_are_numbered_with_a_key(rendering):
     labels = ["日本語", "café", "हिन्दी", "x" * 30 + "a", "x" * 30 + "b"]
     assert plots.key(labels) == [{"shown as": f"label {at + 1}", "label": labels[at]} for at in (0, 2, 3, 4)]
-    assert plots.confusion(np.arange(5), np.arange(5), labels).startswith(b"\x89PNG")
+    with rendering():
+        assert plots.confusion(np.arange(5), np.arange(5), labels).startswith(b"\x89PNG")
 
 
 def test_running_again_keeps_the_test_scores_and_the_seeds(files, tmp_path):
@@ -119,7 +119,7 @@ def test_the_best_intact_weights_are_used(damaged, files, pretrained, classifier
     os.truncate(run / f"checkpoints/step-{best:09d}/{damaged}.safetensors", 100)
     step = finetune(files, run, init_from=pretrained, **RECIPE)["step"]
     assert (step == best) == (damaged == "optimizer") == ("takes its place" not in capsys.readouterr().err)
-    assert_close(weights(run / "model"), weights(run / f"checkpoints/step-{step:09d}"), 0)
+    assert_is_the_checkpoint_calibrated(run, step)
 
 
 def test_the_line_of_json_is_for_pipes_only(capsys, monkeypatch):

@@ -42,7 +42,7 @@ def test_classification_scores_are_scikit_learns(seed, labels):
         expected |= {name: getattr(sklearn, f"{name}_score")(true, chosen) for name in ("f1", "precision", "recall")}
         expected["auc"] = sklearn.roc_auc_score(true, outputs[rows, 1] - outputs[rows, 0])
     card = scorecard("classification", "abcd"[:labels], outputs, targets)
-    assert ["loss", *card.defined_metrics()] == list(card.scores)
+    assert ["loss", *card.defined_metrics(), "calibration_error"] == list(card.scores)
     assert card.measure_with_loss()(weights) == pytest.approx(expected)
 
 

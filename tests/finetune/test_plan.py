@@ -1,5 +1,6 @@
 """What a run chooses for itself, and says that it chose."""
 
+import math
 import pathlib
 import subprocess
 import sys
@@ -29,10 +30,15 @@ def planned(folder, examples, text="text", **flags):
     ("examples", "flags", "expected"),
     [
         (2000, {}, {"epochs": 4, "eval_every": 50, "fit_head": None, "head_dropout": None, "batch_size": 32}),
-        (400, {}, {"epochs": 10, "eval_every": 0, "fit_head": True, "head_dropout": 0}),
-        (1200, {}, {"epochs": 4, "eval_every": 30, "fit_head": True}),
+        (400, {}, {"epochs": 12, "batch_size": 16, "fit_head": True, "head_dropout": 0, "folds": 5, "log_every": 12}),
+        (400, {"folds": 0}, {"epochs": 15, "eval_every": 0, "test_fraction": 0.1}),
+        (400, {"dev_fraction": 0.2}, {"folds": 0}),
+        (400, {"test_fraction": 0.2}, {"folds": 5}),
+        (1200, {}, {"epochs": 5, "eval_every": 60, "fit_head": True, "folds": 0}),
+        (1200, {"folds": 4}, {"eval_every": 0, "test_fraction": 0}),
         (40, {}, {"epochs": 40}),
-        (400, {"patience": 2}, {"eval_every": 10}),
+        (4, {}, {"folds": 4}),
+        (400, {"patience": 2}, {"eval_every": 20, "folds": 0}),
         (2000, {}, {"truncation": "windows", "seq_length": 24}),  # Its pretraining reached 24 tokens.
         (500, {"text": "a long text " * 100}, {"batch_size": 8, "epochs": 4, "fit_head": None}),
     ],
@@ -40,13 +46,14 @@ def planned(folder, examples, text="text", **flags):
 def test_defaults_follow_from_the_size_of_the_table(examples, flags, expected, pretrained, tmp_path):
     plan = planned(tmp_path, examples, init_from=str(pretrained), **flags)
     assert {name: getattr(plan.settings, name) for name in expected} == expected
-    assert plan.steps == plan.settings.epochs * examples * 0.8 / plan.settings.batch_size
+    share = 1 - plan.settings.test_fraction - plan.settings.dev_fraction * (not plan.folds)
+    assert plan.steps == plan.settings.epochs * math.ceil(round(examples * share) / plan.settings.batch_size)
     assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize("text", ["short", "a long text " * 100])
 def test_a_flag_changes_what_it_names_and_nothing_else(text, pretrained, tmp_path):
-    usual = planned(tmp_path, 300, text, init_from=str(pretrained))
+    usual = planned(tmp_path, 300, text, init_from=str(pretrained), log_every=7)
     assert usual.settings.fit_head
     for given in (
         {"epochs": usual.settings.epochs + 1},
@@ -64,8 +71,16 @@ def test_a_flag_changes_what_it_names_and_nothing_else(text, pretrained, tmp_pat
         assert ("of which pretraining reached 24" in str(found)) == ("seq_length" in given)
 
 
+@pytest.mark.parametrize(
+    ("preset", "rate"), [("bert-tiny", 4e-4), ("bert-small", 2e-4), ("bert-base", 5e-5), ("modernbert-base", 8e-5)]
+)
+def test_the_rate_falls_with_the_size_of_the_model_and_a_large_one_gets_three_folds(preset, rate, files, tmp_path):
+    settings = planned(tmp_path, 800, model=preset, tokenizer=str(files / "vocab")).settings
+    assert (settings.learning_rate, settings.folds) == (rate, 5 if preset == "bert-tiny" else 3)
+
+
 def test_with_no_other_flag_a_run_is_packed_and_compiled_and_says_its_plan(files, pretrained, tmp_path, capsys):
-    table = samples.write_table(tmp_path / "rows.csv", samples.labelled(400))
+    table = samples.write_table(tmp_path / "rows.csv", samples.labelled(1200))
     with watching_steps() as steps:
         scores = api.finetune(train_file=table, init_from=pretrained, output_dir=tmp_path / "run", precision="float32")
     assert set(steps) == {(Mode.XLA, True)} and scores["test"]["accuracy"] > 0.8

@@ -11,7 +11,7 @@ from maskwright.models.heads import CLASSIFIER
 from tests import samples
 from tests.commands import during_step, finetune, logged, predictions, terminate, weights
 from tests.events import events
-from tests.finetune.conftest import RECIPE
+from tests.finetune.conftest import RECIPE, assert_is_the_checkpoint_calibrated
 from tests.models import assert_close, tiny
 
 
@@ -24,7 +24,7 @@ def test_the_schedule_fits_the_epochs_and_the_best_weights_are_saved(classifier)
     assert (scores["dev"]["examples"], scores["test"]["examples"]) == (33, 100)
     assert scores["dev"]["accuracy"] == best["eval_accuracy"] > 0.9
     assert scores["step"] == best["step"] < 52
-    assert_close(weights(classifier / "model"), weights(classifier / f"checkpoints/step-{best['step']:09d}"), 0)
+    assert_is_the_checkpoint_calibrated(classifier, best["step"])
 
 
 def test_scores_come_with_an_interval_a_baseline_and_a_report(classifier):
@@ -136,7 +136,8 @@ def test_rows_are_kept_by_label_name(files, classifier, tmp_path):
     finetune(
         files, tmp_path / "out", init_from=classifier, train_file=table, dev_file=table, train_steps=1, seq_length=48
     )
-    before, after = (weights(folder / "model")["classifier.weight"] for folder in (classifier, tmp_path / "out"))
+    first_step = tmp_path / "out/checkpoints/step-000000001"  # Its rate is 0.
+    before, after = (weights(folder)["classifier.weight"] for folder in (classifier / "model", first_step))
     assert np.array_equal(after[0], before[1])  # "tool" has moved from second to first
     assert not any(np.array_equal(after[1], row) for row in before)
 

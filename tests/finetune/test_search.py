@@ -33,7 +33,7 @@ def test_a_search_prunes_resumes_and_ends_in_the_best_flags(files, pretrained, t
     assert logged(tmp_path / "trials/001")[-1]["step"] == 6
 
     run(flags.parse(FinetuneSettings, [f"--flagfile={tmp_path}/best.flags"]))
-    assert json.loads(capsys.readouterr().out)["dev"]["loss"] == pytest.approx(best["dev"]["loss"])
+    assert min(one.get("eval_loss", 9) for one in logged(tmp_path / "best")) == pytest.approx(best["dev"]["loss"])
     with pytest.raises(UserError, match="differs in --space"):
         search(flags.parse(SearchSettings, [*arguments, "--space=epochs=1,2"]))
 
@@ -53,7 +53,7 @@ def test_each_value_of_a_flag_reaches_its_trial(space, effect, files, pretrained
     pairs = samples.write_table(tmp_path / "pairs.csv", [(one, one[::-1]) for one in samples.sentences(40)], PAIR)
     given = {"init_from": pretrained, "task": "embedding", "train_file": pairs, "dev_file": None, "seq_length": 64}
     for trials in (1, 5):  # A search that is resumed has every default filled in.
-        arguments = finetune_arguments(files, tmp_path / "search", **given, trials=trials, space=space)
+        arguments = finetune_arguments(files, tmp_path / "search", **given, trials=trials, space=space, folds=0)
         search(flags.parse(SearchSettings, arguments))
     assert len(set(seen)) == 2
 

@@ -32,7 +32,7 @@ def as_dataset(rows=ROWS, names=("animal", "tool")):
 
 def loaded(train_file, **flags):
     with api._settings(
-        FinetuneSettings, {"train_file": train_file, "tokenizer": "t", "output_dir": "o", **flags}
+        FinetuneSettings, {"train_file": train_file, "tokenizer": "t", "output_dir": "o", "folds": 0, **flags}
     ) as given:
         return read_dataset(before_reading(given))
 

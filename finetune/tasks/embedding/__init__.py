@@ -19,7 +19,6 @@ _SIMILARITY = Task(
     flags=("negative_column", "beir_dir", "decimal_mark"),
     usual_length=256,
     truncations=("head",),
-    rate_share=1 / 3,
 )
 TASK = dataclasses.replace(
     _SIMILARITY, reader=QueryReader(), loss=ContrastiveLoss, scorecard=RetrievalScores, variants=(_SIMILARITY,)

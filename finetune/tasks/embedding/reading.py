@@ -132,7 +132,8 @@ def _of_table(table: Table, columns: dict[str, str], settings: DataSettings) -> 
     wanted |= {"group_column": settings.group_column} if settings.group_column else {}
     if negatives and not settings.negative_column:
         say(f"{table.path} has wrong documents too: --negative_column={negatives}")
-    rows, selection = [], table.select(wanted, header := has_header(table, wanted, likely=True))
+    header = has_header(table, wanted, likely=True)
+    rows, selection = [], table.select(wanted, header, every_field=table.is_small)
     is_right = bool(negatives) or all(
         _POSITIVE.fullmatch(selection.names[at]) for at in selection.at["text_pair_column"]
     )

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +10,14 @@ from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
 from finetune.batching.rows import Rows
-from finetune.data.examples import Splits
+from finetune.data.examples import Examples, Splits
 from finetune.inference.whole_texts import unit
 from finetune.scoring import plots
 from finetune.scoring.baselines import bm25_scorer, cosine_baseline
 from finetune.scoring.metrics import Measure
 from finetune.tasks.embedding.reading import Judged, document_text
 from finetune.tasks.regression import NumberScores
-from finetune.tasks.task import BySplit, Mistake, Run, Scorecard
+from finetune.tasks.task import BySplit, Case, Mistake, Passage, Run, Scorecard
 from maskwright.models.definition import Definition
 from maskwright.training.contrast import key_of
 
@@ -40,6 +40,10 @@ class SimilarityScores(NumberScores):
     @classmethod
     def baseline(cls, splits: Splits, decoder: Any) -> BySplit:
         return cosine_baseline(splits)
+
+    @classmethod
+    def constant(cls, train: Examples, decoder: Any) -> None:
+        """A constant ranks nothing."""
 
     def losses(self) -> np.ndarray:
         """The squared errors, with both sides in standard deviations."""
@@ -65,7 +69,7 @@ class RetrievalScores(Scorecard):
     """An output is a `Ranking` of all the documents of a collection, or else of all that the split names."""
 
     metrics = ("ndcg_at_10", "recall_at_100", "recall_at_10", "mrr_at_10")
-    baseline_name, baseline_learns = "BM25", False
+    baseline_name, baseline_learns, has_logits = "BM25", False, False
 
     @classmethod
     def outputs_for(cls, splits: Splits, rows: Mapping[str, Rows], run: Run, encoder: Any, decoder: Any) -> BySplit:
@@ -131,6 +135,14 @@ class RetrievalScores(Scorecard):
                 shown = {"true": max(gains, key=gains.__getitem__), "first": ids[0]}
                 texts = {name: document_text(self.examples, one)[:500] for name, one in shown.items()}
                 yield at, {"rank": rank} | ({"query": self.examples.rows[at].text, **texts} if show_text else {})
+
+    def cases(self, chosen: Iterable[int], show_text: bool) -> Iterator[Case]:
+        """Their answers are the most relevant document and the model's first."""
+        for at in chosen:
+            gains, text = self.examples.targets[at].gains, functools.partial(document_text, self.examples)
+            given, first = text(max(gains, key=gains.__getitem__)), "".join(map(text, self.outputs[at].ids[:1]))
+            passages = [Passage("Query", self.examples.rows[at].parts[0])]
+            yield Case(given * show_text, first * show_text, passages)
 
 
 def _similarities(queries: np.ndarray, documents: np.ndarray, definition: Definition) -> np.ndarray:

@@ -43,7 +43,7 @@ class Answers(NamedTuple):
 
 class QuestionReader(Reader):
     columns: ClassVar[dict[str, str]] = {"text_column": "question", "text_pair_column": "context"}
-    exact = True
+    label_column, exact = _ANSWERS[0], True
 
     def read(
         self, tables: Tables, columns: dict[str, str], settings: DataSettings, names: Sequence[str]
@@ -111,7 +111,7 @@ def _grouped(examples: Examples, settings: DataSettings) -> Examples:
     if settings.group_column:
         return examples
     few = in_few_groups(examples)
-    return examples.regrouped(lambda row: str(hashed(row.parts[1])) if few or not row.group else row.group)
+    return examples.grouped(str(hashed(row.parts[1])) if few or not row.group else row.group for row in examples.rows)
 
 
 def _of_table(table: Table, columns: dict[str, str], settings: DataSettings, trains: bool) -> Examples:
@@ -119,7 +119,7 @@ def _of_table(table: Table, columns: dict[str, str], settings: DataSettings, tra
     columns |= {key: name for key, usual in _BESIDE.items() if (name := column_among(table, usual))}
     columns |= {"group_column": group} if (group := settings.group_column or column_among(table, ["title"])) else {}
     rows, given = [], []
-    for row in table.select(columns, settings.header):
+    for row in table.select(columns, settings.header, every_field=table.is_small):
         question, context = row.text("text_column"), row.text("text_pair_column", exact=True)
         rows.append(Example.of(table, row, (question, context), [""]))
         try:

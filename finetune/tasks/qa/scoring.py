@@ -1,10 +1,11 @@
 """Exact match and F1 as SQuAD's script has them (Rajpurkar et al. 2018), and a baseline that needs no model."""
 
+import functools
 import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from finetune.data.cells import in_context
 from finetune.data.examples import Splits
 from finetune.inference.decoder import log_sum_exp
 from finetune.inference.spans import Found, Span
+from finetune.inference.tags import Entity
 from finetune.scoring import plots
+from finetune.scoring.calibration import Sureness
 from finetune.scoring.metrics import Measure, Share
 from finetune.tasks.qa.reading import WORD, Answers, likeness, tokens_of
-from finetune.tasks.task import BySplit, Mistake, Scorecard
+from finetune.tasks.task import BySplit, Case, Mistake, Passage, Scorecard
 from maskwright.tokenizer.words import is_unspaced
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -67,9 +70,24 @@ class AnswerScores(Scorecard):
         lowest_answered = np.append(np.cumsum(by_level[::-1])[::-1], 0).argmax()
         return float(np.clip(np.array([0, *levels, 1])[lowest_answered : lowest_answered + 2].mean(), 1e-9, 1 - 1e-9))
 
+    @functools.cached_property
+    def sureness(self) -> Sureness:
+        """It is of each best span, whatever the threshold. Only an exact match is right."""
+        exact, _ = self._merits([one.answer for one in self.outputs])
+        return Sureness(np.arange(len(exact)), np.array([one.score for one in self.outputs]), exact)
+
     def pictures(self) -> dict[str, bytes]:
-        scores, (_, f1) = [one.score for one in self.outputs], self._merits([one.answer for one in self.outputs])
-        return {"confidence": plots.by_confidence(np.array(scores), f1, self.decoder.threshold)}
+        _, f1 = self._merits([one.answer for one in self.outputs])
+        return {"confidence": plots.by_confidence(self.sureness.confidence, f1, self.decoder.threshold)}
+
+    def cases(self, chosen: Iterable[int], show_text: bool) -> Iterator[Case]:
+        predicted = self.decisions()
+        for at in chosen:
+            (accepted, span), (question, context) = self.examples.targets[at], self.examples.rows[at].parts
+            spans = {"given": span, "model": predicted[at] and (self.outputs[at].start, self.outputs[at].end)}
+            marks = [Entity(own[0], own[1], whose) for whose, own in spans.items() if own]
+            passages = [Passage("Question", question), Passage("Context", context, marks)]
+            yield Case("".join(accepted[:1]) * show_text, predicted[at] * show_text, passages)
 
     def mistakes(self, show_text: bool) -> Iterator[Mistake]:
         _, f1 = self._merits(predicted := self.decisions())

@@ -63,7 +63,7 @@ def _of_file(table: Table, settings: DataSettings, alone: bool) -> tuple[Example
 
 def _of_conll(table: Table, lines: list[Fields], settings: DataSettings, alone: bool) -> Examples:
     examples = of_sentences(table, _checked(conll.read(table, lines, settings), table, alone), settings, None)
-    return examples.regrouped(lambda row: "") if in_few_groups(examples) and not settings.group_column else examples
+    return examples.grouped([""] * len(examples)) if in_few_groups(examples) and not settings.group_column else examples
 
 
 def _items(cell: str) -> list[Any]:
@@ -75,7 +75,7 @@ def _items(cell: str) -> list[Any]:
 def _of_words(table: Table, columns: dict[str, str], settings: DataSettings, alone: bool) -> Examples:
     """A table with a sentence's words and tags in each row, or else with one word and its tag."""
     selection = table.select(columns, settings.header, every_field=True)
-    rows = [Row(line, fields, selection.at) for line, fields in selection.records]
+    rows = [Row(line, fields, selection.at, selection.names) for line, fields in selection.records]
     (word_at, *_), (tag_at, *_) = selection.at["text_column"], selection.at["label_column"]
     if sum(not re.search(r"\s|\[.", row.text("text_column") + row.text("label_column")) for row in rows) > 0.9 * len(
         rows
@@ -100,7 +100,7 @@ def _sentence(row: Row, table: Table, settings: DataSettings) -> Sentence:
             f"{table.path}, line {row.line}: a list is broken, or was shortened with `...`. Save it as JSON."
         )
     tags = [] if means_none(cell, settings, or_may=True) else _items(cell)
-    return Sentence(list(map(as_text, _items(text))), list(map(as_text, tags)), group_of(row), row.line)
+    return Sentence(list(map(as_text, _items(text))), list(map(as_text, tags)), group_of(row), row.line, row)
 
 
 def _checked(found: list[Sentence], table: Table, alone: bool) -> list[Sentence]:
@@ -121,7 +121,7 @@ def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> 
     columns = columns | ({"answer": "answer"} if column_among(table, ["answer"]) else {})
     selection = table.select(columns, settings.header, every_field=True)
     rows, spans, rejected, listed = [], [], Tally(), {"data", "annotations"} <= set(selection.names)
-    for row in (Row(line, fields, selection.at) for line, fields in selection.records):
+    for row in (Row(line, fields, selection.at, selection.names) for line, fields in selection.records):
         if row.text("answer") in ("reject", "ignore"):
             rejected.add(row.line)
             continue
@@ -135,7 +135,7 @@ def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> 
     if listed:  # An empty list then means that there is no annotation, and not that there is no entity.
         spans = [None if row.text("label_column") == "[]" else own for row, own in zip(rows, spans, strict=True)]
     name, texts = _texts(table, selection.names, rows, spans, asked, settings)
-    examples = [Example(text, [""], group_of(row), row.line) for row, text in zip(rows, texts, strict=True)]
+    examples = [Example.of(table, row, text, [""]) for row, text in zip(rows, texts, strict=True)]
     return with_entities(Examples(table.path, ["entities"], examples), spans, settings), {"text_column": name}
 
 

@@ -11,9 +11,12 @@ import numpy as np
 
 from finetune.batching.rows import RowTargets, Windows
 from finetune.inference.tags import OUTSIDE, Entity
+from finetune.scoring import probes
 from finetune.tasks.tagging.reading import Annotation, without_overlaps
 from finetune.tasks.task import Loss
 from maskwright.runtime import tf
+
+_ENOUGH_WORDS = 20_000  # for fitting the output layer
 
 
 class TagLoss(Loss):
@@ -36,6 +39,13 @@ class TagLoss(Loss):
     def counts(self, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
         taught = tf.reduce_any(batch["targets"] > 0, list(range(2, batch["targets"].shape.rank)))
         return tf.reduce_sum(tf.cast(taught, tf.float32), axis=1)
+
+    def linear(self, features: np.ndarray) -> probes.Linear:
+        """Each of `features` is a `Tagged`, with its words' states in place of their logits."""
+        ids, each = self.decoder.ids, zip(features, self.examples.targets, strict=True)
+        tags = np.concatenate([taught_tags(ids, one.words, target) for one, target in each])
+        some = np.flatnonzero(tags >= 0)[:: len(tags) // _ENOUGH_WORDS + 1]
+        return probes.softmax(np.concatenate([one.logits for one in features])[some], tags[some], len(ids))
 
 
 def tags_of(ids: dict[str, int], words: np.ndarray, entities: list[Entity]) -> np.ndarray:

@@ -26,7 +26,7 @@ class Annotation(NamedTuple):
 
 
 class EntityReader(Reader):
-    exact = True
+    label_column, exact = "entities", True
 
     def read(
         self, tables: Tables, columns: dict[str, str], settings: DataSettings, names: Sequence[str]

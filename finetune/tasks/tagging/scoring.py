@@ -2,22 +2,23 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from finetune.data.cells import in_context
 from finetune.data.examples import Splits
-from finetune.inference.decoder import log_sum_exp
+from finetune.inference.decoder import log_sum_exp, softmax
 from finetune.inference.entities import Entities, Tagged
 from finetune.inference.tags import OUTSIDE, Entity
 from finetune.scoring import metrics, plots
+from finetune.scoring.calibration import Sureness
 from finetune.scoring.metrics import Measure
 from finetune.tasks.tagging.dictionary import Dictionary
 from finetune.tasks.tagging.loss import tags_of, taught_tags
 from finetune.tasks.tagging.reading import Annotation, overlap
-from finetune.tasks.task import BySplit, Mistake, Scorecard
+from finetune.tasks.task import BySplit, Case, Mistake, Passage, Scorecard
 from maskwright.tokenizer.words import words_of
 
 
@@ -40,12 +41,38 @@ class EntityScores(Scorecard):
         return [[(one, row.parts[0][one.start : one.end]) for one in own.entities] for row, own in each]
 
     def losses(self) -> np.ndarray:
-        def loss(output: Tagged, target: Annotation) -> float:
-            taught = (tags := taught_tags(self.decoder.ids, output.words, target)) >= 0
-            chances = output.logits - log_sum_exp(output.logits, axis=1)
-            return -chances[taught, tags[taught]].mean() if taught.any() else 0
+        each = map(self._by_word, range(len(self.examples)))
+        return np.array([losses.sum() / max(np.sum(tags >= 0), 1) for tags, losses in each])
 
-        return np.array(list(map(loss, self.outputs, self.examples.targets)))
+    def doubts(self) -> np.ndarray:
+        return np.array([self._by_word(at)[1].max(initial=0) for at in range(len(self.examples))])
+
+    @functools.cached_property
+    def sureness(self) -> Sureness | None:
+        """It is of the entities that are found, by the score that `finetune.predict` gives them."""
+        answers = []
+        for at, (output, target) in enumerate(zip(self.outputs, self.examples.targets, strict=True)):
+            chances, true = softmax(output.logits).max(axis=1), set(target.entities)
+            for one in self._found(output, target):
+                first, after = (
+                    np.searchsorted(output.words[:, 1], one.start, "right"),
+                    np.searchsorted(output.words[:, 0], one.end),
+                )
+                answers.append((at, chances[first : max(after, first + 1)].mean(), one in true))
+        return Sureness(*map(np.array, zip(*answers, strict=True))) if answers else None
+
+    def cases(self, chosen: Iterable[int], show_text: bool) -> Iterator[Case]:
+        """Their answers are the tags of the most doubtful word."""
+        for at in chosen:
+            (tags, losses), output, target = self._by_word(at), self.outputs[at], self.examples.targets[at]
+            found = {"Given": target.entities, "Model": self._found(output, target)}
+            passages = [Passage(whose, output.text, entities) for whose, entities in found.items()]
+            if not losses.any():
+                yield Case("", "", passages)
+                continue
+            (start, end), names = output.words[word := losses.argmax()].tolist(), self.decoder.labels
+            about = ({"word": output.text[start:end]} if show_text else {}) | {"start": start}
+            yield Case(names[tags[word]], names[output.logits[word].argmax()], passages, about)
 
     def measure(self) -> Measure:
         whole = self._counts(np.ones(len(self.examples)))
@@ -83,6 +110,14 @@ class EntityScores(Scorecard):
 
     def warnings(self, split: str, show_text: bool) -> Iterator[str]:
         return self.finding_nothing(split)
+
+    def _by_word(self, at: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each of an example's words' tag, and its loss. They are -1 and 0 where the tag is not known."""
+        logits, tags = (
+            self.outputs[at].logits,
+            taught_tags(self.decoder.ids, self.outputs[at].words, self.examples.targets[at]),
+        )
+        return tags, (log_sum_exp(logits, axis=1)[:, 0] - logits[np.arange(len(tags)), tags]) * (tags >= 0)
 
     def _found(self, output: Tagged, target: Annotation) -> list[Entity]:
         """The predicted entities. Where the file gives the words, each has its first token's tag, as in conlleval."""

@@ -16,7 +16,7 @@ from finetune.data.settings import DataSettings
 from finetune.data.unlabelled import means_none
 from finetune.inference.tags import OUTSIDE, Entity, Scheme, marked
 from maskwright.errors import UserError
-from maskwright.tables.table import Table
+from maskwright.tables.table import Row, Table
 from maskwright.tokenizer.words import is_unspaced
 
 _BEGINS, _GOES_ON = (re.compile(rf"(?i)^(?:{mark})|(?:{mark})$") for mark in ("begin|start|b", "inside|i"))
@@ -27,6 +27,7 @@ class Sentence(NamedTuple):
     tags: Sequence[str]  # It is empty if the sentence has no label.
     group: str
     line: int
+    source: Row | None = None  # if it is one row of a table
 
 
 def of_sentences(table: Table, given: list[Sentence], settings: DataSettings, declared: list[str] | None) -> Examples:
@@ -50,7 +51,7 @@ def of_sentences(table: Table, given: list[Sentence], settings: DataSettings, de
     if letters[0] and not spelled:
         table.errors.note(f"{table.path}: {letters[0]:,} word(s) are blank, and are skipped.")
     rows = []
-    for words, tags, group, line in given:
+    for words, tags, group, line, source in given:
         if tags and len(words) != len(tags):
             raise UserError(
                 f"{table.path}, line {line}: {len(words):,} word(s) have {len(tags):,} tag(s). Give one for each."
@@ -60,7 +61,7 @@ def of_sentences(table: Table, given: list[Sentence], settings: DataSettings, de
             found = scheme.entities(scheme.chunks(np.array(own)), bounds)
             entities = [Entity(*trimmed(text, start, end), label) for start, end, label in found if start < end]
             cell = json.dumps([entities, [(start, end) for start, end in bounds if start < end]])
-        rows.append(Example(text, [cell], group, line))
+        rows.append(Example(text, [cell], group, line, source=source if table.is_small else None))
     return Examples(table.path, ["entities"], rows)
 
 

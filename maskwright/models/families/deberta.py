@@ -186,6 +186,6 @@ DEBERTA_V2 = dataclasses.replace(
     ignored_weights=tuple(f"deberta.embeddings.{name}" for name in _UNUSED_TABLES),
     fixed={"conv_groups": 1},
     unsupported=_unsupported,
-    finetuning_rates=(4e-4, 2e-5),
+    finetuning_rates=(4e-4, 3e-5),
     in_common_terms=_in_common_terms,
 )

@@ -39,7 +39,7 @@ class Family:
     unsupported: Callable[[Config], list[str]] = lambda config: []  # returns other keys whose values cannot be built
     overrides: Config = dataclasses.field(default_factory=dict)  # options that we always save at this value
     pretraining_rate: float = 1e-4  # at a width of 768
-    finetuning_rates: tuple[float, float] = (4e-4, 3e-5)  # at widths of 128 and 768
+    finetuning_rates: tuple[float, float] = (4e-4, 5e-5)  # the highest, and that for 12 layers of width 768
 
     def complete(self, given: Config, flag: str) -> Config:
         """Return the config with its defaults filled in, or refuse one that cannot be built."""

@@ -168,5 +168,5 @@ MODERNBERT = Family(
     without_aliases=_without_aliases,
     fixed={"rope_scaling": None},
     pretraining_rate=5e-4,
-    finetuning_rates=(2e-3, 8e-5),
+    finetuning_rates=(2e-3, 1.5e-4),
 )

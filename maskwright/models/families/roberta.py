@@ -21,7 +21,7 @@ ROBERTA = dataclasses.replace(
     names=bert.names("roberta") | HEAD_NAMES,
     in_common_terms=lambda own: bert.with_options(own, position_offset=own.get("pad_token_id", 1) + 1, **HEAD_OPTIONS),
     optional=("pad_token_id",),
-    finetuning_rates=(4e-4, 2e-5),
+    finetuning_rates=(4e-4, 3e-5),
 )
 XLM_ROBERTA = dataclasses.replace(ROBERTA, name="XLMRoberta", defaults=bert.DEFAULTS)
 CAMEMBERT = dataclasses.replace(XLM_ROBERTA, name="Camembert")

@@ -128,6 +128,6 @@ XLNET = Family(
         "summary_activation": "tanh",
     },
     overrides={"use_mems_eval": False},  # returning its memory breaks a batched `pipeline`
-    finetuning_rates=(4e-4, 2e-5),
+    finetuning_rates=(4e-4, 3e-5),
     in_common_terms=_in_common_terms,
 )
