@@ -37,10 +37,12 @@ class OutOfFold:
             folds, [_replayed(self.plan, *each, temperature) for each in zip(folds, self.by_fold, strict=True)]
         )
 
+    def temperature(self) -> float:
+        return self.plan.data.scorecards({FOLDS: self.outputs()}, None)[FOLDS].temperature()
+
     def calibrated(self) -> Scorecard:
-        plan = self.plan
-        temperature = plan.data.scorecards({FOLDS: self.outputs()}, None)[FOLDS].temperature()
-        return plan.data.scorecards({FOLDS: self.outputs(temperature)}, plan.metric, plan.settings.threshold)[FOLDS]
+        plan, outputs = self.plan, {FOLDS: self.outputs(self.temperature())}
+        return plan.data.scorecards(outputs, plan.metric, plan.settings.threshold)[FOLDS]
 
 
 def paths_of(paths: RunPaths, number: int) -> RunPaths:
@@ -51,9 +53,11 @@ def paths_of(paths: RunPaths, number: int) -> RunPaths:
 def each_fold(trainer: Trainer, paths: RunPaths) -> Iterator[tuple[list[Logits], float]]:
     """Train the folds that are not finished. Yield each one's logits before and after training, and its score."""
     plan, names = trainer.plan, ("start", "end", "lengths")
+    # Logits are kept by their order, so they hold only for the same tokens and documents.
+    read = digest((plan.rows.ids.tobytes(), plan.data.splits["train"].documents)) if plan.folds else None
     for number, fold in enumerate(plan.folds, 1):
         own, identity = paths_of(paths, number), plan.identity() | {"fold": digest(fold.held)}
-        cache = CachedArrays(own.root, sorted(identity.items()))
+        cache = CachedArrays(own.root, (sorted(identity.items()), read))
         if not all(plan.cluster.gather(bool(stored := cache.read(names)))):
             say(f"Fold {number} of {len(plan.folds)}:")
             try:
@@ -71,7 +75,7 @@ def each_fold(trainer: Trainer, paths: RunPaths) -> Iterator[tuple[list[Logits],
 
 
 def chosen(plan: Plan, by_fold: list[list[Logits]]) -> OutOfFold:
-    """The trained models' logits, or the start's if both its score and its loss are better, so that training harms."""
+    """The trained models' logits, or the start's if the folds decide and both its score and its loss are better."""
     start, end = (OutOfFold(plan, [both[at] for both in by_fold], is_start=not at) for at in (0, 1))
     before, after = start.calibrated(), end.calibrated()
     harms = all(after.merit(name, after.scores[name] - before.scores[name]) < 0 for name in (plan.metric, "loss"))

@@ -43,11 +43,13 @@ class Splitter:
         return kept
 
     def for_folds(self, train: Examples) -> list[str]:
-        """The family of each training row, or "" for a row that no fold may hold out. It is empty if none may be."""
+        """The family of each training row, or "" for a row that no fold may hold out. It is empty if none may be.
+
+        A label's only example is held out too. Such misses stand for the labels of new text that the table lacks.
+        """
         families, known = self._new_families(train)
-        barred = known | splits.whole_strata(self._strata(train), families)
-        if (count := len(set(families) - barred)) >= (self.settings.folds or 2):
-            return [family * (family not in barred) for family in families]
+        if (count := len(set(families) - known)) >= (self.settings.folds or 2):
+            return [family * (family not in known) for family in families]
         if count >= 2:
             raise UserError(f"{train.path} has only {count:,} distinct texts or groups to hold out. Lower --folds.")
         _refuse_too_few(train, known)

@@ -130,12 +130,10 @@ def score(
     if all(plan.cluster.gather(is_published(paths.model))):  # That model stays, so its temperature does too.
         temperature = _temperature_of(paths.model)
     elif data.deciding and data.task.scorecard.has_logits:
-        found = (
-            {FOLDS: out_of_fold.outputs()}
-            if out_of_fold and data.deciding == FOLDS
-            else data.outputs(run, plan.encoder, ["dev"])
-        )
-        temperature = data.scorecards(found, None)[data.deciding].temperature()
+        if out_of_fold and data.deciding == FOLDS:
+            temperature = out_of_fold.temperature()
+        else:
+            temperature = data.scorecards(data.outputs(run, plan.encoder, ["dev"]), None)["dev"].temperature()
     if temperature != 1:
         model.divide_logits(temperature)
         model.spec = model.spec.remembering(temperature=temperature)

@@ -65,25 +65,20 @@ def suggest(settings: SuggestSettings) -> None:
             return not is_done
 
         rows = filter(is_open, counted(selection, unit=" rows"))
-        if not (listed := _shortlist(rows, predictor, repo, _SHORTLISTED * settings.count, left_out)):
+        if not (listed := _shortlist(rows, predictor, _labelled(repo), _SHORTLISTED * settings.count, left_out)):
             raise UserError(f"{selection.path} has no text that is not labelled already. Give other texts.")
         chosen = [listed[at] for at in varied(_vectors(predictor, [one.text for one in listed]), settings.count)]
         filled = [dataclasses.replace(one.source, fields=layout.cells(one.source)) for one in chosen if one.source]
         if writer.check:
             writer.check(Selection(selection.path, layout.names, {}, ((row.line, row.fields) for row in filled)))
         as_objects = ({} if writer.has_columns else dict(zip(layout.names, row.fields, strict=True)) for row in filled)
-        writer.write(
-            file,
-            Sheet(layout.names, {}, ranked=False, has_header=layout.has_header),
-            zip(filled, as_objects, strict=True),
-        )
+        sheet = Sheet(layout.names, {}, ranked=False, has_header=layout.has_header)
+        writer.write(file, sheet, zip(filled, as_objects, strict=True))
     if counts := [f"{count:,} that {reason}" for reason, count in left_out.items() if count]:
         say(f"Rows that were left out: {', '.join(counts)}.")
-    say(
-        f"Wrote {len(chosen):,} row(s) to {settings.output}"
-        + ", all that are new and distinct" * (len(chosen) < settings.count)
-        + f". Fill in their labels, and train again with --train_file=YOUR_LABELS,{settings.output}"
-    )
+    extent = ", all that are new and distinct" * (len(chosen) < settings.count)
+    say(f"Wrote {len(chosen):,} row(s) to {settings.output}{extent}.")
+    say(f"Fill in their labels, and train in a new --output_dir with --train_file=YOUR_LABELS,{settings.output}")
 
 
 def _documents(settings: SuggestSettings, repo: Repo) -> Callable[[], Selection]:
@@ -100,16 +95,19 @@ def _documents(settings: SuggestSettings, repo: Repo) -> Callable[[], Selection]
     return select
 
 
+def _labelled(repo: Repo) -> list[Example]:
+    """The texts in the files of a model's run, which may have grown since."""
+    if not (data := earlier_runs.examples_of(run) if (run := run_of(repo)) else None):
+        say(f"The labelled files of {repo.flag} cannot be read, so only the rows that it trained on are left out.")
+    return [Example(row.text, [], "", 0) for own in (data.splits.values() if data else ()) for row in own.rows]
+
+
 def _shortlist(
-    rows: Iterable[Row], predictor: Predictor, repo: Repo, size: int, left_out: Counter[str]
+    rows: Iterable[Row], predictor: Predictor, labelled: list[Example], size: int, left_out: Counter[str]
 ) -> list[Example]:
-    """The most uncertain rows that are new: to the model, and to the files of its run, which may have grown since."""
-    data = earlier_runs.examples_of(run) if (run := run_of(repo)) else None
-    labelled = [Example(row.text, [], "", 0) for own in (data.splits.values() if data else ()) for row in own.rows]
-    known = {
-        *np.frombuffer(predictor.model.spec.trained_on, MARK).tolist(),
-        *(Words(labelled).marks.tolist() if labelled else ()),
-    }
+    """The most uncertain rows that are neither labelled nor known to the model. Those are counted in `left_out`."""
+    known = set(np.frombuffer(predictor.model.spec.trained_on, MARK).tolist())
+    known.update(Words(labelled).marks.tolist() if labelled else ())
     shortlist, text = Shortlist(size, labelled), functools.partial(text_of, exact=predictor.task.reader.exact)
     for group in in_groups(rows, lambda row: row.fields):
         filled = [Example(own, [], "", row.line, source=row) for row in group if not is_empty(own := text(row))]

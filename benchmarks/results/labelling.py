@@ -55,9 +55,9 @@ class Trial:
 
 def scores(trial: Trial) -> dict[str, float]:
     found = trial.train("run", trial.table("labels", trial.sample), *trial.test)
-    others = {key: found[key]["test"]["accuracy"] for key in ("baseline", "frozen") if key in found}
+    others: dict[str, float] = {key: found[key]["test"]["accuracy"] for key in ("baseline", "frozen") if key in found}
     own = {name: found["test"][name] for name in ("accuracy", "calibration_error")}
-    return own | {"dev": found["dev"]["accuracy"], **others}
+    return own | {"dev": found["dev"]["accuracy"]} | others
 
 
 def doubts(trial: Trial) -> dict[str, float]:

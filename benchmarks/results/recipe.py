@@ -19,7 +19,8 @@ TASKS = {
         "glue/STS-B/train.tsv",
         "glue/STS-B/dev.tsv",
         "pearson",
-        "--max_examples=300 --task=regression --text_column=sentence1 --text_pair_column=sentence2 --label_column=score",
+        "--max_examples=300 --task=regression --text_column=sentence1 --text_pair_column=sentence2 "
+        "--label_column=score",
     ),
 }
 

@@ -125,7 +125,7 @@ def _check_known(splits: Splits, lists: Lists, ids: dict[str, int], settings: Da
             rows = [row for row, labels in zip(split.rows, lists[name], strict=True) if unknown in labels]
             fault = f"is not in {settings.label_names}" if settings.label_names else "never occurs in training"
             if not settings.label_names:
-                fault += ". Correct it, or add examples of it"
+                fault += ". Correct it, add examples of it, or list it in --label_names"
             else:
                 fault += ". Correct it" + (", or check --first_label" if unknown.isdecimal() else ", or add it there")
             raise UserError(f"{split.where(rows)}: the label{f' {unknown[:50]!r}' * settings.show_text} {fault}.")

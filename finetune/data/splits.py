@@ -71,15 +71,6 @@ def stratified(
     return held or set(smallest)
 
 
-def whole_strata(strata: Strata, groups: Sequence[str]) -> set[str]:
-    """The groups that have every row of some stratum. They stay in training, or nothing could be learned of it."""
-    homes = defaultdict(set)
-    for kinds, group in zip(strata, groups, strict=True):
-        for stratum in kinds:
-            homes[stratum].add(group)
-    return {min(own) for own in homes.values() if len(own) == 1}
-
-
 def folds(strata: Strata, groups: Sequence[str], count: int, seed: int) -> list[int]:
     """Each row's fold. Whole groups are dealt, the largest first, each to the fold that has the least of its strata."""
     members = defaultdict[str, Counter[int]](Counter)

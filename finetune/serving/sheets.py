@@ -25,15 +25,18 @@ class Layout:
         """An input of bare texts has no column worth keeping, so each text goes only where training had it."""
         remembered, (task, decoder) = config.get("maskwright", {}), task_of(config)
         trained = columns_of(config) | {_LABEL: remembered.get(_LABEL, task.reader.label_column)}
-        names = list(selection.names) * (len(selection.names) > 1)
+        names = list(selection.names) * (selection.names not in (["text"], ["0"]))
         found = {flag: _among(value, names) for flag, value in trained.items()}
         own = cls(names, list(range(len(names))), found[_LABEL], remembered.get("header", True))
         if not naming.names_in(trained.values()):
             is_alike = own.labels and found == selection.at | {_LABEL: own.labels}
             return own if is_alike else own._after(trained, selection)
         for flag, value in trained.items():
+            if flag != _LABEL and found[flag] != selection.at[flag]:  # Training would read another text than the model.
+                for at in found.pop(flag):
+                    own.names[at] += "_"
             lacking = decoder.labels if flag == _LABEL and ":" in value else value.split(",")
-            for at, name in enumerate(() if found[flag] else lacking):
+            for at, name in enumerate(() if found.get(flag) else lacking):
                 own.names.append(name)
                 own.sources.append("" if flag == _LABEL or at else flag)
         return own

@@ -50,20 +50,19 @@ def test_folds_keep_groups_whole_and_share_each_class_out(rows, count):
     assert all(np.ptp([dealt[kind, fold] for fold in range(count)]) <= 1 for kind in range(4))
 
 
-def test_no_fold_holds_out_a_near_duplicate_a_group_or_a_whole_class_of_what_it_trains_on(tmp_path):
+def test_no_fold_holds_out_a_near_duplicate_or_a_group_of_what_it_trains_on_and_a_lone_label_counts(tmp_path):
     choose = random.Random(0)
     texts = [" ".join(f"w{choose.randrange(9999)}" for _ in range(20)) for _ in range(40)]
     rows = [(text + more, "ab"[at % 2], f"{at // 2}{more}") for at, text in enumerate(texts) for more in ("", " too")]
     table = [*rows, ("the only one", "c", "alone")]
     data = load(tmp_path, table, None, ("text", "label", "group"), folds=4, group_column="group", holdout="strict")
-    assert len(data.splits["train"]) == 81 and len(data.scored["cross_validation"]) == 80
+    assert len(data.splits["train"]) == len(data.scored["cross_validation"]) == 81
     for fold in data.folds(4):
         taught, held = (
             {texts.index(one.removesuffix(" too")) // 2 for one in own.texts if one[0] == "w"}
             for own in fold.splits.values()
         )
         assert len(held) == 5 and len(taught) == 15 and not taught & held
-        assert "the only one" in fold.splits["train"].texts
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,7 @@ def test_one_text_is_taken_from_each_cluster():
     [
         ({"text_column": "body", "label_column": "joy,fear"}, ["text"], {"body": "T", "joy": "", "fear": ""}),
         ({"text_column": "body", "label_column": "Kind"}, ["text", "kind"], {"text": "T", "kind": "x", "body": "T"}),
+        ({"text_column": "body"}, ["text", "body"], {"text": "T", "body_": "x", "body": "T", "label": ""}),
         ({"text_column": "1", "label_column": "0"}, ["text", "id"], {"label": "", "text": "T", "id": "x"}),
         ({"text_column": "0", "label_column": "1"}, ["0", "1"], {"0": "T", "1": "x"}),
         ({"task": "tagging"}, ["text"], {"text": "T", "entities": ""}),
