@@ -34,12 +34,13 @@ from maskwright.training.run_folder import RunPaths, run_identity, stored_flags
 _MODEL = "modernbert-tiny"
 _TEST_FRACTION, _RAW_TEXTS = 0.1, 50_000
 _MOST_FOR_FOLDS = 1000  # examples; a tenth of them would give an accuracy only to within ten points
+_USUAL_FOLDS, _FEWER_FOLDS = 5, 3  # where an epoch is light, and where it is not
 _USUAL_BATCH, _SMALL_BATCH, _LONG_BATCH = 32, 16, 8  # texts in a step: usually, of a small table, and if they are long
 _MOST_WINDOWS = 16  # of one text in a step
 _BYTES_A_TOKEN = 4  # A table is measured in bytes, so that neither a flag nor a start's tokenizer changes its size.
 _USUAL_EPOCHS, _MOST_EPOCHS = 4, 40
 _FEWEST_UPDATES, _FEWEST_WITH_A_TEACHER = 200, 4000
-_FITTED_UPDATES = (300, 100)  # after fitting the output layer: of a tiny model, and of a larger one
+_FITTED_UPDATES = (100, 300)  # after fitting the output layer: usually, and for a tiny model with several labels
 _TINY_BULK = 4 * 256  # as `ModelSpec.bulk` counts
 _LIGHT_EPOCH = 1.5e9  # in tokens times layers times the squared width: about a second of two cores
 _LOGGED_POINTS, _SCORED_POINTS = 25, 4  # the fewest that a learning curve gets
@@ -183,6 +184,11 @@ class Plan:
         return self.steps_of(self.per_epoch)
 
     def steps_of(self, per_epoch: int) -> int | None:
+        """The steps of the run or of a fold, whose epoch has this many.
+
+        Confidence grows with the steps, so a fold takes as many as the run, unless that adds over a quarter to it.
+        """
+        per_epoch = self.per_epoch if len(self.folds) >= _USUAL_FOLDS else per_epoch
         return math.ceil(self.settings.epochs * per_epoch) if self.settings.epochs else self.settings.train_steps
 
     def curve_every(self, steps: int | None) -> int:
@@ -259,7 +265,7 @@ def _with_recipe(settings: FinetuneSettings, data: Dataset, start: ModelSpec) ->
     is_light = not settings.embeds and tokens.sum() * start.bulk * start.shape["hidden_size"] <= _LIGHT_EPOCH
     settings = settings.with_defaults(
         learning_rate=start.finetuning_rate(for_vectors=settings.embeds),
-        folds=min(5 if is_light else 3, max(2, len(set(data.families) - {""}))),
+        folds=min(_USUAL_FOLDS if is_light else _FEWER_FOLDS, max(2, len(set(data.families) - {""}))),
     )
     if settings.embeds:
         return settings.with_defaults(epochs=float(_USUAL_EPOCHS))
@@ -271,7 +277,8 @@ def _with_recipe(settings: FinetuneSettings, data: Dataset, start: ModelSpec) ->
         can_choose = len(data.splits.get("dev", ())) >= _ENOUGH_TO_CHOOSE_ON or settings.patience
         fits, batch = bool(settings.init_from) and task.fits_head, min(batch, _SMALL_BATCH)
         settings = _choosing(settings, fit_head=fits or None, eval_every=None if can_choose else 0)
-        updates = _FITTED_UPDATES[start.bulk > _TINY_BULK] if settings.fit_head else 2 * updates
+        is_slow = start.bulk <= _TINY_BULK and len(data.labels) > 2  # A number or a yes is soon learned by heart.
+        updates = _FITTED_UPDATES[is_slow] if settings.fit_head else 2 * updates
     return _choosing(settings, batch_size=batch).with_defaults(
         epochs=float(np.clip(math.ceil(updates / math.ceil(count / batch)), _USUAL_EPOCHS, _MOST_EPOCHS)),
         head_dropout=0.0 if settings.fit_head else None,  # Fitted weights are large, and would magnify its noise.

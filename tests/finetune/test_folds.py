@@ -78,7 +78,7 @@ def test_every_label_is_scored_and_then_trained_on_with_one_compiled_step(folded
     run, _, scores, steps = folded
     assert scores["cross_validation"] == scores["dev"] and "test" not in scores and scores["folds"] == 5
     assert scores["dev"]["examples"] == 96 == len((run / "model/trained_on.bin").read_bytes()) // 4
-    assert scores["step"] == 36 and logged(run / "folds/1")[-1]["step"] == 30
+    assert scores["step"] == 36 == logged(run / "folds/1")[-1]["step"]
     assert 0.85 < scores["dev"]["accuracy"] <= 94 / 96
     assert all(scores[key]["cross_validation"]["accuracy"] > 0.8 for key in ("baseline", "frozen"))
     assert scores["majority"]["dev"]["matthews"] == 0 and "96 examples in 5 folds" in scores["verdict"]
@@ -96,12 +96,13 @@ def test_a_fold_knows_nothing_of_its_own_rows(files, tmp_path):
         files, tmp_path / "run", **flags, folds=2, epochs=25, learning_rate=1e-2, xla=False, baseline=False
     )
     assert logged(tmp_path / "run")[-1]["loss"] < np.log(2) / 2 and scores["dev"]["accuracy"] < 0.7
+    assert [logged(tmp_path / one)[-1]["step"] for one in ("run", "run/folds/1")] == [200, 100]
     assert scores["temperature"] > 3 or scores["step"] == 0
 
 
 def test_killed_in_a_fold_it_goes_on_there_and_ends_as_if_unbroken(folded, files, tmp_path, capsys):
     run, flags, scores, _ = folded
-    with during_step(36 + 30 + 11, terminate), pytest.raises(Interrupted):
+    with during_step(36 + 36 + 11, terminate), pytest.raises(Interrupted):
         finetune(files, tmp_path, **flags)
     capsys.readouterr()
     assert not (tmp_path / "model").exists() and finetune(files, tmp_path, **flags) == scores

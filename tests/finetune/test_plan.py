@@ -19,8 +19,8 @@ from tests.commands import watching_steps
 ROOT = pathlib.Path(__file__).parents[2]
 
 
-def planned(folder, examples, text="text", **flags):
-    rows = [(f"{text} {at}", "ab"[at % 2]) for at in range(examples)]
+def planned(folder, examples, text="text", labels="abcd", **flags):
+    rows = [(f"{text} {at}", labels[at % len(labels)]) for at in range(examples)]
     table = str(samples.write_table(folder / "rows.csv", rows))
     settings = before_reading(FinetuneSettings(train_file=table, output_dir=str(folder / "run"), **flags))
     return Plan.of(settings, read_dataset(settings), RunPaths.under(settings.output_dir))
@@ -31,6 +31,7 @@ def planned(folder, examples, text="text", **flags):
     [
         (2000, {}, {"epochs": 4, "eval_every": 50, "fit_head": None, "head_dropout": None, "batch_size": 32}),
         (400, {}, {"epochs": 12, "batch_size": 16, "fit_head": True, "head_dropout": 0, "folds": 5, "log_every": 12}),
+        (400, {"labels": "ab"}, {"epochs": 4}),
         (400, {"folds": 0}, {"epochs": 15, "eval_every": 0, "test_fraction": 0.1}),
         (400, {"dev_fraction": 0.2}, {"folds": 0}),
         (400, {"test_fraction": 0.2}, {"folds": 5}),
