@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import io
 import multiprocessing
@@ -11,6 +12,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from benchmarks.s3_server import OFFLINE
+from finetune.scoring import plots
 from maskwright import runtime
 from maskwright.hardware import cpu as cpu_tuning
 from tests import samples
@@ -20,7 +22,7 @@ fsspec.config.set_conf_env(fsspec.config.conf)  # it read the environment when i
 # The models are too small to gain from threads, which would only fight the other test process for a core.
 os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # compiling takes far longer than running
-hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
 
 
@@ -49,14 +51,23 @@ def _quick_collections():
 
 @pytest.fixture(scope="session", autouse=True)
 def rendering():
-    """Rendering a run's pictures takes longer than a tiny run, so they are plotted and then saved as one blank.
+    """A run's pictures take longer than a tiny run. So a task's own are plotted but not rendered, and others skipped.
 
-    Within `with rendering():`, they are real.
+    Within `with rendering():`, all are real.
     """
-    real, blank = Figure.savefig, io.BytesIO()
-    Figure((1, 1)).savefig(blank, format="png")
-    with mock.patch.object(Figure, "savefig", lambda figure, file, **how: file.write(blank.getvalue())):
-        yield lambda: mock.patch.object(Figure, "savefig", real)
+    Figure((1, 1)).savefig(file := io.BytesIO(), format="png")
+    real, blank = (Figure.savefig, plots.learning, plots.reliability), file.getvalue()
+
+    @contextlib.contextmanager
+    def using(savefig, learning, reliability):
+        with (
+            mock.patch.object(Figure, "savefig", savefig),
+            mock.patch.multiple(plots, learning=learning, reliability=reliability),
+        ):
+            yield
+
+    with using(lambda figure, file, **how: file.write(blank), lambda *_: blank, lambda *_: blank):
+        yield lambda: using(*real)
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
+from finetune.tasks.task import Scorecard
 from maskwright import api, flags, storage
 from maskwright.errors import UserError
 from maskwright.tokenizer.loading import load_tokenizer
@@ -35,6 +36,7 @@ TABLE |= {"init_from": "encoder", "dev_fraction": 0.2, "test_fraction": 0.2}
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """Works in a copy of one of the folders, since their flagfiles have relative paths."""
+    monkeypatch.setattr(Scorecard, "resamples", 50)  # Intervals have tests of their own.
     return lambda name: monkeypatch.chdir(shutil.copytree(STORED / name, tmp_path / name))
 
 

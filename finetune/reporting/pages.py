@@ -1,6 +1,7 @@
 """report.html, of a run and of a comparison. A page is one file, which has no script and fetches nothing."""
 
 import base64
+import functools
 import itertools
 import pathlib
 from collections.abc import Iterable, Iterator
@@ -84,11 +85,15 @@ def _placed(points: list[Point], zero: bool = False) -> dict[str, Any]:
 
 
 def _rendered(template: str, **values: Any) -> bytes:
+    return _templates().get_template(template).render(values).encode(errors="replace")
+
+
+@functools.cache
+def _templates() -> Any:
     import jinja2  # Predicting does without it.
 
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(pathlib.Path(__file__).parent / "templates"), autoescape=True
-    )
-    pages.filters |= {"shown": shown, "pieces": _pieces, "placed": _placed}
-    pages.filters["inline"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
-    return pages.get_template(template).render(values).encode(errors="replace")
+    folder = pathlib.Path(__file__).parent / "templates"
+    templates = jinja2.Environment(loader=jinja2.FileSystemLoader(folder), autoescape=True)
+    templates.filters |= {"shown": shown, "pieces": _pieces, "placed": _placed}
+    templates.filters["inline"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
+    return templates

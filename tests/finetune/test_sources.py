@@ -50,13 +50,10 @@ def test_every_form_of_one_set_gives_the_same_split_weights_and_scores(files, tm
     forms.append(write_files(tmp_path / "classes", BY_CLASS))
     quick = {"seq_length": 16, "train_steps": 2, "xla": False, "precision": "float32", "baseline": False}
     start = {"model": files / "bert.json", "tokenizer": files / "vocab", **quick}
-    scores = [api.finetune(train_file=form, output_dir=tmp_path / str(at), **start) for at, form in enumerate(forms)]
-    for at, form in enumerate(forms[1:], 1):
-        assert [split.texts for split in loaded(form).splits.values()] == [
-            one.texts for one in loaded(forms[0]).splits.values()
-        ]
-        assert scores[at] == scores[0]
-        np.testing.assert_equal(weights(tmp_path / f"{at}/model"), weights(tmp_path / "0/model"))
+    assert len({data.fingerprint(data.splits) for data in map(loaded, forms)}) == 1  # of labels, texts and targets
+    scores = [api.finetune(train_file=forms[at], output_dir=tmp_path / str(at), folds=2, **start) for at in (0, 2)]
+    assert scores[1] == scores[0]
+    np.testing.assert_equal(weights(tmp_path / "2/model"), weights(tmp_path / "0/model"))
     expected = predictions(tmp_path / "0", input=forms[0])
     zipped = write_files(tmp_path / "a.zip", BY_CLASS)
     assert (

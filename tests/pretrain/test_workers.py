@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.processes import cluster, logged_step, until, until_step
+from maskwright import storage
 from maskwright.errors import UserError
 from tests.commands import finetune, finetune_arguments, logged, pretrain, pretrain_arguments, weights
 from tests.models import assert_close
@@ -45,7 +46,9 @@ def test_fine_tuning_on_two_workers_equals_one_and_counts_each_example_once(file
         assert statuses(workers) == [0, 0], workers[0].output
         assert '{"dev"' in workers[0].output and '{"dev"' not in workers[1].output
     assert_close(weights(tmp_path / "cluster/model"), weights(tmp_path / "alone/model"), 1e-5)
-    assert logged(tmp_path / "cluster")[-1]["eval_loss"] == pytest.approx(expected["dev"]["loss"], rel=1e-5)
+    ours, alone = (logged(tmp_path / run)[-1]["eval_loss"] for run in ("cluster", "alone"))
+    assert ours == pytest.approx(alone, rel=1e-5)
+    assert storage.read_json(str(tmp_path / "cluster/metrics.json"))["dev"]["examples"] == expected["dev"]["examples"]
 
 
 def test_a_stuck_worker_ends_the_other_with_a_message(files, tmp_path):
