@@ -6,6 +6,7 @@ It holds masking, the gradient and the optimizer. Weights are its arguments, so 
 import dataclasses
 import json
 import math
+import re
 from typing import Any
 
 from maskwright import storage
@@ -48,7 +49,7 @@ def write(settings: StepSettings) -> None:
     inputs = (*(tf.ones(shape, kind) for kind in (tf.int32, tf.int32, tf.bool)), tf.ones(shape[:1], tf.int64))
     compiled = tf.function(update, jit_compile=True, autograph=False)
     numbers = tf.constant(1, tf.int64), tf.constant(1e-4)
-    text = compiled.experimental_get_compiler_ir(*inputs, *numbers)(stage="stablehlo")
+    text = portable(compiled.experimental_get_compiler_ir(*inputs, *numbers)(stage="stablehlo"))
     captured = compiled.get_concrete_function(*inputs, *numbers).captured_inputs
     variables = (tf.raw_ops.ReadVariableOp(resource=x, dtype=tf.float32) for x in captured if x.dtype == tf.resource)
     rate = Masking.of(settings).max_rate
@@ -67,6 +68,12 @@ def write(settings: StepSettings) -> None:
     }
     storage.write(settings.output, f"// {json.dumps(about)}\n{text}".encode())
     print(f"Wrote {len(text) / 1e6:.1f} MB to {settings.output}")
+
+
+def portable(text: str) -> str:
+    """Replace the operations of XLA's inner dialect that TensorFlow leaves, which a GPU's plug-in refuses."""
+    text = text.replace(" mhlo.copy ", " stablehlo.convert ")
+    return re.sub(r" mhlo\.erf (\S+) : (\S+)", r" chlo.erf \1 : \2 -> \2", text)
 
 
 def flops_per_token(config: dict[str, Any], length: int, rate: float) -> float:
