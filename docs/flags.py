@@ -5,7 +5,12 @@ import itertools
 from maskwright import flags
 from maskwright.cli import NAMES, command
 
-_EXTENDS = {"pretrain.preflight": "pretrain.run", "finetune.search": "finetune.run", "finetune.compare": "finetune.run"}
+_EXTENDS = {
+    "fit": "finetune.run",
+    "pretrain.preflight": "pretrain.run",
+    "finetune.search": "finetune.run",
+    "finetune.compare": "finetune.run",
+}
 _TRAINS = ("pretrain.run", "finetune.run")
 
 

@@ -1,5 +1,6 @@
-"""Scoring each training row by a model that was trained without it. Of a finished fold, only its logits are kept."""
+"""Scoring each training row by a model that was trained without it. A finished fold keeps its logits."""
 
+import copy
 import dataclasses
 import itertools
 import time
@@ -14,9 +15,10 @@ from finetune.dataset import FOLDS, Fold, pooled
 from finetune.plan import Plan
 from finetune.tasks.task import Scorecard
 from finetune.training import Trainer
-from maskwright import storage
+from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import Diverged
+from maskwright.models.model import Model
 from maskwright.training.loop import Evaluation
 from maskwright.training.run_folder import RunPaths, resume_point
 
@@ -50,7 +52,12 @@ def paths_of(paths: RunPaths, number: int) -> RunPaths:
     return dataclasses.replace(paths / f"folds/{number}", tensorboard=storage.join(paths.tensorboard, f"fold-{number}"))
 
 
-def each_fold(trainer: Trainer, paths: RunPaths) -> Iterator[tuple[list[Logits], float]]:
+def logs(plan: Plan, paths: RunPaths) -> dict[str, RunPaths]:
+    """The runs whose learning curves the report draws, by name."""
+    return {"model": paths} | {f"fold {at}": paths_of(paths, at) for at, _ in enumerate(plan.folds, 1)}
+
+
+def each_fold(trainer: Trainer, paths: RunPaths, keeps_models: bool = False) -> Iterator[tuple[list[Logits], float]]:
     """Train the folds that are not finished. Yield each one's logits before and after training, and its score."""
     plan, names = trainer.plan, ("start", "end", "lengths")
     # Logits are kept by their order, so they hold only for the same tokens and documents.
@@ -66,6 +73,8 @@ def each_fold(trainer: Trainer, paths: RunPaths) -> Iterator[tuple[list[Logits],
                 raise Diverged(f"Fold {number}: {error}") from None
             stored = [np.concatenate(start), np.concatenate(end), np.array(list(map(len, end)))]
             if plan.cluster.is_chief:
+                if keeps_models:
+                    _save(trainer.model, fold, own)
                 cache.write(dict(zip(names, stored, strict=True)))
         if plan.cluster.is_chief:
             storage.remove(own.checkpoints)
@@ -104,6 +113,13 @@ def _train(trainer: Trainer, fold: Fold, paths: RunPaths, identity: dict[str, An
     if len(kept) == 1:  # It had been trained to its end.
         evaluate()
     return kept[0], kept[1]
+
+
+def _save(model: Model, fold: Fold, paths: RunPaths) -> None:
+    """Keep a fold's model, with the record of its own rows, for the same fold of a student or of a later run."""
+    own = copy.copy(model)
+    own.spec = model.spec.having_trained_on(fold.trained_on)
+    outputs.write_folder(paths.model, own.files().items())
 
 
 def _replayed(plan: Plan, fold: Fold, logits: Logits, temperature: float = 1.0) -> np.ndarray:

@@ -13,7 +13,7 @@ from finetune.batching.rows import Rows
 from finetune.data import splits
 from finetune.data.cache import digest
 from finetune.data.duplicates import MARK, Words
-from finetune.data.examples import Examples, Splits, Text
+from finetune.data.examples import Example, Examples, Splits, Text
 from finetune.inference.decoder import Decoder
 from finetune.scoring import metrics
 from finetune.settings import FinetuneSettings
@@ -40,8 +40,11 @@ class Dataset:
     submissions: Splits  # GLUE's unlabelled tests
     seen: bytes = b""  # the marks of the rows that the start or the teacher was trained on
     families: list[str] = dataclasses.field(default_factory=list)  # with folds, of each training row that is scored
+    unlabelled: list[Example] = dataclasses.field(default_factory=list)  # the rows that `--unlabelled=raw` keeps
     teacher: Repo | None = None
-    raw_texts: list[str] = dataclasses.field(default_factory=list)  # for the teacher to label
+    raw_texts: list[Text] = dataclasses.field(default_factory=list)  # for the teacher to label
+    # By `teacher` or `init_from`: the models of its own folds, each of which takes its place in the same fold here.
+    by_fold: dict[str, list[Repo]] = dataclasses.field(default_factory=dict)
     _rows: dict[tuple[str, RowEncoder], Rows] = dataclasses.field(default_factory=dict, init=False)
     _folds: dict[int, list["Fold"]] = dataclasses.field(default_factory=dict, init=False)
 
@@ -84,6 +87,8 @@ class Dataset:
         return [at for at, family in enumerate(self.families) if family]
 
     def folds(self, count: int) -> list["Fold"]:
+        if not self.families:
+            return []
         if count not in self._folds:
             scored, train = self.scored[FOLDS], self.splits["train"]
             strata, groups = self.task.reader.strata(scored.targets, self.labels), [row.group for row in scored.rows]
@@ -91,8 +96,9 @@ class Dataset:
             for held in (np.flatnonzero(dealt == fold).tolist() for fold in np.unique(dealt)):
                 taught = np.delete(np.arange(len(train)), np.take(self._in_folds, held)).tolist()
                 own = {"train": train.take(taught), "dev": scored.take(held)}
+                places: dict[str, Any] = {"taught": taught, "held": held, "index": len(self._folds[count])}
                 self._folds[count].append(
-                    Fold(self.settings, self.task, self.decoder, own, {}, {}, taught=taught, held=held)
+                    Fold(self.settings, self.task, self.decoder, own, {}, {}, self.seen, **places)
                 )
         return self._folds[count]
 
@@ -187,6 +193,7 @@ class Dataset:
 class Fold(Dataset):
     """One fold's view of the training rows: its own are the dev split, and all others the training split."""
 
+    index: int
     taught: list[int]  # the places of its training rows among the run's
     held: list[int]  # the places of its dev rows among those that all folds score
 

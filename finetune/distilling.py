@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from finetune.data.cache import CachedArrays
+from finetune.data.examples import Example, Examples, Text
 from finetune.data.raw_text import raw_texts
-from finetune.dataset import Dataset
+from finetune.dataset import FOLDS, Dataset, Fold
 from finetune.plan import Plan
 from finetune.reading import read_dataset
 from finetune.serving.predictor import Predictor
@@ -15,9 +16,9 @@ from finetune.settings import FinetuneSettings
 from finetune.tasks.choosing import is_fine_tuned, task_of
 from maskwright import storage
 from maskwright.console import counted, log
-from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices
+from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import fingerprint
 from maskwright.training.run_folder import find_model
 
@@ -42,32 +43,38 @@ def read_for_student(settings: FinetuneSettings, seen: bytes) -> Dataset:
     except UserError as error:
         raise UserError(f"{error} (The task, the labels and the default columns are those of {repo.flag}.)") from None
     raw = []
-    if settings.corpus:
-        corpus = CorpusSettings(
-            corpus=settings.corpus, text_column=settings.corpus_column, show_text=settings.show_text
-        )
-        raw = raw_texts(corpus, settings.corpus_texts or 0, data.splits | data.scored)
+    if (corpus := settings.open_corpus()) or data.unlabelled:
+        raw = raw_texts(data.splits["train"].texts, data.unlabelled, corpus, settings.corpus_texts or 0, data.scored)
     return dataclasses.replace(data, teacher=repo, raw_texts=raw)
 
 
-def soft_labels(plan: Plan, devices: Devices) -> list[np.ndarray] | None:
+def soft_labels(plan: Plan, devices: Devices, fold: Fold | None) -> list[np.ndarray] | None:
     """What the teacher, if there is one, says of each training text. A stopped run or another student finds it kept."""
     data, cluster = plan.data, plan.cluster
     if not data.teacher:
         return None
-    texts, own = (
-        [*data.splits["train"].texts, *data.raw_texts],
-        (fingerprint(data.teacher), data.teacher.json("config.json")),
+    repo, texts = (
+        data.by_fold["teacher"][fold.index] if fold else data.teacher,
+        data.splits["train"].texts + data.raw_texts,
     )
+    own: tuple[Any, ...] = (fingerprint(repo), data.teacher.json("config.json"))
+    sharpness, weight = plan.settings.teacher_temperature, plan.settings.baseline_weight
+    own += (sharpness, weight, (fold or data).fingerprint(["train"])) * (sharpness != 1 or weight > 0)
     folder = storage.join(data.settings.cache_dir or data.settings.output_dir, "teacher")
     parts = [texts[at : at + _KEPT_TOGETHER] for at in range(0, len(texts), _KEPT_TOGETHER)]
     caches = [CachedArrays(folder, (own, part)) for part in parts]
     found = [cache.read(("values", "ends")) for cache in caches]
     shares = cluster.gather([at for at, arrays in enumerate(found) if not arrays])
     if missing := sorted({at for share in shares for at in share}):
-        teacher = Predictor.load(data.teacher, devices.rows_at_once(plan.settings), devices)
+        teacher = Predictor.load(repo, devices.rows_at_once(plan.settings), devices)
+        if data.task.scorecard.has_logits:  # A fold's model is saved before the temperature is known.
+            teacher.model.divide_logits(sharpness * (ModelSpec.saved(data.teacher).temperature if fold else 1))
+        second = _baseline_logits(fold or data, texts) if weight else None
         for at in counted(missing, total=len(missing), desc="The teacher labels", unit="part"):
-            each = data.decoder.soft_labels(teacher.outputs(parts[at], cluster))
+            outputs = teacher.outputs(parts[at], cluster)
+            if second is not None:
+                outputs = outputs + weight / sharpness * second[at * _KEPT_TOGETHER :][: len(outputs)]
+            each = data.decoder.soft_labels(outputs)
             values, ends = found[at] = [np.concatenate(each), np.cumsum(list(map(len, each)))]
             if not np.isfinite(values).all():
                 raise UserError(f"The outputs of {data.teacher.flag} are not finite. Give --precision=float32.")
@@ -78,13 +85,20 @@ def soft_labels(plan: Plan, devices: Devices) -> list[np.ndarray] | None:
     return labels[:count] * data.repeats + labels[count:]
 
 
+def _baseline_logits(data: Dataset, texts: list[Text]) -> np.ndarray | None:
+    """TF-IDF's opinion of the texts. It makes other mistakes than a small encoder does, so the two teach better."""
+    raw = Examples("", [], [Example(text, [], "", 0) for text in texts])
+    return (data.task.scorecard.baseline({"train": data.splits["train"], "raw": raw}, data.decoder) or {}).get("raw")
+
+
 def beside_teacher(plan: Plan, student: Predictor) -> dict[str, Any]:
     """The keys of metrics.json that set a student beside its teacher. Both are timed in float32 on one device."""
     if not (data := plan.data).teacher:
         return {}
     teacher = Predictor.load(data.teacher, size := student.forward.batch_size)
     models = {"student": Predictor.of(student.model, student.task, student.decoder, size), "teacher": teacher}
-    outputs = {name: teacher.outputs(split.texts) for name, split in data.scored.items()}
+    known = [FOLDS] * ("teacher" in data.by_fold)  # It has learned those rows. Its own run has its score on them.
+    outputs = {name: teacher.outputs(split.texts) for name, split in data.scored.items() if name not in known}
     return {
         "teacher": data.scores_of_another(outputs, plan.metric),
         "costs": {name: one.costs(data.sample_texts) for name, one in models.items()},

@@ -2,10 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
+from finetune.data.duplicates import MARK
 from finetune.data.settings import DataSettings
 from finetune.dataset import Dataset
 from finetune.holding_out import Splitter
@@ -51,6 +55,24 @@ def trained_rows(repo: Repo) -> bytes:
         return record
     data = examples_of(run, repo.json("config.json"))
     return data.trained_on if data and _is_the_split_of(run, data) else b""
+
+
+def fold_models(repo: Repo, count: int) -> list[Repo]:
+    """The models of the folds that scored a model, or none unless its run has kept exactly so many."""
+    if not (run := run_of(repo)) or not repo.location.rstrip("/").endswith("/model"):
+        return []
+    folds = [Repo(repo.flag, (run / f"folds/{number}").model) for number in range(1, count + 2)]
+    return folds[:-1] if [bool(one.find("config.json")) for one in folds] == [True] * count + [False] else []
+
+
+def known_before(models: Iterable[Repo]) -> bytes:
+    """The marks of the rows that all these models of folds know, which are those that no fold could hold out."""
+    return functools.reduce(np.intersect1d, (np.frombuffer(trained_on(one), MARK) for one in models)).tobytes()
+
+
+def knows_only(repo: Repo, data: Dataset) -> bool:
+    """Whether a model has learned from no row but those that training on this data set learns from."""
+    return bool(np.isin(np.frombuffer(trained_on(repo), MARK), np.frombuffer(data.trained_on, MARK)).all())
 
 
 def examples_of(run: RunPaths, config: Config | None = None) -> Dataset | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from finetune.forward import logits_of, tokens_of
 from finetune.tasks.task import Loss
+from maskwright import randomness
 from maskwright.models.attention import LONGEST_WHOLE
 from maskwright.models.dropout import Dropout
 from maskwright.models.model import Model
@@ -15,14 +16,17 @@ from maskwright.training.objective import Batch, Joint, Objective, Sums, count
 
 
 class Supervised(Objective):
-    def __init__(self, model: Model, loss: Loss, widest: int = 0, varying_shapes: bool = False) -> None:
-        self.model, self.models, self.loss = model, {"": model}, loss
+    def __init__(
+        self, model: Model, loss: Loss, widest: int = 0, varying_shapes: bool = False, mask_rate: float = 0.0
+    ) -> None:
+        self.model, self.models, self.loss, self.mask_rate = model, {"": model}, loss, mask_rate
         self.long, self.varying_shapes = widest > LONGEST_WHOLE, varying_shapes
 
     def counts(self, batch: Batch) -> Sums:
         return {"tokens": count(batch["segment_ids"] > 0), "examples": tf.reduce_sum(self.loss.counts(batch))}
 
     def sums(self, batch: Batch, dropout: Dropout) -> Sums:
+        batch = self._hidden(batch, dropout)
         logits = (logits_of if batch["ids"].shape.rank == 2 else _pooled)(self.model, batch, self.long, dropout)
         losses = tf.where(self.loss.counts(batch) > 0, self.loss(logits, batch["targets"]), 0.0)
         return {"summed_loss": tf.reduce_sum(losses) / self.model.output_unit**2}
@@ -30,12 +34,21 @@ class Supervised(Objective):
     def means(self, totals: Mapping[str, Any]) -> Sums:
         return {"loss": totals["summed_loss"] / tf.maximum(totals["examples"], 1.0)}
 
+    def _hidden(self, batch: Batch, dropout: Dropout) -> Batch:
+        """The batch with some tokens masked, chosen as dropout is: by the update, the row and the column."""
+        if not self.mask_rate or dropout.seed is None:
+            return batch
+        ids, tokenizer = batch["ids"], self.model.spec.tokenizer
+        chosen = randomness.uniform(dropout.seed, batch["row"][..., None], tf.range(tf.shape(ids)[-1])) < self.mask_rate
+        return batch | {"ids": tf.where(chosen & tf.gather(tokenizer.ordinary, ids), tokenizer.mask_id, ids)}
+
 
 class Compared(Joint, Supervised):
     """For an embedding model, whose loss takes the vectors of the whole batch."""
 
     def vectors(self, batch: Batch, dropout: Dropout) -> tf.Tensor:
-        return self.model.network.segments(tokens_of(self.model, batch, self.long), dropout, batch["targets"].shape[1])
+        tokens = tokens_of(self.model, self._hidden(batch, dropout), self.long)
+        return self.model.network.segments(tokens, dropout, batch["targets"].shape[1])
 
     def joint_sums(self, vectors: tf.Tensor, targets: tf.Tensor) -> Sums:
         return {"summed_loss": tf.reduce_sum(self.loss(vectors, targets))}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import gc
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -34,15 +35,27 @@ class Trained:
     state: State
 
 
+@dataclasses.dataclass(frozen=True)
+class Finished:
+    plan: Plan
+    trained: Trained
+    results: dict[str, Any] | None  # what metrics.json holds, on the chief
+
+
 def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
     """Train, or go on training, and return what metrics.json holds. Workers other than the chief return None."""
-    paths = vertex.paths(settings.output_dir)
+    return finished(settings, vertex.paths(settings.output_dir), vertex.model_dir()).results
+
+
+def finished(settings: FinetuneSettings, paths: RunPaths, export: str | None = None) -> Finished:
+    """The run in these paths, once it is trained and its results are written."""
     settings = before_reading(earlier_runs.resumed(settings, paths))
     plan, found = Plan.of(settings, read(settings), paths), None
     with working_in(paths, plan.cluster.is_chief):
-        vertex.refuse_to_overwrite(paths)
+        if export:
+            vertex.refuse_to_overwrite(paths)
         say(str(plan))
-        first = train_score_save(plan, paths, export := vertex.model_dir())
+        first = train_score_save(plan, paths, export, keeps_folds=True)
         by_seed = [first.cards]
         for seed in range(settings.seed + 1, settings.seed + settings.seeds):
             say(f"Seed {seed}:")
@@ -51,8 +64,7 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
             storage.write(paths.flags, plan.settings.as_flagfile().encode())
             more = {"step": first.state.best_step} | results.over_seeds(by_seed)
             more |= distilling.beside_teacher(plan, first.predictor)
-            logs = {f"fold {at}": cross_validation.paths_of(paths, at) for at, _ in enumerate(plan.folds, 1)}
-            others = results.Beside(more, results.frozen_baseline(plan), {"model": paths, **logs})
+            others = results.Beside(more, results.frozen_baseline(plan), cross_validation.logs(plan, paths))
             found = results.conclude(plan.settings, paths, plan.data, first.predictor, first.cards, others)
             if export:
                 storage.write(storage.join(export, "metrics.json"), storage.json_bytes(found))
@@ -61,22 +73,37 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
                 vertex.report(plan.metric, mean, first.state.step)
             say(f"The model, with the weights of step {first.state.best_step:,}, is in {paths.model}")
     plan.cluster.gather()
-    return found
+    return Finished(plan, first, found)
 
 
 def read(settings: FinetuneSettings, starts: Iterable[str | None] = ()) -> Dataset:
     """No row that the start, the teacher or one of these other `starts` was trained on is held out."""
     named = [("init_from", settings.init_from), ("teacher", settings.teacher), *(("starts", one) for one in starts)]
-    models = [find_model(flag, name) for flag, name in named if name]
-    seen = b"".join(records := list(map(earlier_runs.trained_rows, models)))
-    data = distilling.read_for_student(settings, seen) if settings.teacher else read_dataset(settings, seen=seen)
-    for model, record in zip(models, records, strict=True):
-        if not record:
-            earlier_runs.refuse_unknown_past(model, data)
-    return data
+    models = [(flag, find_model(flag, name)) for flag, name in named if name]
+    records = {repo: earlier_runs.trained_rows(repo) for _, repo in models}
+
+    def knowing(seen: Iterable[bytes]) -> Dataset:
+        marks = b"".join(seen)
+        data = distilling.read_for_student(settings, marks) if settings.teacher else read_dataset(settings, seen=marks)
+        for repo in (repo for repo, record in records.items() if not record):
+            earlier_runs.refuse_unknown_past(repo, data)
+        return data
+
+    # A model that was scored in the same folds has one of its own for each, to which that fold's rows are new.
+    tuned, count = [(flag, repo) for flag, repo in models if records[repo]], settings.folds or 0
+    by_fold = {flag: earlier_runs.fold_models(repo, count) for flag, repo in tuned if flag != "starts"}
+    if tuned and len(by_fold) == len(tuned) and all(by_fold.values()):
+        folds = (data := knowing(map(earlier_runs.known_before, by_fold.values()))).folds(count)
+        pairs = [(repo, data) for _, repo in tuned] + [
+            one for own in by_fold.values() for one in zip(own, folds, strict=False)
+        ]
+        if len(folds) == count and all(itertools.starmap(earlier_runs.knows_only, pairs)):
+            return dataclasses.replace(data, by_fold=by_fold)
+        say("The start or the teacher had other folds than these, so no row that it knows can be held out.")
+    return knowing(records.values())
 
 
-def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None) -> Trained:
+def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None, keeps_folds: bool = False) -> Trained:
     """One seed's run. The model is saved in its folder, and also in `export`."""
 
     def report(state: State) -> None:
@@ -84,7 +111,7 @@ def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None) -> 
             vertex.report(plan.metric, state.evaluation[plan.metric], state.step)
 
     state, trainer = train(plan, paths, report)
-    by_fold = [logits for logits, _ in cross_validation.each_fold(trainer, paths)]
+    by_fold = [logits for logits, _ in cross_validation.each_fold(trainer, paths, keeps_folds)]
     out_of_fold = cross_validation.chosen(plan, by_fold) if by_fold else None
     devices, start = trainer.devices, None
     if out_of_fold and out_of_fold.is_start:
@@ -107,7 +134,7 @@ def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None) -> 
 
 def trainer_of(plan: Plan) -> Trainer:
     devices = choose_devices(plan.settings, heavy=plan.is_heavy)
-    return Trainer(plan, devices, distilling.soft_labels(plan, devices))
+    return Trainer(plan, devices, functools.partial(distilling.soft_labels, plan, devices))
 
 
 def train(plan: Plan, paths: RunPaths, watch: Callable[[State], None]) -> tuple[State, Trainer]:

@@ -200,7 +200,7 @@ class Plan:
 
     @property
     def folds(self) -> list[Fold]:
-        return self.data.folds(self.settings.folds or 0) if self.data.families else []
+        return self.data.folds(self.settings.folds or 0)
 
     @property
     def most_windows(self) -> int | None:

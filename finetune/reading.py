@@ -7,7 +7,7 @@ from typing import Any
 
 from finetune.data import glue
 from finetune.data.columns import refuse_other_than_text, refuse_second_text
-from finetune.data.examples import Examples, Splits, is_empty
+from finetune.data.examples import Example, Examples, Splits, is_empty
 from finetune.data.labels import first_index, read_names, with_class_names
 from finetune.data.numbers import without_totals
 from finetune.data.unlabelled import without_marks
@@ -23,6 +23,7 @@ from finetune.tasks.task import Task
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config
+from maskwright.randomness import hashed
 from maskwright.tables.sources import open_tables
 
 
@@ -59,7 +60,8 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen
         names = names or declared
     if not (benchmark or asked.reader.exact):
         read = {name: without_totals(examples, settings) for name, examples in read.items()}
-    read = {name: _complete_rows(examples, asked, settings, benchmark) for name, examples in read.items()}
+    blank = [row for row in read["train"].rows if not any(row.cells)] if "train" in read else []
+    read = {name: _complete_rows(one, asked, settings, benchmark, name == "train") for name, one in read.items()}
     if names and not benchmark and "first_label" in asked.flags and settings.first_label is None:
         first = remembered.get("first_label") or first_index(read, names)
         settings = settings.changed(first_label=first if first or trained else None)
@@ -69,15 +71,23 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen
 
     read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
     settings = with_splits(settings, read)
+    grouped = [row for one in read.values() for row in one.rows if row.group]  # Splitting renames their groups.
     read = (splitter := Splitter(settings, task, decoder.labels, seen))(read)
     families = splitter.for_folds(read["train"]) if "train" in read and settings.folds != 0 else []
     if settings.trains:
         _check_training(task, decoder, read["train"], settings.show_text)
     tests = benchmark.unlabelled_tests(settings.data_dir or "") if benchmark and not settings.max_examples else {}
     say("Examples: " + ", ".join(f"{len(examples):,} {name}" for name, examples in read.items()))
-    return Dataset(
-        settings, task, decoder, read, reading | {"first_label": settings.first_label}, tests, seen, families
-    )
+    reading |= {"first_label": settings.first_label}
+    raw = _apart(blank, grouped, read) if settings.unlabelled == "raw" else []
+    return Dataset(settings, task, decoder, read, reading, tests, seen, families, raw)
+
+
+def _apart(rows: list[Example], grouped: list[Example], read: Splits) -> list[Example]:
+    """The rows that are of no held-out group, in an order that makes the first ones a fair sample."""
+    texts = {row.text for name, split in read.items() if name != "train" for row in split.rows}
+    held = {row.group for row in grouped if row.text in texts}
+    return sorted((row for row in rows if row.group not in held), key=lambda row: hashed(row.text))
 
 
 def _read_files(
@@ -107,7 +117,7 @@ def _read_files(
 
 
 def _complete_rows(
-    examples: Examples, task: Task, settings: FinetuneSettings, benchmark: glue.GlueTask | None
+    examples: Examples, task: Task, settings: FinetuneSettings, benchmark: glue.GlueTask | None, is_training: bool
 ) -> Examples:
     """The rows that have a text and a label. Any other row stops the command, or is skipped and counted."""
     empty = [row for row in examples.rows if is_empty(row.text)]
@@ -122,7 +132,8 @@ def _complete_rows(
             may_keep = "unlabelled=keep" in task.flags or len(bare[0].cells) > 1
             keep = ", or --unlabelled=keep if no label applies" * may_keep
             raise UserError(f"{examples.where(bare)}: there is no label. Fill it in, or give --unlabelled=skip{keep}.")
-        say(f"{examples.where(bare)}: {len(bare):,} row(s) without a label are skipped.")
+        fate = "are raw text" if policy == "raw" and is_training else "are skipped"
+        say(f"{examples.where(bare)}: {len(bare):,} row(s) without a label {fate}.")
         examples = examples.take([at for at, row in enumerate(examples.rows) if any(row.cells)])
     if empty := [row for row in examples.rows if not all(row.parts)]:
         if not benchmark:

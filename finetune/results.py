@@ -55,6 +55,8 @@ def frozen_baseline(plan: Plan) -> dict[str, Scorecards]:
     data, start = plan.data, plan.start
     if not (plan.settings.baseline and start.repo and data.task.head is CLASSIFIER) or len(data.splits["train"]) > _FEW:
         return {}
+    if "init_from" in data.by_fold:  # The start has learned the rows that it would be scored on.
+        return {}
     embedder = Predictor.of_states(start, plan.settings.batch_size // plan.settings.accumulation_steps)
     states = data.outputs(embedder.forward, plan.encoder, data.splits)
 
@@ -73,7 +75,7 @@ def simple_baselines(data: Dataset, settings: FinetuneSettings, metric: str) -> 
     """The scorecards of the task's baseline and of a constant answer, where there are such for these examples."""
     kind, train, found = data.task.scorecard, data.splits.get("train"), {}
     if settings.baseline and (train or not kind.baseline_learns):
-        folds = data.folds(settings.folds or 0) if data.families else []
+        folds = data.folds(settings.folds or 0)
         found["baseline"] = _on_every_split(data, folds, lambda part: kind.baseline(part.splits, data.decoder))
     if settings.baseline and train and (one := kind.constant(train, data.decoder)) is not None:
         found["majority"] = {name: np.broadcast_to(one, (len(own), len(one))) for name, own in data.scored.items()}

@@ -5,6 +5,8 @@ from typing import ClassVar
 from finetune import vertex
 from finetune.data.settings import DataSettings
 from finetune.tasks import TASKS
+from maskwright.corpus.corpus import Corpus
+from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.models.heads import CLASSIFIER, EMBEDDER
@@ -72,6 +74,15 @@ class FinetuneSettings(TrainingSettings, DataSettings):
         None, "The text's column, if --corpus is a table. Default: the one clear candidate.", free=True, literal=True
     )
     corpus_texts: int | None = flag(None, "The most texts that are taken from --corpus. Default: 50,000.", at_least=0)
+    teacher_temperature: float = flag(
+        1.0, "The teacher's logits are divided by this. Below 1 its guesses are sharpened.", above=0
+    )
+    baseline_weight: float = flag(
+        0.0, "For classes and label sets: this multiple of TF-IDF's logits is added to the teacher's.", at_least=0
+    )
+    mask_rate: float = flag(
+        0.0, "The share of tokens that are hidden from the model as it trains.", at_least=0, below=1
+    )
 
     metric: str | None = flag(
         None,
@@ -96,15 +107,28 @@ class FinetuneSettings(TrainingSettings, DataSettings):
         return not self.evaluate_only
 
     @property
+    def has_teacher(self) -> bool:
+        return bool(self.teacher)
+
+    @property
     def embeds(self) -> bool:
         return bool(self.task and TASKS[self.task].head is EMBEDDER) or bool(self.beir_dir)
+
+    def open_corpus(self) -> Corpus | None:
+        if not self.corpus:
+            return None
+        reading = CorpusSettings(corpus=self.corpus, text_column=self.corpus_column, show_text=self.show_text)
+        return Corpus(self.corpus, "corpus", reading)
 
     def idle(self) -> dict[str, str | None]:
         cuts = self.embeds or (self.truncation or ("head" if self.glue_task else "windows")) != "windows"
         pools = not cuts and (not self.task or TASKS[self.task].head is CLASSIFIER)
         return super().idle() | {
             "teacher": None if self.trains else "with --evaluate_only",
-            **dict.fromkeys(("corpus_column", "corpus_texts"), None if self.teacher else "without --teacher"),
+            **dict.fromkeys(
+                ("corpus_column", "corpus_texts", "teacher_temperature", "baseline_weight"),
+                None if self.has_teacher else "without --teacher",
+            ),
             "head_dropout": "in embedding" if self.embeds else None,
             "window_overlap": "without --truncation=windows" if cuts and self.trains else None,
             "max_windows": None if pools else "where no windows are pooled",
@@ -117,7 +141,7 @@ class FinetuneSettings(TrainingSettings, DataSettings):
             raise UserError(f"--task={self.task} reads {how}. Drop --truncation.")
         if self.beir_dir and self.task and TASKS[self.task].head is not EMBEDDER:
             raise UserError(f"--beir_dir is for --task=embedding. Drop --task={self.task}.")
-        if self.corpus and not self.teacher:
+        if self.corpus and not self.has_teacher:
             raise UserError("--corpus is text for a --teacher to label. Give one, or use `pretrain.run` on it.")
         if bool(self.glue_task) != bool(self.data_dir):
             raise UserError("--glue_task and --data_dir go together. Give both, or a --train_file.")

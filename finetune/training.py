@@ -6,13 +6,13 @@ import copy
 import dataclasses
 import functools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import numpy as np
 
 from finetune.batching.batcher import Batcher
-from finetune.batching.rows import Rows
+from finetune.batching.rows import Rows, RowTargets
 from finetune.dataset import Dataset, Fold
 from finetune.forward import Forward
 from finetune.objective import Compared, Supervised
@@ -25,6 +25,7 @@ from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.heads import CLASSIFIER, EMBEDDER, mean_pooled
 from maskwright.models.layers import pick
+from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.checkpoints import Checkpoint, State
 from maskwright.training.initialization import build_model
@@ -33,24 +34,26 @@ from maskwright.training.objective import Batch
 from maskwright.training.run_folder import RunPaths
 from maskwright.training.step import Step
 
+SoftLabels = Callable[[Fold | None], Sequence[np.ndarray] | None]  # what a teacher says, in the run or in a fold
 _FITTED_SHARE = 0.25  # A fully fitted layer leaves so little loss that the encoder learns nothing from it.
 
 
 class Trainer:
-    def __init__(self, plan: Plan, devices: Devices, soft_labels: Sequence[np.ndarray] | None) -> None:
+    def __init__(self, plan: Plan, devices: Devices, soft_labels: SoftLabels) -> None:
         """Build the start with an output layer. Only the embeddings of tokens that training sees will learn."""
-        self.plan, self.devices, settings = plan, devices, plan.settings
+        self.plan, self.devices, self.soft_labels, settings = plan, devices, soft_labels, plan.settings
         with devices.scope():
             adapt = functools.partial(plan.loss.start, before=plan.start.config)
             self.model = model = build_model(plan.spec, plan.data.task.head, devices.dtype, settings.seed, adapt)
-            model.narrow(plan.rows.ids)
-        self.batcher = batcher = _batcher(plan, devices, soft_labels)
+            model.narrow(np.append(plan.rows.ids, plan.spec.tokenizer.mask_id) if settings.mask_rate else plan.rows.ids)
+        self.batcher = batcher = _batcher(plan, devices, _targets(plan, soft_labels(None)))
         kind = Compared if model.head is EMBEDDER else Supervised
-        self.objective = kind(model, plan.loss, batcher.widths[-1], not batcher.has_one_shape)
+        self.objective = kind(model, plan.loss, batcher.widths[-1], not batcher.has_one_shape, settings.mask_rate)
         forward = Forward.of(model, devices, devices.rows_at_once(settings))
         self.forward: Run = functools.partial(forward, cluster=plan.cluster)
         self._first = [(own, own.numpy()) for own in model.variables.values()] if plan.folds else []
         self._step: Step | None = None
+        self._steps: int | None = None  # that the model took
 
     def begin(self, fold: Fold | None = None) -> None:
         """Give the model its weights of step 0, for all training rows or for a fold's."""
@@ -58,6 +61,11 @@ class Trainer:
             self._step.optimizer.reset()
             for variable, values in self._first:
                 variable.assign(values)
+        if (starts := self.plan.data.by_fold.get("init_from")) and (fold or self._step):
+            start = ModelSpec.saved(starts[fold.index]) if fold else self.plan.start
+            self.model.load(self.plan.loss.start(self.model, start.weights(), start.config))
+            self.model.divide_logits(self.plan.start.temperature / start.temperature)
+            vars(self).pop("_features", None)
         if self.plan.settings.fit_head:
             self._fit_head(fold.taught if fold else list(range(len(self.plan.data.splits["train"]))))
 
@@ -67,19 +75,23 @@ class Trainer:
         """Train to the end, from a checkpoint or from where `begin` left the model. `more` are fields of `Job`."""
         plan, cluster = self.plan, self.plan.cluster
         batcher = self.batcher.among(plan.data.taught_by(fold)) if fold else self.batcher
+        if fold and "teacher" in plan.data.by_fold:
+            batcher.targets = _targets(plan, self.soft_labels(fold))
 
         def batches(position: int | None) -> Generator[tuple[Batch, int], None, None]:
             """They do not go through `tf.data`, which would take longer than cutting them from the rows does."""
             for arrays, after in batcher(plan.settings.seed, position, cluster.index, cluster.size):
                 yield {name: tf.constant(array) for name, array in arrays.items()}, after
 
-        steps = plan.steps_of(batcher.per_epoch)
+        steps = plan.steps_of(batcher.per_epoch) or self._steps  # Under a clock, folds take the model's steps.
         more |= {"steps": steps, "curve_every": plan.curve_every(steps)}
         loop = Loop(
             Job(plan.settings, paths, identity, self.devices, self.objective, batches, **more), resume, self._step
         )
         self._step = loop.step
-        return loop.run()
+        state = loop.run()
+        self._steps = self._steps if fold else state.step
+        return state
 
     def evaluation(self, data: Dataset, run: Run | None = None) -> Evaluation:
         """The scores of the present weights on a dev split, before any temperature."""
@@ -133,11 +145,15 @@ class Trainer:
         return plan.data.decoder.outputs(rows, forward(rows, plan.cluster), plan.data.splits["train"].texts)
 
 
-def _batcher(plan: Plan, devices: Devices, soft_labels: Sequence[np.ndarray] | None) -> Batcher:
+def _targets(plan: Plan, soft_labels: Sequence[np.ndarray] | None) -> RowTargets:
+    return dataclasses.replace(plan.loss, examples=plan.data.training_examples).row_targets(plan.rows, soft_labels)
+
+
+def _batcher(plan: Plan, devices: Devices, targets: RowTargets) -> Batcher:
     settings, most = plan.settings, plan.most_windows
     batcher = Batcher(
         plan.rows,
-        dataclasses.replace(plan.loss, examples=plan.data.training_examples).row_targets(plan.rows, soft_labels),
+        targets,
         settings.batch_size,
         plan.encoder.length,
         plan.spec.tokenizer.pad_id,

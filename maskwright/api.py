@@ -22,11 +22,13 @@ import finetune.predict as _predict
 import finetune.run as _finetune
 import finetune.search as _search
 import finetune.suggest as _suggest
+import maskwright.fit as _fit
 import pretrain.evaluate as _evaluate
 import pretrain.fill_mask as _fill_mask
 import pretrain.pipeline as _pretrain
 import pretrain.preflight as _preflight
 import pretrain.prepare as _prepare
+import pretrain.shrink as _shrink
 import vocab.build as _vocab
 import vocab.extend as _extend
 from maskwright import flags
@@ -45,15 +47,23 @@ __all__ = [
     "extend_vocab",
     "fill_mask",
     "finetune",
+    "fit",
     "predict",
     "preflight",
     "prepare",
     "pretrain",
     "search",
+    "shrink",
     "suggest",
 ]
 _LIKE_A_PATH = re.compile(r"[!-~]*[/*][!-~]*|.*\.(txt|[ct]sv|json|jsonl|parquet|arrow|xlsx|gz|bz2|xz|zst|zip|tar)")
-_TAKE_TABLES = ("corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input", "exclude")
+_TAKE_TABLES = ("corpus", "task_corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input", "exclude")
+
+
+def fit(**given: Any) -> dict[str, Any]:
+    """Run `maskwright fit`, and return what metrics.json holds."""
+    with _settings(_fit.FitSettings, given) as settings:
+        return _fit.fit(settings)
 
 
 def build_vocab(**given: Any) -> str:
@@ -88,6 +98,12 @@ def pretrain(**given: Any) -> str:
     """Run `pretrain.run`, and return the model's folder."""
     with _settings(_pretrain.PretrainSettings, given) as settings:
         return _pretrain.pretrain(settings)
+
+
+def shrink(**given: Any) -> str:
+    """Run `pretrain.shrink`, and return the smaller model's folder."""
+    with _settings(_shrink.ShrinkSettings, given) as settings:
+        return _shrink.shrink(settings)
 
 
 def evaluate(**given: Any) -> dict[str, float]:

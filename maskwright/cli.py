@@ -17,8 +17,10 @@ from maskwright.errors import TRY_AGAIN, Interrupted, UserError
 # What TensorFlow raises for a full disk, a damaged record, or a remote path that it cannot use.
 _FILE_ERRORS = ("ResourceExhausted", "PermissionDenied", "NotFound", "Unimplemented", "Unauthenticated", "DataLoss")
 NAMES = (
+    "fit",
     *("vocab.build", "vocab.extend"),
     *("pretrain.preflight", "pretrain.prepare", "pretrain.run", "pretrain.evaluate", "pretrain.fill_mask"),
+    "pretrain.shrink",
     *("finetune.run", "finetune.search", "finetune.compare", "finetune.suggest"),
     *("finetune.predict", "finetune.embed", "finetune.export"),
 )
@@ -58,11 +60,11 @@ class Command(Generic[flags.S]):
 
 
 def command(name: str) -> Command:
-    return importlib.import_module(name).COMMAND
+    return importlib.import_module(name if "." in name else f"maskwright.{name}").COMMAND
 
 
 def overview() -> str:
-    lines = ["usage: maskwright COMMAND [flags], which is the same as python -m COMMAND [flags]", ""]
+    lines = ["usage: maskwright COMMAND [flags], or python -m maskwright COMMAND [flags]", ""]
     lines += [f"  {name:<20}{(command(name).about or '').partition('. ')[0].rstrip('.')}" for name in NAMES]
     return "\n".join(
         [*lines, "", f"Recipes for --flagfile: {', '.join(flags.recipes())}", "COMMAND --help lists its flags."]

@@ -163,10 +163,7 @@ class Settings:
     def as_flagfile(self, free: bool = True) -> str:
         """Return the text of a flagfile with these values. Without the `free` flags, it holds no path."""
         values = {name: getattr(self, name) for name, rule in rules(type(self)).items() if free or not rule.free}
-        lines = (f"--{name}={spelled(value)}" for name, value in values.items() if value is not None)
-        return "".join(
-            (line if line.isprintable() and line == line.strip() else json.dumps(line)) + "\n" for line in lines
-        )
+        return as_flagfile(values)
 
 
 S = TypeVar("S", bound=Settings)
@@ -213,6 +210,12 @@ def read(
         values = {name: value for name, value in values.items() if declared[name].group not in groups} | given
         origins |= dict.fromkeys(given, origin)
     return values, origins
+
+
+def as_flagfile(values: Mapping[str, Any]) -> str:
+    """Return the text of a flagfile that gives those of these values that are not None."""
+    lines = (f"--{name}={spelled(value)}" for name, value in values.items() if value is not None)
+    return "".join((line if line.isprintable() and line == line.strip() else json.dumps(line)) + "\n" for line in lines)
 
 
 def lines_of(flagfile: str) -> list[str]:

@@ -7,24 +7,29 @@ import time
 from collections.abc import Generator, Iterator
 from typing import Any, Self
 
+import numpy as np
+
 from maskwright import runtime
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import join_cluster
 from maskwright.hardware.devices import Devices, Feed, choose_devices
+from maskwright.hardware.speed import training_rate
 from maskwright.models.spec import SHORTEST_ROW, ModelSpec
+from maskwright.tokenizer.loading import load_tokenizer
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training import migrate
 from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, is_published, publish, restore
 from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.loop import Job, Loop
-from maskwright.training.run_folder import RunPaths, resume_point, run_identity, working_in
-from pretrain import cooccurrence
+from maskwright.training.run_folder import RunPaths, resume_point, run_identity, stored_flags, working_in
+from pretrain import adapting, cooccurrence, sizing
 from pretrain.data.checks import Sample, Survey
 from pretrain.data.mixture import Mixture
 from pretrain.data.packing import Cutter
 from pretrain.objectives import OBJECTIVES
 from pretrain.objectives.evaluation import held_out_evaluation
+from pretrain.objectives.mlm import MaskedLanguageModelling
 from pretrain.objectives.objective import Pretraining
 from pretrain.settings import PretrainSettings
 
@@ -34,6 +39,8 @@ _QUICK_SAMPLE, _EPOCH_SAMPLE = 200_000, 4_000_000  # characters
 def pretrain(settings: PretrainSettings) -> str:
     """Train, or go on training, and return the folder of the model."""
     paths = RunPaths.under(settings.output_dir)
+    if settings.model == sizing.AUTO and (begun := (stored_flags(PretrainSettings, paths) or {}).get("model")):
+        settings = sizing.sized(settings, begun)
     settings = migrate.for_run(settings, paths)
     mixture = Mixture.open(settings)
     runtime.start_tensorflow()
@@ -56,13 +63,21 @@ def pretrain(settings: PretrainSettings) -> str:
             say("No text is held out to evaluate on. Give more text, or an --eval_corpus that the tokenizer knows.")
 
         batches = functools.partial(plan.batches, devices)
+        if not resume and type(objective) is MaskedLanguageModelling and objective.masked_lm.lacking:
+            adapting.fit_head(
+                objective, adapting.token_counts(mixture, objective), settings, plan.steps, devices, batches
+            )
         job = Job(
             settings, paths, identity, devices, objective, batches, evaluate, plan.steps, started, logs_start=True
         )
         state = Loop(job, resume).run()
-        if cluster.is_chief and not is_published(paths.model, objective.models):
+        if cluster.gather(cluster.is_chief and not is_published(paths.model, objective.models))[0]:
             state = _at_its_best(state, paths, objective)
-            publish(paths.model, objective.models, settings, state.step, state.evaluation)
+            if settings.start_share and settings.init_from:
+                adapting.blend(objective.models[""], settings.start_share)
+                state = dataclasses.replace(state, evaluation=evaluate().metrics if evaluate else {})
+            if cluster.is_chief:
+                publish(paths.model, objective.models, settings, state.step, state.evaluation)
         cluster.gather()
         mixture.sum_up()
     return paths.model
@@ -79,6 +94,16 @@ def _at_its_best(state: State, paths: RunPaths, objective: Pretraining) -> State
     )
     restore(best.folder, objective.models)
     return best.state
+
+
+def _affordable(settings: PretrainSettings, mixture: Mixture) -> str:
+    """Return the model that the run's minutes pay for on its hardware. All workers go by the slowest."""
+    rates = join_cluster(settings).gather(training_rate(settings))
+    operations = 60 * (settings.train_minutes or 0) * min(rates) * len(rates)
+    text = sum(source.corpus.size / source.coverage for source in mixture.sources)
+    vocabulary = load_tokenizer(settings.tokenizer or "", settings.cased, settings.strip_accents).size
+    say(f"--model=auto chooses {(model := sizing.largest(operations, int(text), vocabulary, settings.mask_rate))}.")
+    return model
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,10 +125,14 @@ class Plan:
             raise UserError("Records keep no whole documents to draw pairs from. Give the text itself as --corpus.")
         if mixture.records:
             settings = settings.with_defaults(seq_length=mixture.records[0].manifest["seq_length"])
+        if settings.model == sizing.AUTO:
+            settings = sizing.sized(settings, _affordable(settings, mixture))
         settings = settings.with_defaults(model=objective.default_model)
         spec = starting_model(settings, RunPaths.under(settings.output_dir))
         settings = settings.with_defaults(**shared_defaults(settings, spec))
-        settings = settings.with_defaults(epochs=1.0, eval_every=1000, learning_rate=objective.default_rate(spec))
+        settings = settings.with_defaults(
+            epochs=1.0, eval_every=1000, learning_rate=objective.default_rate(spec, settings)
+        )
         spec, tokenizer, length = spec.without_labels().framed(strictly=True), spec.tokenizer, settings.seq_length
         assert length
         specs = objective.plan(settings, spec)
@@ -157,7 +186,10 @@ class Plan:
     def objective(self, devices: Devices) -> Pretraining:
         """Build the models, and the objective on them."""
         with devices.scope():
-            return OBJECTIVES[self.settings.objective].build(self.settings, self.specs, devices.dtype)
+            objective = OBJECTIVES[self.settings.objective].build(self.settings, self.specs, devices.dtype)
+            if self.settings.task_corpus and self.settings.init_from and type(objective) is MaskedLanguageModelling:
+                objective.narrow(np.flatnonzero(adapting.token_counts(self.mixture, objective)))
+        return objective
 
     def batches(self, devices: Devices, position: Any = None) -> Generator[tuple[Feed, Any], None, None]:
         return self.mixture.batches(self.settings, self.tokenizer, devices, position, self.cutter)

@@ -10,6 +10,18 @@ from maskwright.training.settings import TrainingSettings
 class PretrainSettings(TrainingSettings, MixtureSettings, ScreeningSettings):
     essentials = ("corpus", "output_dir", "tokenizer", "model", "init_from", "train_minutes", "objective")
 
+    task_corpus: str | None = flag(
+        None,
+        "Your task's texts, to train on too. A trained model then gets only the passages of --corpus most like them.",
+        free=True,
+        topic=Topic.DATA,
+    )
+    task_column: str | None = flag(
+        None,
+        "The text's column, if --task_corpus is a table. Default: the one clear candidate.",
+        free=True,
+        literal=True,
+    )
     eval_corpus: str | None = flag(
         None, "Text to evaluate on. Default: a held-out slice of --corpus.", free=True, topic=Topic.SCORING
     )
@@ -31,6 +43,12 @@ class PretrainSettings(TrainingSettings, MixtureSettings, ScreeningSettings):
     mask_rate: float = flag(0.15, "The share of a row's real tokens that training masks.", above=0, below=1)
     final_mask_rate: float | None = flag(
         None, "The masking rate moves to this in a straight line over the run. Default: it stays.", above=0, below=1
+    )
+    start_share: float = flag(
+        0.0,
+        "model/ is a mean of the trained weights and those of --init_from, which get this share.",
+        at_least=0,
+        below=1,
     )
     cooccurrence: bool = flag(
         False, "Start a new model's embeddings from how often tokens occur near each other in the corpus."
@@ -68,6 +86,8 @@ class PretrainSettings(TrainingSettings, MixtureSettings, ScreeningSettings):
         masks = dict.fromkeys(("mask_rate", "final_mask_rate"), "where nothing is masked" if self.embeds else None)
         masks |= {"temperature": None if self.embeds else "without --objective=contrastive"}
         masks |= {"cooccurrence": "on trained weights" if self.init_from or self.generator_from else None}
+        masks |= {"start_share": None if self.init_from else "without --init_from"}
+        masks |= {"task_column": None if self.task_corpus else "without --task_corpus"}
         return super().idle() | masks | dict.fromkeys(("generator_temperature", "discriminator_weight"), reason)
 
     def __post_init__(self) -> None:

@@ -1,58 +1,49 @@
-"""Unlabelled texts for a teacher to label, cut to about the length of the labelled ones."""
+"""Texts without labels, none of which gives away an example that is scored."""
 
-import re
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterable
 
-import numpy as np
-
-from finetune.data.examples import Splits, is_empty
+from finetune.data.examples import Example, Splits, Text, is_empty, parts_of
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
+from maskwright.corpus.nearest import passages
 from maskwright.corpus.screening import HeldOutTexts
-from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 
-_SENTENCE_END = re.compile(r"[.!?؟।۔]\s+(?![a-z\d])|[。！？]")
+
+def gives_away(scored: Splits) -> Callable[[Text], bool]:
+    """A test of whether a text shares its words with a scored example, and so would flatter the score."""
+    answers = HeldOutTexts(part for split in scored.values() for row in split.rows for part in row.parts)
+    return lambda text: any(map(answers.are_in, parts_of(text)))
 
 
-def raw_texts(settings: CorpusSettings, most: int, splits: Splits) -> list[str]:
-    """A fair sample of the corpus, without any held-out text, which would flatter the student's score."""
-    if len(splits["train"].rows[0].parts) > 1:
-        raise UserError("--corpus has single texts, and the examples are pairs. Drop it: --teacher works without.")
-    corpus = Corpus(settings.corpus, "corpus", settings)
-    usual, longest = np.percentile([len(text) for text in splits["train"].texts], [50, 99]).astype(int)
-    answers = HeldOutTexts(row.parts[0] for name, split in splits.items() if name != "train" for row in split.rows)
-    seen = {row.parts[0] for row in splits["train"].rows}
-    found: list[str] = []
+def raw_texts(
+    train: list[Text], unlabelled: Iterable[Example], corpus: Corpus | None, most: int, scored: Splits
+) -> list[Text]:
+    """The unlabelled rows, and then a fair sample of the corpus, cut to about the length of the labelled texts."""
+    sources: list[Iterable[Text]] = [(row.text for row in unlabelled)]
+    if corpus:
+        if not isinstance(train[0], str):
+            raise UserError("--corpus has single texts, and the examples are pairs. Drop it: --teacher works without.")
+        sources.append(passages(corpus.scattered(), list(map(str, train))))
+    leaks_from, seen = gives_away(scored), set(train)
+    found: list[Text] = []
     leaks = repeats = 0
-    for text in (one for block in corpus.scattered() for whole in block for one in _pieces(whole, usual, longest)):
+    for text in itertools.filterfalse(is_empty, itertools.chain(*sources)):
         if len(found) == most:
             break
         if text in seen:
             repeats += 1
-        elif answers.are_in(text):
+        elif leaks_from(text):
             leaks += 1
         else:
             found.append(text)
             seen.add(text)
-    corpus.sum_up()
-    extent = "as many as --corpus_texts allows" if len(found) == most else "all that it has"
+    if corpus:
+        corpus.sum_up()
+    extent = "as many as --corpus_texts allows" if len(found) == most else "all that there are"
     say(
-        f"Raw text: {len(found):,} texts of {corpus.flag}, {extent}. Left out: {leaks:,} that share text with "
-        f"a held-out example, and {repeats:,} repeat(s)."
+        f"Raw text: {len(found):,} texts, {extent}. Left out: {leaks:,} that share text with a held-out example, and "
+        f"{repeats:,} repeat(s)."
     )
     return found
-
-
-def _pieces(document: str, usual: int, longest: int) -> Iterator[str]:
-    """A document in pieces of about the `usual` length. It is cut after a sentence, or else at a space."""
-    start = 0
-    while start < len(document):
-        end = len(document)
-        if end - start > longest or start:
-            stop = _SENTENCE_END.search(document, start + usual // 2, start + 2 * longest)
-            if stop or end - start > 2 * longest:
-                end = stop.end() if stop else document.rfind(" ", start, start + longest) + 1 or start + max(longest, 1)
-        if not is_empty(piece := document[start:end].strip()):
-            yield piece
-        start = end

@@ -66,8 +66,9 @@ class DataSettings(Reading):
     )
     unlabelled: str = flag(
         "error",
-        "What to do with a row that has no label. keep, where that can be, takes it to mean that none applies.",
-        choices=("error", "skip", "keep"),
+        "What to do with a row that has no label. raw learns from its text, with a teacher. keep, where that can be, "
+        "takes it to mean that no label applies.",
+        choices=("error", "skip", "raw", "keep"),
         free=True,
     )
 

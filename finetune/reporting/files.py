@@ -23,6 +23,7 @@ def write_report(report: Report, paths: RunPaths, logs: dict[str, RunPaths]) -> 
     files: dict[str, bytes] = {}
     pictures: dict[str, dict[str, bytes]] = {}
     page, texts = ["# Report", as_verbatim(report.verdict), *report.notes, *map(as_verbatim, report.warnings)], {}
+    page += ["## Stages", as_verbatim(text_table(report.stages))] * bool(report.stages)
     if beside := text_table(report.beside_teacher):
         texts["teacher/report"] = as_verbatim(beside)
         page += ["## Student and teacher", texts["teacher/report"]]

@@ -24,7 +24,9 @@ class Report:
 
     def show(self) -> None:
         summaries = [self.summary(split, self.data.settings.show_text) for split in self.splits]
-        for text in filter(None, (*summaries, text_table(self.beside_teacher), *self.warnings, self.verdict)):
+        for text in filter(
+            None, (*summaries, *map(text_table, (self.beside_teacher, self.stages)), *self.warnings, self.verdict)
+        ):
             say(text)
 
     @property
@@ -57,7 +59,8 @@ class Report:
             return f"{said}."
         outcome = verdict(self._difference(split, best), card.merit(name, 1))
         joint, rival = "from" if outcome.startswith("not") else "than", self.baseline_titles(split)[best]
-        return f"{said}, which is {outcome} {joint} the best baseline: {rival}, with {others[best]:.3f}."
+        wins = " That baseline wins." * (outcome == "worse")
+        return f"{said}, which is {outcome} {joint} the best baseline: {rival}, with {others[best]:.3f}.{wins}"
 
     def heading(self, split: str) -> str:
         size = self.cards[split].heading() if split in self.cards else f"{self.results[split]['examples']:,} examples"
@@ -90,6 +93,17 @@ class Report:
         return rows
 
     @property
+    def stages(self) -> list[dict[str, Any]]:
+        """What each stage of a `fit` bought. It is empty for any other run."""
+        split = self.data.deciding or ""
+        title = f"{TITLES.get(split, split)} {self.title(self.metric, self.data.settings.show_text)}"
+        return [
+            {"stage": one["name"], title: one["score"], "gain": "" if one["gain"] is None else f"{one['gain']:+.4f}"}
+            | {"kept": "yes" if one["kept"] else "no", "minutes": f"{one['minutes']:.1f}", "run": one["run"]}
+            for one in self.results.get("stages", ())
+        ]
+
+    @property
     def notes(self) -> list[str]:
         """How the texts were cut, and what was done to the model's outputs."""
         results, splits = self.results, self.data.splits
@@ -101,6 +115,8 @@ class Report:
         notes = {
             "threshold": "A label or an answer is given from a score of {}.",
             "temperature": "The saved model's logits are divided by {}, so that its probabilities hold.",
+            "stages": "The best stage's own score is a little too high for having been chosen. So each fifth of those "
+            "examples is scored here by the stage that the other four would choose.",
             "folds": "The saved model has learned from every training label. Each of the {} folds' models learned from "
             "fewer, so cross-validation errs on the low side.",
         }

@@ -15,6 +15,14 @@ from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, EMBEDDER, MASKED_
 _WITH_LABELS = [task for task in TASKS.values() if task.head is not EMBEDDER]
 
 
+class OtherTask(UserError):
+    """The labels seem to be those of a task that has to be asked for."""
+
+    def __init__(self, message: str, task: str) -> None:
+        super().__init__(message)
+        self.task = task
+
+
 def task_for(asked: str | None, examples: Examples, has_names: bool) -> Task:
     """`--task`, or else what the labels show. Scores and lists of labels are never taken for classes in silence."""
     if asked and (task := TASKS[asked]) is not classification.TASK:
@@ -33,7 +41,9 @@ def task_for(asked: str | None, examples: Examples, has_names: bool) -> Task:
     elif numeric and any(not one.is_integer() for value in values for one in value):
         doubt = "look like scores, which need --task=regression"
     if doubt and not asked:
-        raise UserError(f"{about} {doubt}. If each value is a class, give --task=classification.")
+        message = f"{about} {doubt}. If each value is a class, give --task=classification."
+        needed = re.findall(r"--task=(\w+)", doubt)
+        raise OtherTask(message, needed[0]) if len(needed) == 1 else UserError(message)
     if doubt:
         say(f"{about} {doubt}. As asked, each of the {len(values):,} values is a class.")
     elif numeric and len(values) > 2 and not has_names:

@@ -138,5 +138,5 @@ TASK = Task(
     ClassScores,
     OneLabel,
     problem_type="single_label_classification",
-    flags=("class_weights", "label_names", "first_label", "positive_label", "teacher"),
+    flags=("class_weights", "label_names", "first_label", "positive_label", "teacher", "baseline_weight"),
 )

@@ -219,5 +219,14 @@ TASK = Task(
     LabelsScores,
     SeveralLabels,
     problem_type="multi_label_classification",
-    flags=("class_weights", "label_names", "first_label", "threshold", "label_delimiter", "unlabelled=keep", "teacher"),
+    flags=(
+        "class_weights",
+        "label_names",
+        "first_label",
+        "threshold",
+        "label_delimiter",
+        "unlabelled=keep",
+        "teacher",
+        "baseline_weight",
+    ),
 )

@@ -108,6 +108,14 @@ class Corpus:
         """Yields every block once, in a fixed random order, so that the first few are a fair sample."""
         return self.each(permuted(index, self.blocks, "scattered") for index in range(first, self.blocks))
 
+    def blocks_in(self, size: float) -> int:
+        """Returns how many blocks make about this many bytes, or all of the corpus."""
+        return min(self.blocks, math.ceil(self.blocks * size / self.size))
+
+    def sample(self, size: float) -> Iterator[str]:
+        """Yields the documents of a fair sample of about this many bytes."""
+        return itertools.chain.from_iterable(itertools.islice(self.scattered(), self.blocks_in(size)))
+
     def fingerprint(self) -> str:
         """Returns a hash of the sizes and a sample of the text. It is cheap at any size, and survives a move."""
         digest = hashlib.sha256(repr([file.size for file in self.files]).encode() + self.left_out.tobytes())

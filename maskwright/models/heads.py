@@ -53,9 +53,19 @@ class MaskedLM:
         self.weight = words if is_tied(config) else (scope / "decoder").normal("weight", tuple(words.shape))
         self.bias = (scope / "output").constant("bias", self.weight.shape[0], 0) if bias else None
 
-    def __call__(self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None) -> tf.Tensor:
-        """Return logits `[len(at), vocabulary]` at these indices into the flattened batch, in the model's precision."""
-        return project(self.transform(self.encoder(tokens, dropout, at)), self.weight, self.bias)
+    def __call__(
+        self, tokens: Tokens, dropout: Dropout, at: tf.Tensor | None = None, narrow: bool = False
+    ) -> tf.Tensor:
+        """Return logits `[len(at), vocabulary]` at these indices into the flattened batch, in the model's precision.
+
+        With `narrow`, the vocabulary is that of the embeddings that learn.
+        """
+        weight, bias, words = self.weight, self.bias, self.encoder.words
+        if narrow:
+            weight, bias = words.learning, None if bias is None else tf.gather(tf.identity(bias), words.learning_ids)
+        elif words.learning is not None:
+            weight = tf.tensor_scatter_nd_update(weight, words.learning_ids[:, None], words.learning)
+        return project(self.transform(self.encoder(tokens, dropout, at)), weight, bias)
 
 
 @dataclasses.dataclass

@@ -88,8 +88,8 @@ class Embedding:
     def narrow(self, ids: np.ndarray) -> tf.Variable:
         """Move these rows to a variable of their own, and return it. The others then get no gradient."""
         self.learning_ids, self.learning = ids, tf.Variable(self.weight.numpy()[ids])
-        self._places = np.full(self.weight.shape[0], -1, np.int32)
-        self._places[ids] = range(len(ids))
+        self.places = np.full(self.weight.shape[0], -1, np.int32)
+        self.places[ids] = range(len(ids))
         return self.learning
 
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
@@ -98,7 +98,7 @@ class Embedding:
         vectors = tf.gather(tf.convert_to_tensor(self.weight), ids)
         if self.learning is None:
             return vectors
-        places = tf.gather(self._places, ids)
+        places = tf.gather(self.places, ids)
         learned = tf.gather(tf.convert_to_tensor(self.learning), tf.maximum(places, 0))
         return tf.where(places[:, None] >= 0, learned, tf.stop_gradient(vectors))
 

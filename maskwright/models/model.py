@@ -74,6 +74,7 @@ class Model:
         if spec.config.get(neighbours.CONFIG_KEY):
             neighbours.start({k: v for k, v in self.variables.items() if k not in (shared or {})}, spec.shape)
         self.size = sum(variable.shape.num_elements() for variable in self.variables.values())
+        self.lacking: list[str] = []  # the variables that the last weights to be loaded had no values for
         self.carried: Tensors = {}  # loaded weights that are saved again without being used, such as a pooler
         # A classifier's outputs are learned in this unit and stored without it. A power of two keeps that exact.
         self.output_unit = 1.0
@@ -152,7 +153,8 @@ class Model:
         """Take stored weights, which must hold the whole encoder."""
         prefix = self.family.prefix + "."
         pooler = [f"{prefix}pooler.dense.{leaf}" for leaf in ("weight", "bias")]  # it belongs to the classifier
-        missing = [self.stored_names(name)[0] for name in self.assign(tensors)]
+        self.lacking = self.assign(tensors)
+        missing = [self.stored_names(name)[0] for name in self.lacking]
         needed = (prefix, *self.subfolders)
         if lacking := [name for name in missing if name.startswith(needed) and name not in pooler]:
             raise UserError(

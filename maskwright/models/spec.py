@@ -160,6 +160,11 @@ class ModelSpec:
         """What fine-tuning kept in the config, so that predicting reads texts and decides as training did."""
         return self.config.get("maskwright", {})
 
+    @property
+    def temperature(self) -> float:
+        """What its output layer has been divided by, so that its probabilities hold."""
+        return self.remembered.get("temperature", 1.0)
+
     def remembering(self, **values: Any) -> "ModelSpec":
         return self.changed(maskwright=self.remembered | {k: v for k, v in values.items() if v is not None})
 

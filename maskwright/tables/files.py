@@ -23,6 +23,7 @@ _ARCHIVE = re.compile(r"(.*?\.(?:zip|tar|tgz|gz|bz2|xz|zst))/(.*)", re.IGNORECAS
 # These are the files that our commands write, by the file that shows a folder to be theirs.
 _OUTPUTS = {
     "run.flags": RUN_OUTPUTS | {"run.flags", "tokenized", "seeds", "folds", "evaluation"},
+    "fit.json": RUN_OUTPUTS | {"fit.json", "steps", "text"},
     "tokenizer.json": _TOKENIZER | {"config.json", "model.safetensors", "README.md", "generator"},
 }
 

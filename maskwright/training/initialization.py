@@ -21,7 +21,6 @@ from maskwright.training.schedule import DEFAULT_WARMUP, hold_fraction
 from maskwright.training.settings import TrainingSettings
 
 Adapter = Callable[[Model, weights.Tensors], weights.Tensors]  # may set a new model's values, and edit what it loads
-_PRETRAINING_HEADS = {MASKED_LM: "masked-LM", DISCRIMINATOR: "discriminator"}
 
 
 def starting_model(settings: TrainingSettings, paths: RunPaths) -> ModelSpec:
@@ -53,10 +52,8 @@ def shared_defaults(settings: TrainingSettings, spec: ModelSpec, usual_length: i
     return {"seq_length": length, "warmup_fraction": DEFAULT_WARMUP, "hold_fraction": hold_fraction(settings)}
 
 
-def build_model(
-    spec: ModelSpec, head: Head, dtype: tf.DType, seed: int, adapt: Adapter | None = None, needs_head: bool = False
-) -> Model:
-    """Build a model with its starting weights, and say where they came from. With `needs_head`, none may be new."""
+def build_model(spec: ModelSpec, head: Head, dtype: tf.DType, seed: int, adapt: Adapter | None = None) -> Model:
+    """Build a model with its starting weights, and say where they came from."""
     model = Model(spec, head, dtype, seed)
     origin = f"from {spec.repo.location}" if spec.repo else "random weights"
     say(f"Model: {model.architecture}, {model.size:,} parameters, {origin}")
@@ -70,11 +67,13 @@ def build_model(
     if spec.trained_with:
         grown = spec.tokenizer.size - spec.trained_with.size
         say(f"  grown: {grown:,} vocabulary entries, each from the tokens that it replaces")
-    if loaded.new and head in _PRETRAINING_HEADS:
-        lack = f"{spec.repo.flag} has no {_PRETRAINING_HEADS[head]} head, and learning one can harm its encoder."
-        if needs_head:
-            raise UserError(f"{lack} Start from a version that has one, or give --objective=mlm to learn a new one.")
-        say(f"warning: {lack} The loss will start high. Compare the result with the start, by `finetune.compare`.")
+    if loaded.new and head is MASKED_LM:
+        say(f"{spec.repo.flag} has no masked-LM head, so it gets a new one.")
+    elif loaded.new and head is DISCRIMINATOR:
+        say(
+            f"warning: {spec.repo.flag} has no discriminator head, and learning one can harm its encoder. The loss "
+            "will start high. Compare the result with the start, by `finetune.compare`."
+        )
     if layers := list(filter(encoder.match, loaded.unused)):
         say(
             f"config.json has no place for {len(layers):,} part(s) of the saved encoder, such as {layers[0]}, so they "

@@ -19,7 +19,7 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
     # A run is tied to what these name and not to their paths, so that it can move.
     model: str | None = flag(
         None,
-        "Start from random weights: a preset such as modernbert-tiny, or a config.json.",
+        "Start from random weights: a preset such as modernbert-tiny, a config.json, or in pretraining `auto`.",
         group="start",
         free=True,
         topic=Topic.MODEL,

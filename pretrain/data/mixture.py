@@ -15,6 +15,7 @@ from maskwright.runtime import tf
 from maskwright.tables.files import split_patterns
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
+from pretrain.data.aiming import aimed
 from pretrain.data.grouping import MOST_SORTED, grouped
 from pretrain.data.overlap import Passages, cut_from_rows
 from pretrain.data.packing import Cutter, Packer, pack_once
@@ -37,7 +38,7 @@ class Mixture:
 
     @classmethod
     def open(cls, settings: PretrainSettings) -> "Mixture":
-        patterns, shares = zip(*shares_of(settings), strict=True)
+        patterns, shares = map(list, zip(*shares_of(settings), strict=True))
         evaluation = Corpus(settings.eval_corpus, "eval_corpus", settings) if settings.eval_corpus else None
         folders = [folder_of(pattern) for pattern in split_patterns(settings.corpus)]
         if any(folders) and not (all(folders) and len(folders) == len(shares)):
@@ -48,6 +49,10 @@ class Mixture:
         if any(folders) and (settings.exclude or settings.drop_duplicates):
             raise UserError("Records are already packed. Give --exclude and --drop_duplicates to `pretrain.prepare`.")
         corpora = [] if any(folders) else [Corpus(pattern, "corpus", settings) for pattern in patterns]
+        if settings.task_corpus:
+            if not corpora:
+                raise UserError("Records cannot be mixed with --task_corpus. Give the text itself as --corpus.")
+            corpora, shares = aimed(corpora, shares, settings)
         screen(corpora, settings)
         records: list[Source] = [Records(folder) for folder in folders if folder]
         scored, fingerprint = Passages(), evaluation.fingerprint() if evaluation else None
@@ -59,7 +64,7 @@ class Mixture:
                     evaluation, scored = None, Passages()
         # Each source of a mixture has its own held-out loss, whatever else is evaluated.
         sources = records or [Source(corpus, evaluation is None or len(shares) > 1) for corpus in corpora]
-        return cls(sources, list(shares), evaluation, fingerprint, scored)
+        return cls(sources, shares, evaluation, fingerprint, scored)
 
     def keep_apart(self, settings: PretrainSettings, tokenizer: Tokenizer, cutter: Cutter = Packer) -> None:
         """Keep `--eval_corpus`, and what is scored of each source's slice, out of the training text of every source."""

@@ -45,7 +45,7 @@ class Contrastive(Joint, Pretraining):
         return functools.partial(Pairer, definition=spec.definition)
 
     @staticmethod
-    def default_rate(spec: ModelSpec) -> float:
+    def default_rate(spec: ModelSpec, settings: PretrainSettings) -> float:
         """Return a low rate for an embedding model, and fine-tuning's for a plain encoder, to which the task is new."""
         return for_width(_ADAPTING_RATE, spec) if spec.is_embedder else spec.finetuning_rate()
 

@@ -6,13 +6,15 @@ import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
+
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
-from maskwright.models.heads import MASKED_LM
+from maskwright.models.heads import MASKED_LM, is_tied
 from maskwright.models.kernels import cast, kernel
-from maskwright.models.model import Model
+from maskwright.models.model import Model, Parameter
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 from maskwright.training.initialization import build_model
@@ -24,6 +26,7 @@ from pretrain.settings import PretrainSettings
 
 class MaskedLanguageModelling(Pretraining):
     mask_share, random_share = MASK_SHARE, RANDOM_SHARE
+    is_frozen = False  # whether only the weights learn that the start lacked
 
     def __init__(self, model: Model, masking: Masking) -> None:
         self.models = {"": model}
@@ -47,8 +50,18 @@ class MaskedLanguageModelling(Pretraining):
 
     @classmethod
     def build(cls, settings: PretrainSettings, specs: Mapping[str, ModelSpec], dtype: tf.DType) -> Self:
-        model = build_model(specs[""], MASKED_LM, dtype, settings.seed, needs_head=settings.assumes_mlm)
-        return cls(model, Masking.of(settings))
+        return cls(build_model(specs[""], MASKED_LM, dtype, settings.seed), Masking.of(settings))
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        new = {id(self.masked_lm.variables[name]) for name in self.masked_lm.lacking}
+        return [one for one in super().parameters if not self.is_frozen or id(one.variable) in new]
+
+    def narrow(self, ids: np.ndarray) -> None:
+        """Guess among these tokens only, which saves most of a small model's work. Evaluation still has all."""
+        if is_tied(self.masked_lm.spec.config):
+            own = self.masked_lm.spec.tokenizer
+            self.masked_lm.narrow(np.append(ids, [own.cls_id, own.sep_id, own.mask_id]))
 
     def for_evaluation(self) -> Self:
         """Return this objective on the same models, with masks that are the same in every run."""
@@ -66,7 +79,11 @@ class MaskedLanguageModelling(Pretraining):
         return {"tokens": count(batch["segment_ids"] > 0), "masked": count(batch["labels"] != IGNORED)}
 
     def sums(self, batch: Batch, dropout: Dropout) -> Sums:
-        return self.sums_after(masked_logits(self.masked_lm, batch, dropout), batch, dropout)
+        if (words := self.masked_lm.network.encoder.words).learning is None:
+            return self.sums_after(masked_logits(self.masked_lm, batch, dropout), batch, dropout)
+        places = tf.gather(words.places, tf.maximum(batch["labels"], 0))
+        labels = tf.where((batch["labels"] == IGNORED) | (places < 0), IGNORED, places)
+        return masked_sums(masked_logits(self.masked_lm, batch, dropout, narrow=True), labels)
 
     def sums_after(self, logits: tf.Tensor, batch: Batch, dropout: Dropout) -> Sums:
         """Return the sums, given the `masked_logits`. Evaluation computes those itself, to show its guesses."""
@@ -77,11 +94,11 @@ class MaskedLanguageModelling(Pretraining):
         return {"loss": totals["masked_loss"] / masked, "accuracy": totals["masked_correct"] / masked}
 
 
-def masked_logits(model: Model, batch: Batch, dropout: Dropout) -> tf.Tensor:
+def masked_logits(model: Model, batch: Batch, dropout: Dropout, narrow: bool = False) -> tf.Tensor:
     """Return `[batch * slots, vocabulary]` logits. The output layer runs at the masked positions only."""
     tokens = Tokens(batch["inputs"], batch["segment_ids"], rows=batch.get("row"))
     at = batch["positions"] + tf.range(tokens.batch)[:, None] * tokens.length
-    return model.network(tokens, dropout, tf.reshape(at, [-1]))
+    return model.network(tokens, dropout, tf.reshape(at, [-1]), narrow)
 
 
 def masked_sums(logits: tf.Tensor, labels: tf.Tensor) -> Sums:

@@ -13,7 +13,7 @@ from pretrain.data.checks import Sample
 from pretrain.data.packing import Cutter, Packer
 from pretrain.settings import PretrainSettings
 
-_CONTINUING_RATE = 5e-5  # at a width of 768
+_CONTINUING_RATE, _AIMED_RATE = 5e-5, 1.6e-4  # at a width of 768: for a field, and for one task in it
 
 
 class Pretraining(Objective):
@@ -35,9 +35,10 @@ class Pretraining(Objective):
         return Packer
 
     @staticmethod
-    def default_rate(spec: ModelSpec) -> float:
+    def default_rate(spec: ModelSpec, settings: PretrainSettings) -> float:
         """Return the default learning rate. A trained model gets a lower one, or it would forget what it knows."""
-        return for_width(_CONTINUING_RATE if spec.repo else spec.family.pretraining_rate, spec)
+        continuing = _AIMED_RATE if settings.task_corpus else _CONTINUING_RATE
+        return for_width(continuing if spec.repo else spec.family.pretraining_rate, spec)
 
     @staticmethod
     def remarks(sample: Sample, length: int) -> Iterator[str]:

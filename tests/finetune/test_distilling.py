@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finetune.batching.encoder import RowEncoder
-from finetune.data.raw_text import _pieces
 from finetune.inference.entities import Tagged
 from finetune.inference.tags import Entity
 from finetune.tasks.tagging.reading import Annotation
+from maskwright.corpus import nearest
 from maskwright.errors import Interrupted, UserError
 from tests import samples, tokenizers
 from tests.commands import during_step, finetune, terminate
@@ -69,7 +69,7 @@ def test_tags_pass_between_tokenizers_by_their_characters():
 
 @given(st.text("ab .!。\n", max_size=200), st.integers(0, 10), st.integers(1, 20))
 def test_raw_text_is_cut_short_and_none_is_lost(document, usual, more):
-    pieces = list(_pieces(document, usual, usual + more))
+    pieces = list(nearest.pieces(document, usual, usual + more))
     assert "".join("".join(pieces).split()) == "".join(document.split())
     assert all(len(piece) <= 2 * (usual + more) for piece in pieces)
 

@@ -11,13 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from finetune import pipeline
 from finetune.data import splits
+from finetune.plan import before_reading
+from finetune.settings import FinetuneSettings
 from finetune.tasks.task import Scorecard
 from maskwright import api
 from maskwright.errors import Interrupted, UserError
+from maskwright.flags import parse
 from maskwright.training.step import Step
 from tests import samples
-from tests.commands import during_step, finetune, logged, predictions, terminate, weights
+from tests.commands import arguments, during_step, finetune, logged, predictions, terminate, weights
 from tests.events import events
 from tests.finetune.test_data import load
 from tests.models import assert_close
@@ -196,3 +200,21 @@ def test_a_search_and_a_comparison_choose_by_the_folds(folded, tmp_path, monkeyp
     assert found["starts"][1]["mean"] == pytest.approx(best["cross_validation"]["loss"])
     assert "its cross-validation loss" in found["verdict"] and found["majority"]["dev"]
     assert sorted(path.name[:-17] for path in tmp_path.glob("comparison/runs/*")) == ["mine", "random"]
+
+
+def test_each_fold_of_a_student_has_a_teacher_and_a_start_that_never_saw_its_rows(files, folded, tmp_path, capsys):
+    run, flags, theirs, _ = folded
+    rows = [
+        *list(csv.reader(flags["train_file"].open()))[1:],
+        *(("", text, "", "") for text in samples.sentences(9, 5)),
+    ]
+    own = {"init_from": run, "teacher": run, "folds": 5, "fit_head": False, "epochs": None, "train_steps": 1}
+    own |= {"train_file": samples.write_table(tmp_path / "more.csv", rows, COLUMNS), "unlabelled": "raw"}
+    # The first step has a rate of 0, so each fold must give exactly what the teacher's fold did.
+    found = finetune(files, tmp_path / "student", **flags | own, mask_rate=0.5, teacher_temperature=0.5)
+    assert found["cross_validation"] == pytest.approx(theirs["cross_validation"], abs=0.02)
+    assert found["cross_validation"]["accuracy"] == theirs["cross_validation"]["accuracy"]
+    assert len(list((tmp_path / "student/teacher").iterdir())) == 6 and "Raw text: 0" not in capsys.readouterr().err
+    other = flags | own | {"split_seed": 1, "holdout": "strict", "output_dir": "-", "xla": None}
+    data = pipeline.read(before_reading(parse(FinetuneSettings, arguments(**other))))
+    assert not data.by_fold and not data.deciding

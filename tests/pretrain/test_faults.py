@@ -13,7 +13,6 @@ import pytest
 from maskwright import api, flags, outputs, storage
 from maskwright.errors import Interrupted, UserError
 from maskwright.hardware.devices import Devices
-from maskwright.models.heads import CLASSIFIER
 from maskwright.models.model import Model
 from maskwright.training import migrate
 from maskwright.training.checkpoints import State
@@ -159,11 +158,10 @@ def test_the_workers_of_prepare_end_with_their_parent():
         assert parent.communicate(timeout=30)[0] == b""  # a worker that lived on would hold the pipe open
 
 
-@pytest.mark.parametrize("fault", ["has no masked-LM head", "spoils its vectors"])
-def test_guessing_words_where_it_harms_the_start_must_be_asked_for_and_then_goes_on(fault, files, tmp_path):
-    start = saved(tiny(files, "bert", CLASSIFIER) if "head" in fault else embedder(files), tmp_path / "start")
+def test_guessing_words_where_it_harms_the_start_must_be_asked_for_and_then_goes_on(files, tmp_path):
+    start = saved(embedder(files), tmp_path / "start")
     given = {"init_from": start, "flagfile": "continue", "train_steps": 2, "eval_rows": 8}
-    with pytest.raises(UserError, match=f"{fault}.* --objective=mlm"):
+    with pytest.raises(UserError, match=r"spoils its vectors.* --objective=mlm"):
         pretrain(files, tmp_path / "run", **given)
     settings = flags.parse(PretrainSettings, pretrain_arguments(files, tmp_path / "run", **given, objective="mlm"))
     Plan.of(settings, Mixture.open(settings)).objective(Devices.one())

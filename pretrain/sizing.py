@@ -1,0 +1,48 @@
+"""`--model=auto`: the minutes are the one dial, and the model, its batch and its rate follow from them."""
+
+from typing import NamedTuple
+
+from maskwright.flags import Origin
+from maskwright.models.presets import PRESETS
+from pretrain.settings import PretrainSettings
+
+AUTO = "auto"
+_MOST_EPOCHS, _BYTES_A_TOKEN = 20, 4
+
+
+class Size(NamedTuple):
+    tokens_a_weight: float  # the fewest with which it is chosen
+    tokens_a_step: int
+    learning_rate: float  # under Muon
+
+
+# The second was measured to do better than the first. The larger ones move toward Hoffmann et al. 2022.
+SIZES = {
+    "modernbert-tiny": Size(0, 2048, 5e-3),
+    "modernbert-mini": Size(1, 2048, 3.5e-3),
+    "modernbert-small": Size(5, 16384, 2e-3),
+    "modernbert-base": Size(20, 131072, 1e-3),
+}
+
+
+def largest(operations: float, corpus_bytes: int, vocabulary: int, mask_rate: float) -> str:
+    """Return the largest model that this much arithmetic and text train well."""
+
+    def is_affordable(model: str) -> bool:
+        layers, hidden, inner = (
+            PRESETS[model][key] for key in ("num_hidden_layers", "hidden_size", "intermediate_size")
+        )
+        body, table = layers * hidden * (4 * hidden + 3 * inner), vocabulary * hidden
+        tokens = min(operations / 6 / (body + mask_rate * table), _MOST_EPOCHS * corpus_bytes / _BYTES_A_TOKEN)
+        return tokens >= SIZES[model].tokens_a_weight * (body + table)
+
+    return next(filter(is_affordable, reversed(SIZES)))
+
+
+def sized(settings: PretrainSettings, model: str) -> PretrainSettings:
+    """Return the settings for this model. Its batch and its rate replace a recipe's, and never the user's."""
+    if model not in SIZES or settings.optimizer != "muon":
+        return settings.changed(model=model)
+    _, tokens, rate = SIZES[model]
+    own = {"batch_size": max(1, tokens // (settings.seq_length or 128)), "learning_rate": rate}
+    return settings.changed(model=model, **{k: v for k, v in own.items() if settings.origins.get(k) is Origin.RECIPE})
