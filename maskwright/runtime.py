@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+_OLD_KERAS = "TF_USE_LEGACY_KERAS"
 own_process = False  # true in a command, which may make choices for the whole process
 
 
@@ -47,8 +48,13 @@ def _import_tensorflow() -> None:
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # TensorFlow leaves it off without VNNI or bfloat16
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") in ("0", "1")
     with contextlib.nullcontext() if verbose else silenced():
+        # Importing Keras, which nothing here uses, takes a third of the time. Its old version is seldom installed.
+        if skips_keras := own_process and _OLD_KERAS not in os.environ:
+            os.environ[_OLD_KERAS] = "1"
         import tensorflow
 
+        if skips_keras:
+            del os.environ[_OLD_KERAS]
         tensorflow.config.list_physical_devices()
     if not verbose:
         tensorflow.get_logger().setLevel("ERROR")

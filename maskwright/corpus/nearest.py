@@ -20,7 +20,7 @@ from maskwright.tokenizer.words import plain_words
 
 MOST_SEARCHED = 250_000_000  # bytes; a fair sample of this size stands for a larger corpus
 _SAMPLE, _AT_ONCE = 20_000, 2000  # texts that words are counted in, and that are scored together
-_LEAST_TYPICAL = 5  # A passage is alike if it scores above this percentage of the task's own texts.
+_LEAST_TYPICAL = 5  # A passage is not alike if it scores below this percentage of the task's own texts.
 _SENTENCE_END = re.compile(r"[.!?؟।۔]\s+(?![a-z\d])|[。！？]")
 
 
@@ -53,7 +53,9 @@ def nearest(
                 if len(best) > most:
                     known.remove(heapq.heappop(best)[2])
     best.sort(reverse=True)
-    return Nearest([one for score, _, one in best if score >= least], [one for score, _, one in best if score < least])
+    # Half of the task's texts reach the usual score, and hardly any other text does. So twice as many are of its kind.
+    alike = min(2 * sum(one[0] >= usual for one in best), sum(one[0] >= least for one in best))
+    return Nearest([one[2] for one in best[:alike]], [one[2] for one in best[alike:]])
 
 
 class _Likeness:

@@ -147,7 +147,11 @@ class Fitting:
                     encoder, labelled, teacher = adapted, stage, stage
             if copy := record.once(f"teach {number}", functools.partial(self._self_teaching, teacher, before_student)):
                 copy = copy | {"init_from": teacher.paths.root, "seed": settings.seed + number - 1}
-                stages.append(stage := self._tried("self-taught", self._taught_by(teacher) | copy, teacher, stages))
+                stages.append(
+                    stage := self._tried(
+                        "self-taught", self._taught_by(teacher, self.text.alike) | copy, teacher, stages
+                    )
+                )
                 teacher = stage if self.rows[-1]["kept"] else teacher
             if shrinks:
                 best = stages[choosing.best([one.scores for one in stages])]
@@ -238,11 +242,13 @@ class Fitting:
         texts = 60 * minutes * teacher.tokens_per_second / tokens_a_text - len(train)  # Labelling is thrice as fast.
         return {"train_minutes": minutes, "corpus_texts": max(_FEWEST_RAW, round(texts))}
 
-    def _taught_by(self, teacher: Stage) -> Flags:
+    def _taught_by(self, teacher: Stage, *corpora: str | None) -> Flags:
         """Return the flags of a student. It has the teacher's folds, so that no fold is taught its own labels."""
         flags = {name: value for name, value in self.tuning.items() if name not in _OF_THE_LENGTH}
         flags |= {"teacher": teacher.paths.root, "folds": teacher.folds, "split_seed": self.data.settings.split_seed}
-        return flags | ({"corpus": self.text.alike, "corpus_column": "text"} if self.text.alike else {})
+        # A teacher of pairs cannot label a single text.
+        corpus = ",".join(filter(None, corpora)) if isinstance(self.data.splits["train"].rows[0].text, str) else ""
+        return flags | ({"corpus": corpus, "corpus_column": "text"} if corpus else {})
 
     def _student(self, teacher: Stage, encoder: Flags, end: float, number: int, earlier: list[Stage]) -> Stage:
         """Train a model of the size that was asked for, from the encoder's own parts if enough of them fit."""
@@ -256,7 +262,9 @@ class Fitting:
             own = {"tokenizer": self._vocabulary(min(entries, _USUAL_VOCABULARY))}
         length = self.record.once(f"student {number}", lambda: self._taught_length(teacher, end))
         if "teacher" in self.data.task.flags:
-            flags = self._taught_by(teacher) | length | {"mask_rate": _HIDDEN}
+            flags = self._taught_by(teacher, self.text.alike, self.text.field) | length | {"mask_rate": _HIDDEN}
+            # Text that is less like the task's still shows what the teacher knows, but must not drown the labels.
+            flags["corpus_texts"] = min(length["corpus_texts"], self.text.untaught + 2 * len(self.data.splits["train"]))
         else:
             flags = {name: value for name, value in self.tuning.items() if name not in _OF_THE_LENGTH}
             flags |= {"train_minutes": length["train_minutes"], "folds": teacher.folds}

@@ -48,9 +48,8 @@ def gather(data: Dataset, corpus: Corpus | None, folder: str, searched: float, s
         return path
 
     task = dict.fromkeys([*itertools.filterfalse(is_barred, _parts(train + rows)), *alike])
-    alike = alike if isinstance(train[0], str) else []  # No teacher of pairs can label a single text.
     files = written("task", task), written("alike", alike), written("field", field)
-    return RawText(written("labelled", _parts(train)) or "", *files, len(rows) + len(alike))
+    return RawText(written("labelled", _parts(train)) or "", *files, len(rows) + len(alike) * isinstance(train[0], str))
 
 
 def _parts(texts: Iterable[Text]) -> Iterator[str]:

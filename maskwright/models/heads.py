@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any, Protocol
+
+import numpy as np
 
 from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
@@ -11,6 +14,7 @@ from maskwright.models.layers import Dense, Embedding, Function, Scope, project
 from maskwright.runtime import tf
 
 Config = dict[str, Any]  # the content of config.json
+_STAND_INS = 512
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -58,14 +62,23 @@ class MaskedLM:
     ) -> tf.Tensor:
         """Return logits `[len(at), vocabulary]` at these indices into the flattened batch, in the model's precision.
 
-        With `narrow`, the vocabulary is that of the embeddings that learn.
+        With `narrow`, the vocabulary is that of the embeddings that learn, followed by a sample of the others.
         """
         weight, bias, words = self.weight, self.bias, self.encoder.words
         if narrow:
-            weight, bias = words.learning, None if bias is None else tf.gather(tf.identity(bias), words.learning_ids)
+            weight, bias = self._narrowed(words)
         elif words.learning is not None:
             weight = tf.tensor_scatter_nd_update(weight, words.learning_ids[:, None], words.learning)
         return project(self.transform(self.encoder(tokens, dropout, at)), weight, bias)
+
+    def _narrowed(self, words: Embedding) -> tuple[tf.Tensor, tf.Tensor]:
+        """The sample stands for all other tokens (Jean et al. 2015), whose logits would otherwise drift to the top."""
+        others = np.flatnonzero(words.places < 0)
+        sample = others[:: len(others) // _STAND_INS + 1]
+        biases = tf.zeros(len(words.places)) if self.bias is None else tf.identity(self.bias)
+        theirs = tf.stop_gradient(tf.gather(biases, sample)) + math.log(max(len(others), 1) / max(len(sample), 1))
+        weight = tf.concat([words.learning, tf.stop_gradient(tf.gather(self.weight, sample))], axis=0)
+        return weight, tf.concat([tf.gather(biases, words.learning_ids), theirs], axis=0)
 
 
 @dataclasses.dataclass

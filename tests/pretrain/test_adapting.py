@@ -35,7 +35,7 @@ def test_the_passages_that_are_like_the_tasks_texts_are_found_among_many_others(
     corpus = Corpus(str(write_corpus(tmp_path / "all.txt", [*about("sea", 3000, 2), *wanted, *wanted, *task])))
     found = nearest(corpus, task, 300, is_barred=wanted[0].__eq__)
     assert len({*found.alike, *found.others} - {*task, wanted[0]}) == 300
-    assert set(found.alike) <= set(wanted) and len(found.alike) > 170
+    assert set(found.alike) <= set(wanted) and len(found.alike) > 150
     assert set(nearest(corpus, task, 50).alike) <= set(wanted)
 
 

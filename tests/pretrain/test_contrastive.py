@@ -155,6 +155,6 @@ def test_a_run_learns_resumes_exactly_and_loads_in_sentence_transformers(files, 
 
 def test_a_plain_encoder_learns_at_a_far_higher_rate_than_an_embedding_model():
     plain = ModelSpec.new("modernbert-tiny", samples.tokenizer()).embedding()
-    assert Contrastive.default_rate(plain) == 2e-3
+    assert Contrastive.default_rate(plain, None) == 2e-3
     with mock.patch.object(ModelSpec, "is_embedder", True):
-        assert Contrastive.default_rate(plain) == 6e-5
+        assert Contrastive.default_rate(plain, None) == 6e-5
