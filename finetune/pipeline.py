@@ -90,13 +90,11 @@ def read(settings: FinetuneSettings, starts: Iterable[str | None] = ()) -> Datas
         return data
 
     # A model that was scored in the same folds has one of its own for each, to which that fold's rows are new.
-    tuned, count = [(flag, repo) for flag, repo in models if records[repo]], settings.folds or 0
-    by_fold = {flag: earlier_runs.fold_models(repo, count) for flag, repo in tuned if flag != "starts"}
-    if tuned and len(by_fold) == len(tuned) and all(by_fold.values()):
-        folds = (data := knowing(map(earlier_runs.known_before, by_fold.values()))).folds(count)
-        pairs = [(repo, data) for _, repo in tuned] + [
-            one for own in by_fold.values() for one in zip(own, folds, strict=False)
-        ]
+    count, tuned = settings.folds or 0, {flag: repo for flag, repo in models if records[repo] and flag != "starts"}
+    if by_fold := {flag: own for flag, repo in tuned.items() if (own := earlier_runs.fold_models(repo, count))}:
+        whole = [records[repo] for flag, repo in models if flag not in by_fold]
+        folds = (data := knowing([*whole, *map(earlier_runs.known_before, by_fold.values())])).folds(count)
+        pairs = [one for flag, own in by_fold.items() for one in zip([tuned[flag], *own], [data, *folds], strict=False)]
         if len(folds) == count and all(itertools.starmap(earlier_runs.knows_only, pairs)):
             return dataclasses.replace(data, by_fold=by_fold)
         say("The start or the teacher had other folds than these, so no row that it knows can be held out.")

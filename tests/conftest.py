@@ -21,6 +21,7 @@ os.environ.update(OFFLINE, HF_HUB_OFFLINE="1")
 fsspec.config.set_conf_env(fsspec.config.conf)  # it read the environment when it was imported
 # The models are too small to gain from threads, which would only fight the other test process for a core.
 os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or else every command that a test starts compiles all our code
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # compiling takes far longer than running
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")

@@ -38,7 +38,11 @@ def test_a_wheel_holds_every_module_and_recipe(tmp_path):
 def test_every_command_is_listed():
     sources = [path for top in ("maskwright", "vocab", "pretrain", "finetune") for path in (ROOT / top).rglob("*.py")]
     modules = {".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text() for path in sources}
-    assert {name.removesuffix(".command") for name, code in modules.items() if "\nCOMMAND = " in code} == set(cli.NAMES)
+    assert {
+        re.sub(r"^maskwright\.|\.(command|pipeline)$", "", name)
+        for name, code in modules.items()
+        if "\nCOMMAND = " in code
+    } == set(cli.NAMES)
 
 
 def test_the_command_lists_and_runs_the_entry_points(files, tmp_path):
@@ -56,7 +60,7 @@ def test_a_recipe_can_be_named_from_anywhere_unless_a_file_has_its_name(name, tm
         [f"--flagfile={name}", "--corpus=c", "--tokenizer=t", "--output_dir=o"],
         api._pretrain.PretrainSettings,
     )
-    assert flags.parse(kind, given).model == "modernbert-tiny"
+    assert flags.parse(kind, given).model == "auto"
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("--model=bert-tiny")
     assert flags.parse(kind, given).model == "bert-tiny"
@@ -76,7 +80,7 @@ def test_the_notebook_does_the_main_job_from_a_dataframe(tmp_path, monkeypatch):
 
 
 def test_every_command_has_its_function(files, pretrained, tmp_path):
-    named = {name.partition(".")[2] for name in cli.NAMES} - {"build", "extend", "run"}
+    named = {name.rpartition(".")[2] for name in cli.NAMES} - {"build", "extend", "run"}
     assert named | {"build_vocab", "extend_vocab", "pretrain", "finetune"} <= set(api.__all__)
     texts, start = samples.sentences(200), {"init_from": pretrained, **QUICK}
     assert (

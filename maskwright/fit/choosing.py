@@ -38,6 +38,10 @@ def best(scores: Sequence[Scores], without: int = -1) -> int:
     return int(np.argmax([one.merits[without + 1] for one in scores]))
 
 
+def beats(one: Scores, rival: Scores) -> bool:
+    return best([rival, one]) == 1
+
+
 def mixture(model: Scorecard, baseline: Scorecard) -> tuple[float, float]:
     """Return the weight of a baseline's logits that best lowers a model's held-out loss, and the sum's temperature."""
 

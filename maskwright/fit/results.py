@@ -31,9 +31,7 @@ def publish(stage: Stage, rows: Rows, paths: RunPaths) -> None:
     if is_published(paths.model) and len({fingerprint(Repo("", one)) for one in (source, paths.model)}) == 1:
         return
     names = sorted((path.removeprefix(source + "/") for path in storage.files_under(source)), key="config.json".__eq__)
-    outputs.write_folder(
-        paths.model, ((name, storage.read(storage.join(source, name))) for name in names), r"[^.].*\..*"
-    )
+    outputs.write_folder(paths.model, ((name, storage.read(storage.join(source, name))) for name in names))
     scores = storage.read_json(storage.join(stage.paths.root, "metrics.json"))
     storage.write(storage.join(paths.root, "metrics.json"), storage.json_bytes(scores | {"stages": rows}))
 

@@ -17,13 +17,15 @@ from maskwright.fit.choosing import Scores
 from maskwright.fit.record import Record
 from maskwright.training.run_folder import RunPaths
 
+Flags = dict[str, Any]
+
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
     """A finished fine-tuning run."""
 
     name: str
-    flags: dict[str, Any]
+    flags: Flags
     scores: Scores
     seconds: float  # of the whole run
     training_seconds: float  # of the model's own steps
@@ -42,7 +44,7 @@ class Steps:
         self.root, self.record, self.data, self._count = root, record, data, 0
         self._finished: dict[str, pipeline.Finished] = {}
 
-    def run(self, name: str, command: str, given: dict[str, Any], recipe: str | None = None) -> str:
+    def run(self, name: str, command: str, given: Flags, recipe: str | None = None) -> str:
         """Run a command that scores nothing, unless it has finished before, and return its folder."""
 
         def work() -> None:
@@ -54,22 +56,22 @@ class Steps:
         self.record.once(f"{self._count}-{name}", work)
         return given["output_dir"]
 
-    def finetune(self, name: str, given: dict[str, Any]) -> Stage:
+    def finetune(self, name: str, given: Flags) -> Stage:
         given = self._numbered(name, given)
         found = self.record.once(f"{self._count}-{name}", lambda: self._measured(given))
         return dataclasses.replace(Stage(name, given, **found), scores=Scores(**found["scores"]))
 
     def is_new(self, stage: Stage) -> bool:
-        """Whether this command has finished the stage, and not an earlier one."""
-        return stage.paths.root in self._finished
+        """Whether this command has finished the stage, or an earlier one was killed before it had any model to show."""
+        return stage.paths.root in self._finished or not storage.exists(storage.join(self.root, "metrics.json"))
 
-    def finished(self, given: dict[str, Any]) -> pipeline.Finished:
+    def finished(self, given: Flags) -> pipeline.Finished:
         """Return the run that these flags make. One that an earlier command finished is only scored again."""
         if (folder := given["output_dir"]) not in self._finished:
             self._finished[folder] = pipeline.finished(self._begin("finetune.run", given), RunPaths.under(folder))
         return self._finished[folder]
 
-    def _measured(self, given: dict[str, Any]) -> dict[str, Any]:
+    def _measured(self, given: Flags) -> dict[str, Any]:
         started, run = time.monotonic(), self.finished(given)
         plan, state = run.plan, run.trained.state
         if plan.data.fingerprint(plan.data.splits) != self.data.fingerprint(self.data.splits):
@@ -89,11 +91,11 @@ class Steps:
             "parameters": run.trained.predictor.model.size,
         }
 
-    def _numbered(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    def _numbered(self, name: str, given: Flags) -> dict[str, Any]:
         self._count += 1
         return given | {"output_dir": storage.join(self.root, "steps", f"{self._count}-{name}")}
 
-    def _begin(self, command: str, given: dict[str, Any], recipe: str | None = None) -> Any:
+    def _begin(self, command: str, given: Flags, recipe: str | None = None) -> Any:
         """Write the step's flagfile and read it back, so that it is exactly what runs."""
         storage.write(path := f"{given['output_dir']}.flags", flags.as_flagfile({"flagfile": recipe} | given).encode())
         log_file.end()

@@ -154,13 +154,12 @@ def test_what_has_two_readings_is_asked_about(header, row, message, tmp_path):
 def test_the_start_suits_the_language_and_the_minutes(tmp_path, monkeypatch):
     def chosen(texts, seconds=0):
         table = write_table(tmp_path / "rows.csv", [(text, at % 2) for at, text in enumerate(texts)])
-        return start.public_model(read(table)[1], seconds, start.ENGLISH.index)
+        return start.public_model(read(table)[1], lambda name: 100 * start.ENGLISH.index(name) < seconds)
 
     english, other = ([f"{'the old cat ' * at}{word}" for at in range(1, 9)] for word in ("saw", ""))
     with pytest.raises(UserError, match=r"hf download .* as --init_from"):  # Tests have no network and no cache.
         chosen(english)
     monkeypatch.setattr(start, "load_tokenizer", lambda name: samples.tokenizer())
-    monkeypatch.setattr(start, "expected_seconds", lambda size: 100 * size)
     assert [chosen(english, seconds) for seconds in (50, 150, 250)] == list(start.ENGLISH)
     assert chosen([text.replace(" ", "s ") for text in other]) == start.MULTILINGUAL[0]
     assert chosen([f"ᎠᏍᎦᏯ {'ᎣᏏᏲ ' * at}" for at in range(9)]) is None

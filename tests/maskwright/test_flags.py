@@ -67,25 +67,13 @@ def test_each_recipe_needs_only_paths(recipe):
 
 
 @pytest.mark.parametrize(
-    "module",
-    [
-        "vocab.build",
-        "vocab.extend",
-        "pretrain.run",
-        "pretrain.preflight",
-        "pretrain.prepare",
-        "pretrain.evaluate",
-        "pretrain.fill_mask",
-        "finetune.run",
-        "finetune.predict",
-        "finetune.search",
-    ],
-)
+    "module", ["pretrain.run", "finetune.predict", "maskwright"]
+)  # The last imports every command.
 def test_help_answers_without_the_slow_imports(module):
     command = [sys.executable, "-X", "importtime", "-m", module, "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "(required)" in result.stdout
+    assert "(required)" in result.stdout or (module == "maskwright" and "finetune.export" in result.stdout)
     assert not imported & {"tensorflow", "transformers", "sklearn", "torch"}
 
 
