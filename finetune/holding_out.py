@@ -137,7 +137,7 @@ class Splitter:
 
 
 def _refuse_too_few(train: Examples, known: set[str]) -> None:
-    """Refuse a table that cannot be split, unless a start or a teacher knows it. One from folds knows every row."""
+    """Refuse a table with too few rows to split. If a start or a teacher knows its rows, it is only left unscored."""
     if not known:
         raise UserError(
             f"{train.path} has too few distinct texts or groups to split. Add examples, or give a --dev_file."

@@ -59,7 +59,7 @@ def _scores_of_the_folds(settings: FinetuneSettings, repo: Repo, paths: RunPaths
     remedy = "To score it on new examples, give a --test_file"
     if not (run := run_of(repo)) or not storage.exists(path := storage.join(run.root, "metrics.json")):
         raise UserError(f"{repo.flag} was trained on every row of {settings.train_file}. {remedy}.")
-    say(f"The model was trained on every row, so its scores are those of its folds, in {path}. {remedy}.")
+    say(f"The model was trained on every row, so its run's own results stand, in {path}. {remedy}.")
     with working_in(paths):
         storage.write(storage.join(paths.root, "metrics.json"), storage.read(path))
     return storage.read_json(path)

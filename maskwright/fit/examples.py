@@ -70,6 +70,8 @@ def _columns(settings: FitSettings) -> dict[str, str]:
             return {}
         header = bool(column_among(table, ("text", "label", *_LABELS, *sum(_PAIRS, ())))) and settings.header is None
         columns = unread(table, given, header or has_header(table, given), _ROWS)
+    if columns and not any(columns.values()):
+        raise UserError(f"{table.path} has no rows. Give a table with a text and a label in each row.")
     found = {} if settings.text_column else _texts(table, columns, pairs=not settings.text_pair_column)
     others = {name: cells for name, cells in columns.items() if name not in found.values()}
     found |= {} if settings.label_column else {"label_column": _label(table, others)}

@@ -18,7 +18,7 @@ from maskwright.tokenizer.words import plain_words
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 ENGLISH = (TINY, "sentence-transformers/all-MiniLM-L6-v2", "sentence-transformers/all-mpnet-base-v2")
 MULTILINGUAL = ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",)
-_ENGLISH_SHARE = 0.7  # of the words are whole tokens of an English vocabulary
+_ENGLISH_SHARE = 0.62  # of the words are whole English tokens. Biochemistry has 0.74, and German news 0.39.
 _MOST_UNKNOWN, _FEWEST_BYTES = 0.02, 2.2  # the share of the tokens that are unknown, and the bytes in a token
 
 
