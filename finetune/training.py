@@ -36,6 +36,7 @@ from maskwright.training.step import Step
 
 SoftLabels = Callable[[Fold | None], Sequence[np.ndarray] | None]  # what a teacher says, in the run or in a fold
 _FITTED_SHARE = 0.25  # A fully fitted layer leaves so little loss that the encoder learns nothing from it.
+_LARGEST_FITTED = 500  # A label's weights have a norm of about 10. Far larger ones make a huge loss of any dropout.
 
 
 class Trainer:
@@ -121,6 +122,9 @@ class Trainer:
         means, seen = np.hsplit(features, [plan.spec.shape["hidden_size"]]) if self._pools else (features, features)
         if probe := loss.linear(means):
             weight, bias = probes.ridge(seen, means @ probe[0].T + probe[1]) if self._pools else probe
+            if np.linalg.norm(weight * _FITTED_SHARE / self.model.output_unit, axis=1).max() > _LARGEST_FITTED:
+                say("The start's head sees nearly the same for every text, so the output layer is left as it is.")
+                return
             usual = loss.first_outputs()[0]
             for leaf, values in (("weight", weight * _FITTED_SHARE), ("bias", usual + (bias - usual) * _FITTED_SHARE)):
                 self.model.variables[f"classifier.{leaf}"].assign(np.float32(values / self.model.output_unit))

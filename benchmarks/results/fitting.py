@@ -58,11 +58,10 @@ def measured(task: str, seed: int, given: argparse.Namespace, more: list[str]) -
         row[stage["name"]] = 100 * scores["test"][metric]
     if costs := found.get("costs") if found["stages"][-1]["name"] == "student" else None:
         row["speed"] = costs["student"]["texts_per_second"] / costs["teacher"]["texts_per_second"]
-    if given.same_minutes:  # One model gets all the minutes, and all labels but a handful.
-        longer = [f"--train_minutes={given.minutes}", "--dev_fraction=0.001", "--eval_every=0", "--baseline=false"]
-        row["longer"] = (
-            100 * json.loads(run("finetune.run", *shared, *longer, f"--output_dir={folder}/longer"))["test"][metric]
-        )
+    if given.same_minutes:  # As its dev file, the test file spares it any split. The last weights are scored.
+        longer = [flag.replace("--test_file", "--dev_file") for flag in shared] + ["--eval_every=0", "--baseline=false"]
+        found_longer = run("finetune.run", *longer, f"--train_minutes={given.minutes}", f"--output_dir={folder}/longer")
+        row["longer"] = 100 * json.loads(found_longer)["dev"][metric]
     kept = ", ".join(
         f"{one['name']} {100 * one['score']:.1f}{'' if one['kept'] else ' (dropped)'}" for one in found["stages"]
     )

@@ -147,7 +147,6 @@ class Fitting:
         # Text that is less like the task's still shows what the teacher knows, but must not drown the labels.
         raw = min(flags["corpus_texts"], self.text.untaught + 2 * len(self.data.splits["train"]))
         flags["corpus_texts"] = raw if "teacher" in flags else None
-        flags["fit_head"] = (self.data.task.fits_head and "init_from" in small) or None
         self._tried("student", flags, _best(self.students) if self.students else teacher)
 
     def _small_start(self, encoder: str | None, most: int) -> Flags:
