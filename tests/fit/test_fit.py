@@ -157,11 +157,12 @@ def test_the_start_suits_the_language_and_the_minutes(tmp_path, monkeypatch):
         return start.public_model(read(table)[1], lambda name: 100 * start.ENGLISH.index(name) < seconds)
 
     english, other = ([f"{'the old cat ' * at}{word}" for at in range(1, 9)] for word in ("saw", ""))
-    with pytest.raises(UserError, match=r"hf download .* as --init_from"):  # Tests have no network and no cache.
+    monkeypatch.setattr(start, "ENGLISH", ("nobody/small", "nobody/middle", "nobody/large"))
+    with pytest.raises(UserError, match=r"hf download .* as --init_from"):  # Tests have no network.
         chosen(english)
     monkeypatch.setattr(start, "load_tokenizer", lambda name: samples.tokenizer())
     assert [chosen(english, seconds) for seconds in (50, 150, 250)] == list(start.ENGLISH)
-    assert chosen([text.replace(" ", "s ") for text in other]) == start.MULTILINGUAL[0]
+    assert chosen([text.replace(" ", "s ") for text in other]) == start.MULTILINGUAL
     assert chosen([f"ᎠᏍᎦᏯ {'ᎣᏏᏲ ' * at}" for at in range(9)]) is None
 
 
