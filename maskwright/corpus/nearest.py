@@ -19,6 +19,7 @@ from maskwright.corpus.corpus import Corpus
 from maskwright.tokenizer.words import plain_words
 
 MOST_SEARCHED = 250_000_000  # bytes; a fair sample of this size stands for a larger corpus
+MOST_NEAREST = 20_000  # passages that adapting to a task takes
 _SAMPLE, _AT_ONCE = 20_000, 2000  # texts that words are counted in, and that are scored together
 _LEAST_TYPICAL = 5  # A passage is not alike if it scores below this percentage of the task's own texts.
 _SENTENCE_END = re.compile(r"[.!?؟।۔]\s+(?![a-z\d])|[。！？]")

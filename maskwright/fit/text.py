@@ -10,9 +10,7 @@ from finetune.dataset import Dataset
 from maskwright import storage
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.nearest import as_corpus, nearest
-
-_NEAREST = 20_000  # passages
+from maskwright.corpus.nearest import MOST_NEAREST, as_corpus, nearest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,9 +18,7 @@ class RawText:
     """The path of each file that has any text."""
 
     labelled: str  # the training texts, which only decide a vocabulary
-    task: (
-        str | None
-    )  # the unlabelled rows, the passages that are like them, and the training texts unless folds score them
+    task: str | None  # the unlabelled rows, the passages like them, and the training texts unless folds score them
     alike: str | None  # those passages alone
     field: str | None  # more of the corpus
     untaught: int  # how many texts a teacher could label
@@ -35,7 +31,7 @@ def gather(data: Dataset, corpus: Corpus | None, folder: str, searched: float, s
     rows = [row.text for row in data.unlabelled if not (is_empty(row.text) or row.text in known or is_barred(row.text))]
     own, alike, field = list(_parts(train + rows)), list[str](), iter(list[str]())
     if corpus:
-        found = nearest(corpus, own, _NEAREST, is_barred, searched)
+        found = nearest(corpus, own, MOST_NEAREST, is_barred, searched)
         alike, field = found.alike, iter(found.others)
         field = itertools.filterfalse(is_barred, corpus.sample(sampled)) if sampled else field
         corpus.sum_up()
@@ -47,7 +43,7 @@ def gather(data: Dataset, corpus: Corpus | None, folder: str, searched: float, s
         storage.write(path := storage.join(folder, f"{name}.jsonl"), as_corpus(itertools.chain([first], rest)))
         return path
 
-    task = dict.fromkeys([*itertools.filterfalse(is_barred, _parts(train + rows)), *alike])
+    task = dict.fromkeys([*itertools.filterfalse(is_barred, _parts(train)), *_parts(rows), *alike])
     files = written("task", task), written("alike", alike), written("field", field)
     return RawText(written("labelled", _parts(train)) or "", *files, len(rows) + len(alike) * isinstance(train[0], str))
 

@@ -5,12 +5,12 @@ import itertools
 from maskwright import storage
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.nearest import as_corpus, nearest
+from maskwright.corpus.nearest import MOST_NEAREST, as_corpus, nearest
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.randomness import hashed
 from pretrain.settings import PretrainSettings
 
-_MOST_COMPARED, _NEAREST = 20_000, 20_000  # of the task's texts, and passages of the corpus
+_MOST_COMPARED = 20_000  # of the task's texts
 _TASK_SHARES = (0.5, 0.15)  # of the rows, for a trained model and for a new one
 _MOST_FAVOURED = 10  # A task's text comes at most this many times as often as any other.
 
@@ -22,7 +22,8 @@ def aimed(corpora: list[Corpus], shares: list[float], settings: PretrainSettings
     if settings.init_from:
         texts = list(itertools.islice(itertools.chain.from_iterable(task.scattered()), _MOST_COMPARED))
         each = [
-            (_nearest(one, texts, round(_NEAREST * share)), share) for one, share in zip(corpora, shares, strict=True)
+            (_nearest(one, texts, round(MOST_NEAREST * share)), share)
+            for one, share in zip(corpora, shares, strict=True)
         ]
         corpora, shares = [one for one, _ in each if one], [share for one, share in each if one]
     if not corpora:
