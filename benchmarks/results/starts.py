@@ -36,7 +36,11 @@ class Table:
         if name == "contrastive":
             return [self.pretrained(name, *search, *self.start("random", task), "--train_minutes=5")]
         if name != "adapted":
-            return [self.pretrained(name, "--flagfile=laptop", pmc, vocabulary, f"--train_minutes={name}")]
+            return [
+                self.pretrained(
+                    name, "--flagfile=laptop", "--model=modernbert-tiny", pmc, vocabulary, f"--train_minutes={name}"
+                )
+            ]
         if task == "scifact":
             return [self.pretrained("search", *search, f"--init_from={PUBLIC}", "--train_minutes=5")]
         words = ("--flagfile=continue", "--objective=mlm")

@@ -24,7 +24,13 @@ def train(side: str, minutes: float, flags: argparse.Namespace) -> tuple[str, in
     if side == OURS:
         folder = f"{flags.output_dir}/ours-{minutes:g}"
         given = (f"--tokenizer={flags.tokenizer}", f"--train_minutes={minutes}", f"--output_dir={folder}")
-        run("pretrain.run", "--flagfile=configs/laptop.flags", f"--corpus={flags.corpus}", *given)
+        run(
+            "pretrain.run",
+            "--flagfile=configs/laptop.flags",
+            "--model=modernbert-tiny",
+            f"--corpus={flags.corpus}",
+            *given,
+        )
         lines = logged(folder)
         return f"{folder}/model", int(lines[-1]["step"]), statistics.median(one["tokens_per_second"] for one in lines)
     folder = f"{flags.output_dir}/trainer-{minutes:g}"
