@@ -18,7 +18,7 @@ from maskwright.console import counted, say
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.hub import Repo
-from maskwright.tables.damage import Tally
+from maskwright.storage.damage import Tally
 from maskwright.tables.table import Row
 from maskwright.training.run_folder import find_model
 

@@ -18,7 +18,7 @@ from maskwright.console import counted, say
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Topic, flag, warn_of_idle
 from maskwright.hub import Repo
-from maskwright.tables.damage import Tally
+from maskwright.storage.damage import Tally
 from maskwright.tables.table import Row
 from maskwright.training.run_folder import find_model
 
@@ -52,7 +52,7 @@ def predict(settings: PredictSettings) -> None:
         selection, answerer = select(), Answerer(settings, repo)
         answered = answerer.of_rows(selection, selection.path)
         if not file:
-            sys.stdout.writelines(json_line(answer) for _, answer in answered)
+            sys.stdout.writelines(json_line(*one) for one in answered)
             return
         sheet = Sheet(selection.names, answerer.predictor.decoder.sample(settings.top_n), ranked=bool(settings.top_n))
         writer.write(file, sheet, counted(answered, unit=" rows"))

@@ -24,6 +24,7 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config
 from maskwright.randomness import hashed
+from maskwright.tables.formats.class_folders import ClassFolders
 from maskwright.tables.sources import open_tables
 
 
@@ -107,6 +108,8 @@ def _read_files(
         if not (settings.task or benchmark) and is_for_tagging(first := next(iter(tables.values()))[0], settings):
             raise UserError(f"The labels of {first.path} are words' tags, or spans. Give --task=tagging.")
         read, reading = task.reader.read(tables, known, settings, names or ())
+        if isinstance(next(iter(tables.values()))[0].format, ClassFolders):
+            reading |= {"documents": "file"}
         if task.head is CLASSIFIER and not known:
             columns = {flag: value for flag, value in reading.items() if flag.endswith("_column")}
             refuse_second_text(next(iter(tables.values()))[0], columns, reading["header"], settings)

@@ -133,6 +133,9 @@ def conclude(
     beside = beside or Beside({}, {}, {})
     baselines = simple_baselines(data, settings, metric) | beside.baselines
     results |= beside.keys | baseline_scores(baselines) | ({"folds": settings.folds} if FOLDS in cards else {})
+    fused = {name: cards[name].fused_with(one) for name, one in baselines.get("baseline", {}).items() if name in cards}
+    if together := {name: card for name, card in fused.items() if card}:
+        results |= baseline_scores({"fused": together})
     if temperature := predictor.model.spec.remembered.get("temperature"):
         results["temperature"] = temperature
     results = _with_earlier_results(with_dev(results), path) if settings.trains else results

@@ -86,6 +86,7 @@ def _documents(settings: SuggestSettings, repo: Repo) -> Callable[[], Selection]
     if takes_pairs(repo.json("config.json")):
         raise UserError("--corpus has single texts, and this model takes pairs. Give a table as --input.")
     shared = {name: getattr(settings, name) for name in vars(settings).keys() & CorpusSettings.__dataclass_fields__}
+    shared["documents"] = settings.documents or "line"
     corpus = Corpus(settings.corpus or "", settings=CorpusSettings(**shared))
 
     def select() -> Selection:

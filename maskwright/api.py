@@ -19,6 +19,7 @@ import finetune.compare as _compare
 import finetune.embed as _embed
 import finetune.export as _export
 import finetune.predict as _predict
+import finetune.retrieve as _retrieve
 import finetune.run as _finetune
 import finetune.search as _search
 import finetune.suggest as _suggest
@@ -52,12 +53,24 @@ __all__ = [
     "preflight",
     "prepare",
     "pretrain",
+    "retrieve",
+    "retriever",
     "search",
     "shrink",
     "suggest",
 ]
 _LIKE_A_PATH = re.compile(r"[!-~]*[/*][!-~]*|.*\.(txt|[ct]sv|json|jsonl|parquet|arrow|xlsx|gz|bz2|xz|zst|zip|tar)")
-_TAKE_TABLES = ("corpus", "task_corpus", "eval_corpus", "train_file", "dev_file", "test_file", "input", "exclude")
+_TAKE_TABLES = (
+    "corpus",
+    "task_corpus",
+    "eval_corpus",
+    "train_file",
+    "dev_file",
+    "test_file",
+    "input",
+    "exclude",
+    "queries",
+)
 
 
 def fit(**given: Any) -> dict[str, Any]:
@@ -163,6 +176,18 @@ def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray
         raise UserError(f"embed() does not take {min(others)} here. For files, use `python -m finetune.embed`.")
     with _settings(_embed.EmbedSettings, {"model": model, "input": texts if is_table else None, **given}) as settings:
         return _embed.embeddings(settings, texts)
+
+
+def retrieve(**given: Any) -> list[dict[str, Any]]:
+    """Return what `finetune.retrieve` prints."""
+    with _settings(_retrieve.RetrieveSettings, given) as settings:
+        return list(_retrieve.hits(settings))
+
+
+def retriever(**given: Any) -> _retrieve.Retriever:
+    """Bring an index up to date as `finetune.retrieve` does, and return an object whose `search` answers a query."""
+    with _settings(_retrieve.RetrieveSettings, given) as settings:
+        return _retrieve.Retriever(settings)
 
 
 def export(**given: Any) -> str:

@@ -22,7 +22,7 @@ NAMES = (
     *("pretrain.preflight", "pretrain.prepare", "pretrain.run", "pretrain.evaluate", "pretrain.fill_mask"),
     "pretrain.shrink",
     *("finetune.run", "finetune.search", "finetune.compare", "finetune.suggest"),
-    *("finetune.predict", "finetune.embed", "finetune.export"),
+    *("finetune.predict", "finetune.embed", "finetune.retrieve", "finetune.export"),
 )
 
 

@@ -71,8 +71,8 @@ def is_outdated(folder: str) -> bool:
     return storage.exists(storage.join(folder, _OUTDATED))
 
 
-def refuse_others(output_dir: str, ours: str) -> None:
+def refuse_others(output_dir: str, ours: str, flag: str = "output_dir") -> None:
     """Refuse a folder that holds anything but names that match `ours`, which an unfinished attempt may have left."""
     for name, path in storage.entries(output_dir).items():
         if not name.startswith(".") and not re.fullmatch(ours, name) and any(storage.files_under(path)):
-            raise UserError(f"--output_dir={output_dir} is not empty: it already holds {name}. Choose a new folder.")
+            raise UserError(f"--{flag}={output_dir} is not empty: it already holds {name}. Choose a new folder.")

@@ -171,7 +171,8 @@ class Plan:
 
     def identity(self) -> dict[str, Any]:
         others = {name: spec.fingerprint() for name, spec in self.specs.items() if name}
-        return run_identity("pretraining", self.settings, self.specs[""], **self.mixture.fingerprints(), **others)
+        data = self.mixture.fingerprints() | {migrate.DROPS_REPEATS: "yes"}
+        return run_identity("pretraining", self.settings, self.specs[""], **data, **others)
 
     def surveys(self, characters: int = _QUICK_SAMPLE) -> Iterator[Survey]:
         """Look over about this many characters of each source."""

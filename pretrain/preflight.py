@@ -2,17 +2,19 @@
 
 import contextlib
 import datetime
+import itertools
 import resource
 import statistics
 import sys
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from maskwright.cli import Command
 from maskwright.console import byte_size
+from maskwright.corpus.repeats import Repeats
 from maskwright.flags import flag
 from maskwright.hardware.cluster import join_cluster
 from maskwright.hardware.devices import Devices, choose_devices
@@ -29,7 +31,7 @@ from pretrain.settings import PretrainSettings
 
 _SAMPLE = 2_000_000  # characters of each source
 _TIMED_STEPS, _TIMED_SECONDS = 20, 3.0  # whichever comes first, after two steps
-_ROWS_SHOWN = 3
+_ROWS_SHOWN, _LONGEST_SHOWN = 3, 160  # of each kind, and characters
 
 
 class PreflightSettings(PretrainSettings):
@@ -47,6 +49,8 @@ def preflight(settings: PreflightSettings) -> str:
 
 def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
     """Yield each line as it becomes known, so that an error comes after the figures that explain it."""
+    for found in mixture.repeats:
+        yield from _reading(found, settings.show_text)
     join_cluster(settings)
     plan = Plan.of(settings, mixture)
     settings, surveys = plan.settings, list(zip(plan.surveys(_SAMPLE), mixture.shares, strict=True))
@@ -72,6 +76,33 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
     yield _line("Time", f"{datetime.timedelta(seconds=round(first + steps * each))}, without evaluations and saves")
     yield ""
     yield from [*remarks, *filter(None, [need.warning])] or ["Nothing looks wrong."]
+
+
+def _reading(found: Repeats, show_text: bool) -> Iterator[str]:
+    """Yield what was read of a corpus and what was dropped, each with a sample."""
+
+    def sample(texts: Iterable[str], label: str = "") -> Iterator[str]:
+        return (f"    {label}{text[:_LONGEST_SHOWN]!r}" for text in itertools.islice(texts, _ROWS_SHOWN * show_text))
+
+    corpus, account = found.corpus, found.corpus.account
+    yield f"What is read of {corpus.flag}"
+    yield _line("Text", byte_size(corpus.size))
+    yield from sample(itertools.chain.from_iterable(block[:1] for block in corpus.scattered()))
+    for title, own in account.formats.items():
+        yield _line(title, f"{own['paragraphs']:,} paragraphs of {own['files']:,} file(s)")
+        yield from (line for where, text in own["read"] for line in sample([text], f"{where}: "))
+    yield "What is dropped" + f", as far as {found.share:.1%} of the text shows" * (found.share < 1)
+    yield _line("Files", f"{len(account.lost):,} that cannot be read, and {len(account.parts):,} parts of pages")
+    yield from (f"    {path}: {problem}" for path, problem in account.lost[:_ROWS_SHOWN])
+    for title, own in account.formats.items():
+        if own["lines"]:
+            yield _line(title, f"{own['lines']:,} running heads, page numbers or lines of navigation")
+            yield from sample(own["dropped"])
+    yield _line("Repeats", f"{len(found.copies):,} of {found.documents:,} documents repeat another, or nearly")
+    yield from sample(map(corpus.at, found.copies.tolist()))
+    yield _line("Boilerplate", f"{found.boilerplate:,} sentences that many documents have, each trained on once")
+    yield from sample(corpus.boilerplate.sentences(corpus.at))
+    yield ""
 
 
 def _text(survey: Survey, share: float) -> Iterator[str]:

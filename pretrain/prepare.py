@@ -17,7 +17,8 @@ from maskwright import outputs, storage
 from maskwright.cli import Command
 from maskwright.console import counted, say
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.screening import screen
+from maskwright.corpus.repeats import drop_repeats
+from maskwright.corpus.screening import exclude
 from maskwright.corpus.settings import ScreeningSettings
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
@@ -45,7 +46,8 @@ class PrepareSettings(BareVocabulary, ScreeningSettings):
 
 def prepare(settings: PrepareSettings) -> None:
     """Write the records, unless the folder already holds them intact."""
-    screen([corpus := Corpus(settings.corpus, "corpus", settings)], settings)
+    drop_repeats([corpus := Corpus(settings.corpus, "corpus", settings)], settings, reads_all=True)
+    exclude([corpus], settings)
     folder, source = settings.output_dir, Source(corpus)
     tokenizer = load_tokenizer(settings.tokenizer, settings.cased, settings.strip_accents).framed(strictly=True)
     made_of = {"corpus": source.fingerprint(), "tokenizer": tokenizer.fingerprint(), "seq_length": settings.seq_length}

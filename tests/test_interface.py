@@ -14,7 +14,7 @@ from maskwright.models.presets import PRESETS
 STORED = pathlib.Path(__file__).parent / "stored"
 RELEASES = [json.loads((STORED / name).read_text()) for name in ("format-1-interface.json", "99220bb/interface.json")]
 REMOVED_FLAGS = {"edition", "group_near_duplicates"}  # each is a break that CHANGELOG.md names
-NEW_DEFAULTS = {"strip_markup": None}  # and so is each of these
+NEW_DEFAULTS = {"strip_markup": None, "drop_duplicates": None}  # and so is each of these
 
 
 def each(part):

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from finetune.data.examples import Example
+from maskwright.corpus import minhash
 from maskwright.tokenizer.words import plain_words
 
 # A row's mark is a hash of its words. It is long enough to tell a known text, and too short to single out a guess.
 MARK = np.dtype("<u4")
-_BANDS, _BAND = 16, 3  # MinHash (Broder 1997), with candidates from bands of its values
-_LEAST_SHARED = 0.75  # of two texts' words and pairs of words
 _RUN, _LEAST_COVERED = 5, 0.4  # A text is a part if longer ones have over this share of its runs of five words.
 _BY_CHANCE = 3  # It must have this many more, since texts on one topic share a few runs anyway.
 _NEARBY = 20  # rows
@@ -41,14 +40,13 @@ class Words:
 
     def same_pairs(self) -> np.ndarray:
         """Rows that have the same words, each after the earliest such row, `[pairs, 2]`."""
-        return _by_bucket(self.marks)
+        return minhash.by_bucket(self.marks)
 
     def near_pairs(self) -> np.ndarray:
         """Rows that are nearly the same, `[pairs, 2]`. The first of a pair is the earliest row in its bucket."""
-        signatures, found = self._signatures(), []
-        for band in np.split(signatures, _BANDS, axis=1):
-            pairs = _by_bucket(band.astype(np.uint64) @ np.array([1, 1 << 32, _ODD], np.uint64))
-            found.append(pairs[(signatures[pairs[:, 0]] == signatures[pairs[:, 1]]).mean(axis=1) >= _LEAST_SHARED])
+        signatures = minhash.signatures(self.hashes, self.starts)
+        candidates = map(minhash.by_bucket, minhash.bands(signatures).T)
+        found = [pairs[minhash.are_near(signatures[pairs[:, 0]], signatures[pairs[:, 1]])] for pairs in candidates]
         return np.unique(np.concatenate(found), axis=0)
 
     def wholes_and_parts(self) -> np.ndarray:
@@ -96,19 +94,3 @@ class Words:
         is_local, first = local_words(rows)
         is_local &= is_local.sum() > 2 * local_words(shuffled)[0].sum() + _NEARBY
         return np.unique(np.column_stack([first[kinds], np.repeat(rows, self.sizes)])[is_local[kinds]], axis=0)
-
-    def _signatures(self) -> np.ndarray:
-        """Each row's MinHash, `[rows, values]`."""
-        single, starts = self.hashes, self.starts
-        double = np.roll(single, 1) * np.uint32(0x85EBCA6B) + single
-        double[starts] = single[starts]
-        factors = np.random.RandomState(0).randint(1 << 31, size=_BANDS * _BAND).astype(np.uint32) * 2 + 1
-        least = (np.minimum.reduceat(np.minimum(single * one, double * one), starts) for one in factors)
-        return np.column_stack(list(least))
-
-
-def _by_bucket(keys: np.ndarray) -> np.ndarray:
-    """Each row whose key an earlier row has, after the earliest such row, `[pairs, 2]`."""
-    _, firsts, bucket = np.unique(keys, return_index=True, return_inverse=True)
-    later = np.flatnonzero(firsts[bucket] < np.arange(len(keys)))
-    return np.column_stack([firsts[bucket[later]], later])

@@ -13,8 +13,8 @@ import numpy as np
 from finetune.data.cells import structured
 from finetune.data.settings import DataSettings
 from maskwright.errors import UserError
+from maskwright.storage.damage import SkippedErrors, Tally
 from maskwright.tables.columns import fold
-from maskwright.tables.damage import SkippedErrors, Tally
 from maskwright.tables.formats.format import ROWS_ABOVE_HEADER, as_text
 from maskwright.tables.headers import has_header, labels_in
 from maskwright.tables.table import Row, Table

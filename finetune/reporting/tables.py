@@ -44,7 +44,8 @@ def score_title(metric: str, positive_label: str | None, show_text: bool) -> str
 
 def baseline_names(scorecard: type[Scorecard]) -> dict[str, str]:
     """What each baseline is called, by its key in metrics.json."""
-    return {"baseline": scorecard.baseline_name, "frozen": "frozen encoder", "majority": scorecard.constant_name}
+    own = {"baseline": scorecard.baseline_name, "fused": f"fused with {scorecard.baseline_name}"}
+    return own | {"frozen": "frozen encoder", "majority": scorecard.constant_name}
 
 
 def distinct(names: Iterable[str], taken: Iterable[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Counting words, by TF-IDF or BM25: what can be had without any pretraining."""
+"""Counting words, by TF-IDF: what can be had without any pretraining."""
 
 import warnings
 from collections.abc import Callable
@@ -13,7 +13,6 @@ from maskwright.tokenizer.words import is_unsegmented
 
 MOST_LABELS = 200  # each has a model of its own
 _WORD = r"""[^\s.,;:!?"()]+|[!?]"""  # \w would cut words at their vowel marks
-_TERM = r"[^\s!-/:-@\[-`{-~\u2010-\u2027]+"
 
 
 def ridge_baseline(splits: Splits) -> dict[str, np.ndarray]:
@@ -44,18 +43,7 @@ def cosine_baseline(splits: Splits) -> dict[str, np.ndarray]:
     return {name: _features({"train": splits[name]})["train"][:, -1].toarray() for name in held_out}
 
 
-def bm25_scorer(documents: list[str]) -> Callable[[str], np.ndarray]:
-    """Gives a query's score for each of the documents."""
-    import bm25s
-    from sklearn.feature_extraction.text import CountVectorizer
-
-    units = {"analyzer": "char", "ngram_range": (1, 2)} if _by_character(documents) else {"token_pattern": _TERM}
-    terms, index = CountVectorizer(**units).build_analyzer(), bm25s.BM25()
-    index.index([terms(document) or ["\0"] for document in documents], show_progress=False)
-    return lambda query: index.get_scores_from_ids(index.get_tokens_ids(terms(query)))
-
-
-def _by_character(texts: list[str]) -> bool:
+def is_by_character(texts: list[str]) -> bool:
     sample = list(filter(None, texts[:: len(texts) // 200 + 1]))
     return sum(map(is_unsegmented, sample)) > len(sample) / 2
 
@@ -76,7 +64,7 @@ def _features(splits: Splits) -> dict[str, Any]:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     texts = [part for row in splits["train"].rows for part in row.parts]
-    by_character = _by_character(texts)
+    by_character = is_by_character(texts)
     units = (
         {"analyzer": "char", "ngram_range": (1, 3)} if by_character else {"token_pattern": _WORD, "ngram_range": (1, 2)}
     )

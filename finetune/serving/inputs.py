@@ -4,13 +4,15 @@ import contextlib
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from finetune.data.examples import column_among
 from finetune.tasks.choosing import task_of
 from maskwright.errors import UserError
 from maskwright.flags import Topic, flag
 from maskwright.models.heads import Config
+from maskwright.storage.text_file import suffix
 from maskwright.tables.columns import fold, names_in
 from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Fields, as_text, names_found
@@ -19,14 +21,22 @@ from maskwright.tables.headers import has_header
 from maskwright.tables.settings import Reading
 from maskwright.tables.sources import open_tables
 from maskwright.tables.table import Row, Selection, Table
-from maskwright.tables.text_file import suffix
 
 COLUMNS = ("text_column", "text_pair_column")
 
 
 class InputSettings(Reading):
     input: str | None = flag(
-        None, "A table, a .txt with one text a line, or a folder with one a file.", group="texts", topic=Topic.DATA
+        None,
+        "A table, a .txt with one text a line, a folder with one a file, or PDF, Word, HTML and Markdown files.",
+        group="texts",
+        topic=Topic.DATA,
+    )
+    documents: str | None = flag(
+        None,
+        "What one text is in a PDF, Word, HTML or Markdown file. Default: a paragraph, unless training read files.",
+        choices=("paragraph", "file"),
+        topic=Topic.FORMATS,
     )
     text: str | None = flag(None, "One text.", group="texts", literal=True)
     text_pair: str | None = flag(None, "The second text of a pair, or a question's context.", literal=True)
@@ -54,9 +64,17 @@ def _may_take_pairs(config: Config) -> bool:
 
 
 def selector(
-    settings: InputSettings, config: Config, keep: contextlib.ExitStack, every_field: bool = False
+    settings: InputSettings,
+    config: Config,
+    keep: contextlib.ExitStack,
+    every_field: bool = False,
+    flag: str = "input",
+    usual: Sequence[str] = (),
 ) -> Callable[[], Selection]:
-    """A function that makes a pass over the input, for the model with this config. See `Table.select`."""
+    """A function that makes a pass over the input, for the model with this config. See `Table.select`.
+
+    `flag` is what the user called the input, and `usual` are names that its column may have in place of the model's.
+    """
     exact = task_of(config)[0].reader.exact
     if (settings.text_pair or settings.text_pair_column) and not _may_take_pairs(config):
         raise UserError(
@@ -72,9 +90,11 @@ def selector(
     if not settings.input or settings.text_pair:
         raise UserError("Give --input with a file of texts, or --text with one. --text_pair goes with --text.")
     columns = columns_of(config) | {flag: getattr(settings, flag) for flag in COLUMNS if getattr(settings, flag)}
-    tables = open_tables(
-        settings.input, "input", settings, keep, every_row=True, exact=exact, columns=list(columns.values())
-    )
+    by_paragraph = (settings.documents or config.get("maskwright", {}).get("documents")) != "file"
+    options: dict[str, Any] = {"every_row": True, "exact": exact, "columns": list(columns.values())}
+    tables = open_tables(settings.input, flag, settings, keep, by_paragraph=by_paragraph, **options)
+    if usual and not settings.text_column and (named := column_among(tables[0], usual)):
+        columns["text_column"] = named
     return lambda: _joined([_select(table, settings, columns, config, every_field) for table in tables], every_field)
 
 

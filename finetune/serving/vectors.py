@@ -1,5 +1,6 @@
 """Writing vectors as they come: as a NumPy array, as Parquet beside the input's own columns, or as JSON Lines."""
 
+import json
 import posixpath
 from collections.abc import Callable, Iterable
 from typing import IO
@@ -48,5 +49,7 @@ def parquet(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Em
 
 def json_lines(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Embedded]) -> None:
     """With no more digits than float32 has."""
-    for _, vectors in embedded:
-        file.writelines(f'{{"{_KEY}": [{", ".join(map(str, vector))}]}}\n'.encode() for vector in vectors)
+    for rows, vectors in embedded:
+        for row, vector in zip(rows, vectors, strict=True):
+            rest = f", {json.dumps(origin, ensure_ascii=False)[1:]}" if (origin := row.origin()) else "}"
+            file.write(f'{{"{_KEY}": [{", ".join(map(str, vector))}]{rest}\n'.encode())

@@ -76,12 +76,12 @@ def writer_for(path: str) -> Writer:
     return _WRITERS.get(ending, Writer(_json_lines, has_columns=False))
 
 
-def json_line(prediction: dict[str, Any]) -> str:
-    return json.dumps(prediction, ensure_ascii=False) + "\n"
+def json_line(row: Row, prediction: dict[str, Any]) -> str:
+    return json.dumps(prediction | row.origin(), ensure_ascii=False) + "\n"
 
 
 def _json_lines(file: IO[bytes], sheet: Sheet, answered: Iterable[Answered]) -> None:
-    file.writelines(json_line(prediction).encode() for _, prediction in answered)
+    file.writelines(json_line(*one).encode() for one in answered)
 
 
 def _delimited(delimiter: str, file: IO[bytes], sheet: Sheet, answered: Iterable[Answered]) -> None:

@@ -173,6 +173,10 @@ class Scorecard(abc.ABC):
         """The best output for a model that does not read the text, if the task has one."""
         return None
 
+    def fused_with(self, baseline: Scorecard) -> Self | None:
+        """The scorecard of the model and its baseline together, if the task serves them together."""
+        return None
+
     @classmethod
     def merit(cls, metric: str, value: float) -> float:
         """The value with the sign that makes higher better."""

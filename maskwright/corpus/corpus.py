@@ -12,19 +12,24 @@ import numpy as np
 from maskwright import storage
 from maskwright.console import say
 from maskwright.corpus import markup
-from maskwright.corpus.documents import LineFile, converted, in_place
+from maskwright.corpus.converting import converted
+from maskwright.corpus.line_files import LineFile
+from maskwright.corpus.plain_text import in_place
+from maskwright.corpus.sentences import Boilerplate
 from maskwright.corpus.settings import CorpusSettings, MixtureSettings
+from maskwright.documents.account import Account
+from maskwright.documents.kinds import by_name, parts_of_pages
 from maskwright.errors import UserError
 from maskwright.randomness import permuted
+from maskwright.storage.damage import SkippedErrors
 from maskwright.storage.overlap import overlapped, pool
-from maskwright.tables.damage import SkippedErrors
 from maskwright.tables.files import ArchiveFiles, find_files, split_patterns
 from maskwright.tables.text_column import is_code
 
 # Blocks are the unit of shuffling, so a small corpus gets small ones.
 SMALLEST_BLOCK, LARGEST_BLOCK, WANTED_BLOCKS = 256, 16384, 4096
 MOST_DAMAGE = 0.01  # If a larger share of the lines is damaged, the files are being misread.
-_SAMPLE = 1 << 21  # This many bytes are checked for damage at the start.
+_SAMPLE = 1 << 21  # This many bytes are checked for damage and repeats at the start.
 _LONG_REQUEST = 1 << 23  # A bucket that is read in order is asked for this many bytes at a time.
 
 
@@ -38,15 +43,21 @@ class Corpus:
         settings = settings or CorpusSettings(corpus=patterns)
         self.damage, self._strips_markup = SkippedErrors(), settings.strip_markup
         found = find_files(patterns, flag)
-        paths = [path for path in found if isinstance(path, str) and storage.size(path)]
+        found = [one for one in found if isinstance(one, ArchiveFiles) or storage.size(one) or by_name(one)]
+        paths = [path for path in found if isinstance(path, str)]
+        parts = set() if settings.strip_markup is False else parts_of_pages(paths)
+        paths = [path for path in paths if path not in parts and storage.size(path)]
         look = functools.partial(in_place, settings=settings, errors=self.damage)
         openers = overlapped(look, paths, any(map(storage.is_remote, paths)))
         direct = {path: opener for path, opener in zip(paths, openers, strict=True) if opener}
-        if others := [
-            one for one in found if isinstance(one, ArchiveFiles) or (one not in direct and storage.size(one))
-        ]:
-            text, lines = converted(others, settings, self.damage)
-            self._refuse_many(self.damage.count, lines + self.damage.count, allowed=10 * bool(direct))
+        self.account = Account()  # of the files that are documents
+        if others := [one for one in found if one not in direct]:
+            text, lines, self.account = converted(others, settings, self.damage)
+            for path in direct:
+                self.account.count_text(storage.size(path))
+            for notice in self.account.notices(self.flag):
+                say(notice)
+            refuse_many(self.flag, self.damage, self.damage.count, lines + self.damage.count, allowed=10 * bool(direct))
             direct[text] = functools.partial(LineFile, text)
         self.size = sum(map(storage.size, direct))
         block_size = block_size or min(max(self.size // WANTED_BLOCKS, SMALLEST_BLOCK), LARGEST_BLOCK)
@@ -55,12 +66,14 @@ class Corpus:
         self._page = storage.SMALL if self.size <= storage.SMALL else 0
         self._starts = list(itertools.accumulate((file.blocks for file in self.files), initial=0))
         self.blocks = self._starts[-1]
-        self.left_out = np.zeros(0, np.int64)  # the `places` of documents that are never read, in order
+        self.left_out = np.zeros(0, np.int64)  # the places of documents that are never read, in order
+        self.boilerplate = Boilerplate()
         self._damaged_blocks: set[int] = set()
         self._lines: float | None = None  # an estimate, once a sample has been read
         self._places_reported = 0
         self._marked_up = self._has_ids = False
-        self._check_sample(min(self.blocks, max(64, _SAMPLE // block_size)))
+        self.sampled = min(self.blocks, max(64, _SAMPLE // block_size))  # blocks
+        self._check_sample(self.sampled)
 
     def read(self, block: int) -> list[str]:
         """Returns the documents of a block, stripped and never blank."""
@@ -73,9 +86,21 @@ class Corpus:
 
     def each(self, blocks: Iterable[int]) -> Iterator[list[str]]:
         """Yields each block's documents, fetched ahead of need. Consecutive blocks come many to a request."""
+        return itertools.starmap(self._documents, self._fetched(blocks))
+
+    def placed(self, blocks: Iterable[int]) -> Iterator[tuple[np.ndarray, list[str]]]:
+        """Works as `each` does, but leaves nothing out, and gives each document a number that no other has."""
+        for block, file, start, data in self._fetched(blocks):
+            documents = self._parsed(block, file, start, data)
+            yield np.arange(len(documents), dtype=np.int64) + (block << 32), documents
+
+    def at(self, place: int) -> str:
+        """Returns the document that `placed` gives this number."""
+        return next(self.placed([place >> 32]))[1][place & 0xFFFFFFFF]
+
+    def _fetched(self, blocks: Iterable[int]) -> Iterator[tuple[int, LineFile, int, bytes]]:
         page = self._page or (_LONG_REQUEST if isinstance(blocks, range) and blocks.step == 1 else 0)
-        fetch = functools.partial(self._fetch, page=page)
-        return itertools.starmap(self._documents, overlapped(fetch, blocks, self._remote))
+        return overlapped(functools.partial(self._fetch, page=page), blocks, self._remote)
 
     def _fetch(self, block: int, page: int) -> tuple[int, LineFile, int, bytes]:
         index = bisect.bisect_right(self._starts, block) - 1
@@ -83,30 +108,33 @@ class Corpus:
         return block, self.files[index], start, data
 
     def _documents(self, block: int, file: LineFile, start: int, data: bytes) -> list[str]:
+        low, high = np.searchsorted(self.left_out, [block << 32, block + 1 << 32])
+        dropped = set(self.left_out[low:high].tolist())
+        placed = enumerate(self._parsed(block, file, start, data), block << 32)
+        return [text for place, one in placed if place not in dropped and (text := self.boilerplate.cut(one, place))]
+
+    def _parsed(self, block: int, file: LineFile, start: int, data: bytes) -> list[str]:
         found = file.parse(start, data)
         if found.damaged and block not in self._damaged_blocks:
             self._damaged_blocks.add(block)
             for offset, problem in found.damaged:
                 self.damage.damaged(file.where(offset) if self.damage.wants_places else "", problem)
             if self._lines:
-                self._refuse_many(self.damage.count, self._lines)
+                refuse_many(self.flag, self.damage, self.damage.count, self._lines)
                 self._tell_of_damage()
         documents = markup.without_ids(found.documents) if self._has_ids else found.documents
         if self._strips_markup is not False:
             documents = [text for one in documents if (text := markup.stripped(one, not self._strips_markup))]
             self._marked_up = self._marked_up or documents != found.documents
-        low, high = np.searchsorted(self.left_out, [block << 32, block + 1 << 32])
-        dropped = set((self.left_out[low:high] - (block << 32)).tolist())
-        return [one for at, one in enumerate(documents) if at not in dropped] if dropped else documents
-
-    @staticmethod
-    def places(block: int, documents: int) -> np.ndarray:
-        """Returns a number for each document of a block that no other document of the corpus has."""
-        return np.arange(documents, dtype=np.int64) + (block << 32)
+        return documents
 
     def scattered(self, first: int = 0) -> Iterator[list[str]]:
         """Yields every block once, in a fixed random order, so that the first few are a fair sample."""
-        return self.each(permuted(index, self.blocks, "scattered") for index in range(first, self.blocks))
+        return self.each(map(self.drawn, range(first, self.blocks)))
+
+    def drawn(self, index: int) -> int:
+        """Returns the block that has this index in the order of `scattered`."""
+        return permuted(index, self.blocks, "scattered")
 
     def blocks_in(self, size: float) -> int:
         """Returns how many blocks make about this many bytes, or all of the corpus."""
@@ -143,7 +171,7 @@ class Corpus:
         met = self.damage.count - known
         # One bad stretch can fill a sampled block, and says little of the rest.
         if blocks == self.blocks or len(self._damaged_blocks) > 3 or not documents:
-            self._refuse_many(met, met + documents)
+            refuse_many(self.flag, self.damage, met, met + documents)
         if not documents and not any(self.scattered()):
             raise UserError(f"{self.flag} holds no text. Give files with one document on each line or row.")
         self._lines = known + max(met + documents, 1) * self.blocks / blocks
@@ -167,18 +195,19 @@ class Corpus:
                 f"Only the words of {self.flag} are read, without {' or '.join(found)}. --strip_markup=false reads all."
             )
 
-    def _refuse_many(self, damaged: int, lines: float, allowed: int = 0) -> None:
-        """Stops the command if too large a share of the lines is damaged, and more than are always `allowed`."""
-        if damaged > max(MOST_DAMAGE * lines, allowed):
-            raise UserError(
-                f"{self.flag}: {damaged / lines:.1%} of the lines are damaged, and at most {MOST_DAMAGE:.0%} may be. "
-                f"One is {self.damage.places[0]}."
-            )
-
     def _tell_of_damage(self) -> None:
         for place in self.damage.places[self._places_reported :]:
             say(f"Skipping {place}.")
         self._places_reported = len(self.damage.places)
+
+
+def refuse_many(flag: str, errors: SkippedErrors, damaged: int, lines: float, allowed: int = 0) -> None:
+    """Stops the command if too large a share of the lines is damaged, and more than are always `allowed`."""
+    if damaged > max(MOST_DAMAGE * lines, allowed):
+        raise UserError(
+            f"{flag}: {damaged / lines:.1%} of the lines are damaged, and at most {MOST_DAMAGE:.0%} may be. "
+            f"One is {errors.places[0]}."
+        )
 
 
 def shares_of(settings: MixtureSettings) -> list[tuple[str, float]]:

@@ -2,17 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator
 
-PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
-# A script that ends on another line than it began on can be found only by reading a file from its start.
-_PAGE_SIGN = re.compile(r"<html[\s>]|</(head|body)>|(?m:^)((?!<script|<style).)*</(script|style)>", re.IGNORECASE)
-# A named group matches if that kind runs on past the line's end.
-_HIDDEN_IN_A_PAGE = re.compile(
-    r"<(script|style)\b.*?(?:</\1\s*>|(?P<code>\Z))|<!--.*?(?:-->|(?P<comment>\Z))"
-    r"""|<[a-z/!?](?:="[^"]*+"|='[^']*+'|[^>])*+(?:>|(?P<tag>\Z))""",
-    re.IGNORECASE | re.DOTALL,
-)
 # Outside a page, a < is often just a sign, so only what is well formed is a tag.
 _ATTRIBUTE = r"""\s+[\w:.-]+\s*=\s*(?:"[^"<]*+"|'[^'<]*+'|[^\s"'<>]++)"""
 _TAG = re.compile(
@@ -24,22 +14,11 @@ _ENTITY = re.compile(r"&#?\w{1,32};")
 _ID = re.compile(r"\A(?=[\w.-]{0,60}\d)[\w.-]{1,80}+(?:[|\t]|[,;](?![\s\d]))", re.ASCII)
 
 
-def is_page(start: str) -> bool:
-    """Returns whether a text that starts like this is a web page."""
-    return start.lstrip().startswith("<") and bool(_PAGE_SIGN.search(start))
+def words_of_page(page: str) -> str:
+    """Returns the main content of a web page that a table's cell holds."""
+    from maskwright.documents.formats import web_page
 
-
-def visible(lines: Iterable[str]) -> Iterator[str]:
-    """Yields each line of a web page without its tags, comments, scripts and styles, which may span lines."""
-    still_open = ""
-
-    def hide(found: re.Match[str]) -> str:
-        nonlocal still_open
-        still_open = {"code": f"<{found[1]} ", "comment": "<!--", "tag": "<a "}.get(found.lastgroup or "", "")
-        return " "
-
-    for line in lines:
-        yield _HIDDEN_IN_A_PAGE.sub(hide, still_open + line).strip() + "\n"
+    return " ".join(one.text for one in web_page.read(page).paragraphs)
 
 
 def stripped(document: str, keeps_marks: bool) -> str:

@@ -1,7 +1,6 @@
-"""Leaving documents out of a corpus: those that give a labelled text away, and those that repeat another."""
+"""Leaving the documents out of a corpus that give a labelled text away."""
 
 import contextlib
-import hashlib
 import itertools
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,10 +12,10 @@ from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.settings import ScreeningSettings
 from maskwright.errors import UserError
 from maskwright.randomness import hashed
+from maskwright.storage.text_file import suffix
 from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.settings import Reading
 from maskwright.tables.sources import open_tables
-from maskwright.tables.text_file import suffix
 from maskwright.tokenizer.words import plain_words
 
 RUN = 13  # Texts overlap if they share this many words in a row, as in Brown et al. 2020.
@@ -35,34 +34,19 @@ class HeldOutTexts:
         return bool((self._keys[np.searchsorted(self._keys, keys, "right") - 1] == keys).any())
 
 
-def screen(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
-    """Sets what each corpus leaves out, in one pass before training, so that the stream has nothing to remember."""
-    if not (settings.exclude or settings.drop_duplicates):
+def exclude(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
+    """Leaves out what `--exclude` names, in one pass before training, so that the stream has nothing to remember."""
+    if not settings.exclude:
         return
-    answers = HeldOutTexts(_labelled_texts(settings.exclude, settings.show_text)) if settings.exclude else None
-    found = [_scanned(corpus, answers) for corpus in corpora]
-    digests = np.concatenate([digests for _, digests, _ in found])
-    repeats = np.full(len(digests), settings.drop_duplicates)
-    repeats[np.unique(digests, return_index=True)[1]] = False
-    for corpus, (places, _, leaks) in zip(corpora, found, strict=True):
-        own, repeats = repeats[: len(places)] & ~leaks, repeats[len(places) :]
-        if (own | leaks).all():
-            raise UserError(f"--exclude and --drop_duplicates leave nothing of {corpus.flag}. Give other text.")
-        reasons = [f"{leaks.sum():,} that share text with --exclude"] * bool(answers)
-        reasons += [f"{own.sum():,} duplicate(s)"] * settings.drop_duplicates
-        say(f"Of the {len(places):,} documents of {corpus.flag}, {' and '.join(reasons)} are left out.")
-        corpus.left_out = places[own | leaks]
-
-
-def _scanned(corpus: Corpus, answers: HeldOutTexts | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns each document's place, its hash, and whether it shares text with a held-out example."""
-    places, digests, leaks = [], bytearray(), bytearray()
-    blocks = counted(corpus.each(range(corpus.blocks)), total=corpus.blocks, desc="Screening", unit="block")
-    for block, documents in enumerate(blocks):
-        places.append(corpus.places(block, len(documents)))
-        digests += b"".join(hashlib.blake2b(one.encode(), digest_size=8).digest() for one in documents)
-        leaks += bytes(map(answers.are_in, documents)) if answers else bytes(len(documents))
-    return np.concatenate(places), np.frombuffer(digests, np.uint64), np.frombuffer(leaks, bool)
+    answers = HeldOutTexts(_labelled_texts(settings.exclude, settings.show_text))
+    for corpus in corpora:
+        blocks = counted(corpus.placed(range(corpus.blocks)), total=corpus.blocks, desc="Screening", unit="block")
+        found = [(len(own), places[np.fromiter(map(answers.are_in, own), bool)]) for places, own in blocks]
+        count, leaks = sum(count for count, _ in found), np.concatenate([leaks for _, leaks in found])
+        corpus.left_out = np.union1d(corpus.left_out, leaks)
+        if len(corpus.left_out) == count:
+            raise UserError(f"--exclude leaves nothing of {corpus.flag}. Give other text.")
+        say(f"Of the {count:,} documents of {corpus.flag}, {len(leaks):,} that share text with --exclude are left out.")
 
 
 def _keys(text: str) -> np.ndarray:

@@ -41,7 +41,12 @@ class ScreeningSettings(CorpusSettings):
         free=True,
         topic=Topic.DATA,
     )
-    drop_duplicates: bool = flag(False, "Keep only the first of documents that are exactly the same.", free=True)
+    drop_duplicates: bool | None = flag(
+        None,
+        "true reads all of even a large corpus to find its repeats, and false trains on every copy. Default: repeats "
+        "are trained on once, and in a run over 64 MB only common ones are found.",
+        free=True,
+    )
 
 
 class MixtureSettings(CorpusSettings):

@@ -17,8 +17,8 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.fit.settings import FitSettings
 from maskwright.flags import as_flagfile
+from maskwright.storage.damage import SkippedErrors
 from maskwright.tables.columns import fold
-from maskwright.tables.damage import SkippedErrors
 from maskwright.tables.headers import has_header
 from maskwright.tables.sources import open_tables
 from maskwright.tables.table import Table

@@ -17,8 +17,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from maskwright import storage
+from maskwright.documents.kinds import by_name
 from maskwright.errors import UserError
-from maskwright.tables.text_file import compression, decompressed, suffix
+from maskwright.storage.text_file import compression, decompressed, suffix
 
 ANY_SIZE, MOST_TIMES = 1 << 28, 100  # An archive may expand to this many bytes, or this many times its own size.
 _PER_MEMBER = 4096  # A member counts for at least this many bytes, since an empty one takes time too.
@@ -28,7 +29,7 @@ _OFFICE = {"[Content_Types].xml", "mimetype"}  # A zip file with one of these is
 
 
 def is_archive(path: str) -> bool:
-    if suffix(path) in (".xlsx", ".xlsm"):
+    if suffix(path) in (".xlsx", ".xlsm") or by_name(path):
         return False
     if storage.read(path, 0, 4) in _ZIP_STARTS:
         with _explaining_damage(path), storage.open_bytes(path) as file:

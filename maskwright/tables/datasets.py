@@ -8,8 +8,8 @@ from collections import Counter
 from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.storage.text_file import TABLE_SUFFIXES, suffix
 from maskwright.tables.formats.columnar import declared_names
-from maskwright.tables.text_file import TABLE_SUFFIXES, suffix
 
 _SPLITS = {"train": "train(ing)?", "dev": "dev|val|valid|validation|eval", "test": "test(ing)?"}
 _SPLIT_OF_FLAG = {

@@ -24,6 +24,7 @@ _ARCHIVE = re.compile(r"(.*?\.(?:zip|tar|tgz|gz|bz2|xz|zst))/(.*)", re.IGNORECAS
 _OUTPUTS = {
     "run.flags": RUN_OUTPUTS | {"run.flags", "tokenized", "seeds", "folds", "evaluation"},
     "fit.json": RUN_OUTPUTS | {"fit.json", "steps", "text"},
+    "retrieve.json": {"retrieve.json", "indexes"},
     "tokenizer.json": _TOKENIZER | {"config.json", "model.safetensors", "README.md", "generator"},
 }
 
@@ -43,9 +44,17 @@ class ArchiveFiles:
     flag: str
     labelled: bool = False
 
-    def files(self, keep: contextlib.ExitStack | None = None) -> Iterator[str]:
-        """Yields their paths. Each can be read until the next is asked for, or with `keep` until that closes."""
-        return archives.unpacked(self.path, self._chosen, keep)
+    def files(self, keep: contextlib.ExitStack | None = None, listed: list[str] | None = None) -> Iterator[str]:
+        """Yields their paths. Each can be read until the next is asked for, or with `keep` until that closes.
+
+        All the paths are put into `listed` before the first is yielded.
+        """
+
+        def choose(names: list[str]) -> list[str]:
+            (chosen := [] if listed is None else listed).extend(self._chosen(names))
+            return chosen
+
+        return archives.unpacked(self.path, choose, keep)
 
     def _chosen(self, names: list[str]) -> list[str]:
         root = "/".join([self.path, *self.inside[:1]])
@@ -100,7 +109,7 @@ def _matching(pattern: str, flag: str, labelled: bool) -> list[str]:
     groups: Iterator[list[str]] = overlapped(list, map(storage.files_under, roots), storage.is_remote(pattern))
     found = [path for group in groups for path in group]
     if ours := {path for path in found if _is_output(path, pattern, exists)}:
-        say(f"--{flag}: {len(ours):,} file(s) of a run or a vocabulary are left out, such as {min(ours)}.")
+        say(f"--{flag}: {len(ours):,} file(s) of a run, a vocabulary or an index are left out, such as {min(ours)}.")
     found = [path for path in found if path not in ours]
     if roots == [pattern]:
         return data_files(found, pattern, flag, labelled)

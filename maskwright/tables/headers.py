@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from maskwright.storage.damage import SkippedErrors
 from maskwright.tables.columns import fold, is_number, label_key, names_in
-from maskwright.tables.damage import SkippedErrors
 
 if TYPE_CHECKING:
     from maskwright.tables.table import Table

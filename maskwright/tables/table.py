@@ -8,14 +8,14 @@ from typing import Any
 
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.storage.damage import StrictErrors
+from maskwright.storage.text_file import LARGE_SAMPLE, TextFile, guess_warning
 from maskwright.tables import columns as naming
-from maskwright.tables.damage import StrictErrors
 from maskwright.tables.datasets import class_names_beside
 from maskwright.tables.formats import FORMATS
 from maskwright.tables.formats.delimited import Delimited
 from maskwright.tables.formats.format import Fields, Format, Nested
 from maskwright.tables.settings import Reading
-from maskwright.tables.text_file import LARGE_SAMPLE, TextFile, guess_warning
 
 _SMALL = 1 << 24  # bytes
 
@@ -28,6 +28,12 @@ class Row:
     fields: list[str]  # every column, not stripped
     at: Mapping[str, list[int]]  # the chosen columns' indices, by flag
     names: Sequence[str] = ()  # of all the columns
+    origins: Sequence[str] = ()  # as for `Format`
+
+    def origin(self) -> dict[str, str | int]:
+        """Returns the keys that an answer in JSON adds to say which text it is about."""
+        cells = {name: self.fields[self.names.index(name)] for name in self.origins}
+        return {name: int(cell) if name == "page" else cell for name, cell in cells.items() if cell}
 
     def cells(self, flag: str) -> list[str]:
         return [self.fields[index].strip() for index in self.at.get(flag, ())]
@@ -48,6 +54,7 @@ class Selection:
     at: dict[str, list[int]]  # the chosen columns' indices, by flag
     records: Iterator[Fields]
     errors: StrictErrors = dataclasses.field(default_factory=StrictErrors)
+    origins: Sequence[str] = ()
 
     def __iter__(self) -> Iterator[Row]:
         texts = [index for flag, indices in self.at.items() if flag.startswith("text") for index in indices]
@@ -57,7 +64,7 @@ class Selection:
                     f"{self.path}, line {line}", f"{nested[0]!r} holds a list or an object. It must be text"
                 )
                 continue
-            yield Row(line, fields, self.at, self.names)
+            yield Row(line, fields, self.at, self.names, self.origins)
 
 
 class Table:
@@ -130,7 +137,7 @@ class Table:
         names = first if header else [str(index) for index in range(len(first))]
         if at and isinstance(self.format, Delimited) and not names[-1].strip():
             records = self._unspilled(records, names, at, self.format.delimiter)
-        return Selection(self.path, names, at, records, self.errors)
+        return Selection(self.path, names, at, records, self.errors, self.format.origins)
 
     def locate(self, columns: Mapping[str, str], first: list[str], header: bool) -> dict[str, list[int]]:
         """Returns the indices of each flag's columns, given the table's first row."""

@@ -8,8 +8,8 @@ from collections import Counter
 from typing import Any
 
 from maskwright.errors import UserError
+from maskwright.storage.damage import SkippedErrors
 from maskwright.tables.columns import fold, is_number
-from maskwright.tables.damage import SkippedErrors
 from maskwright.tables.formats.format import Nested, as_text
 from maskwright.tables.headers import Rows, could_be_names, has_header, is_text_name
 from maskwright.tables.table import Selection, Table
@@ -22,17 +22,17 @@ _PRINTED_LIST = re.compile(rf"\[(?:[\s,\[\]]*+(?:{_STRING}))++[\s\]]+")  # as Py
 _CLEAR_LEAD = 10  # The text column must be this many times as long as any other column of prose.
 
 
-def select_text(table: Table, given: str | None) -> Selection | None:
+def select_text(table: Table, given: str | None, every_field: bool = False) -> Selection | None:
     """Returns a pass over the table's text column, or None if it has no rows. `given` is --text_column."""
     if not any(top := table.format.top(200, SkippedErrors())):
         return None
     if given and not re.fullmatch(r"[\d,: ]+", given):
-        return table.select({"text_column": given}, table.reading.header)
+        return table.select({"text_column": given}, table.reading.header, every_field)
     rows = _without_titles(top, table.format.always_named)
     header = has_header(table, {}, rows=rows)
     if not given and header and len(rows) == 1:
         return None
-    return table.select({"text_column": given or _clear_column(table, rows, header)}, header)
+    return table.select({"text_column": given or _clear_column(table, rows, header)}, header, every_field)
 
 
 def words_in(cell: str) -> str:

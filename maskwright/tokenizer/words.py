@@ -4,6 +4,7 @@ import re
 import string
 import sys
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -35,6 +36,24 @@ def plain_words(text: str) -> list[str]:
     """Returns a text's words without case or punctuation. In a script without spaces, each character is a word."""
     text = unicodedata.normalize("NFKC", text).casefold()
     return (_ASCII_WORD if text.isascii() else _PLAIN_WORD).findall(text)
+
+
+def hashed_words(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns a hash of each word, without regard to case, and where each text's words start among them.
+
+    It is much faster than `plain_words`, since it makes no strings. A text without a word counts as one word.
+    """
+    folded = [unicodedata.normalize("NFKC", text).casefold() for text in texts]
+    kinds = _kinds(joined := "".join(text + "\n" for text in folded))
+    sizes = np.array([len(text) + 1 for text in folded], int)
+    beginnings, codes = np.cumsum(sizes) - sizes, np.frombuffer(joined.encode("utf-32-le"), np.uint32)
+    counts = (kinds != _SPACE) & (kinds != _PUNCTUATION)
+    counts |= np.repeat(~np.logical_or.reduceat(counts, beginnings), sizes)
+    goes_on = counts & np.roll(counts, 1) & (kinds != _UNSPACED) & np.roll(kinds != _UNSPACED, 1)
+    goes_on[beginnings] = False
+    mixed = (np.roll(codes, 1) * goes_on * np.uint32(0x9E3779B1) + codes) * np.uint32(0x85EBCA6B)
+    starts = np.flatnonzero(counts & ~goes_on)
+    return np.add.reduceat((mixed ^ mixed >> 15) * counts, starts, dtype=np.uint32), np.searchsorted(starts, beginnings)
 
 
 def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -114,9 +133,11 @@ def _segmented(kinds: np.ndarray, beginnings: np.ndarray) -> np.ndarray:
 
 def _kinds(text: str) -> np.ndarray:
     codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
-    for code in np.unique(codes[_KINDS[codes] == _UNSEEN]):
+    if (kinds := _KINDS.take(codes)).all():
+        return kinds
+    for code in np.unique(codes[kinds == _UNSEEN]):
         _KINDS[code] = _kind(chr(code))
-    return _KINDS[codes]
+    return _KINDS.take(codes)
 
 
 def _kind(character: str) -> int:

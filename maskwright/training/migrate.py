@@ -21,7 +21,8 @@ from maskwright.training.run_folder import RunPaths, stored_flags
 from maskwright.training.settings import TrainingSettings
 
 # These are free to change, yet their defaults shape the result.
-_CHOSEN_FOR_THE_RUN = ("model", "init_from", "eval_every", "strip_markup")
+_CHOSEN_FOR_THE_RUN = ("model", "init_from", "eval_every", "strip_markup", "drop_duplicates")
+DROPS_REPEATS = "repeats dropped by default"  # A pretraining run whose identity lacks this key read every copy.
 
 
 def for_run(settings: S, paths: RunPaths) -> S:
@@ -34,6 +35,8 @@ def for_run(settings: S, paths: RunPaths) -> S:
         for name, rule in flags.rules(type(settings)).items()
         if written and rule.free and (name in _CHOSEN_FOR_THE_RUN or settings.origins.get(name) is Origin.RECIPE)
     }
+    if "drop_duplicates" in free and DROPS_REPEATS not in checkpoint.identity:
+        free["drop_duplicates"] = bool(free["drop_duplicates"])
     return _keeping(settings, _fixed_flags(settings, checkpoint.identity) | free, checkpoint.given)
 
 

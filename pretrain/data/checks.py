@@ -142,7 +142,7 @@ class Survey:
         if self.duplicates > _DUPLICATES:
             yield (
                 f"At least {self.duplicates:.0%} of the documents of {self.flag} are duplicates, and each copy is "
-                "trained on. --drop_duplicates keeps one of each."
+                "trained on. --drop_duplicates keeps one of each, and so does `pretrain.prepare`."
             )
         if self.overlap > _OVERLAP:
             yield f"About {self.overlap:.1%} of {self.flag} repeats held-out text, and is left out of training."

@@ -3,12 +3,13 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus, shares_of
-from maskwright.corpus.screening import screen
+from maskwright.corpus.repeats import Repeats, drop_repeats
+from maskwright.corpus.screening import exclude
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, Feed
 from maskwright.runtime import tf
@@ -35,6 +36,7 @@ class Mixture:
     evaluation: Corpus | None
     evaluation_text: str | None = None  # the fingerprint of --eval_corpus
     scored: Passages = dataclasses.field(default_factory=Passages)
+    repeats: Sequence[Repeats] = ()  # what was dropped from each part of --corpus
 
     @classmethod
     def open(cls, settings: PretrainSettings) -> "Mixture":
@@ -49,22 +51,23 @@ class Mixture:
         if any(folders) and (settings.exclude or settings.drop_duplicates):
             raise UserError("Records are already packed. Give --exclude and --drop_duplicates to `pretrain.prepare`.")
         corpora = [] if any(folders) else [Corpus(pattern, "corpus", settings) for pattern in patterns]
+        repeats = drop_repeats(corpora, settings)
         if settings.task_corpus:
             if not corpora:
                 raise UserError("Records cannot be mixed with --task_corpus. Give the text itself as --corpus.")
             corpora, shares = aimed(corpora, shares, settings)
-        screen(corpora, settings)
+        exclude(corpora, settings)
         records: list[Source] = [Records(folder) for folder in folders if folder]
         scored, fingerprint = Passages(), evaluation.fingerprint() if evaluation else None
         if evaluation:
             scored.add(itertools.chain.from_iterable(evaluation.each(range(evaluation.blocks))))
             for corpus in corpora or [one.corpus for one in records]:
-                if not any(scored.cut_from(one) for block in corpus.scattered() for one in block):
+                if not any(map(scored.cut_from, corpus.scattered())):
                     say(f"--eval_corpus has all of {corpus.flag}, so the run is scored on a held-out slice instead.")
                     evaluation, scored = None, Passages()
         # Each source of a mixture has its own held-out loss, whatever else is evaluated.
         sources = records or [Source(corpus, evaluation is None or len(shares) > 1) for corpus in corpora]
-        return cls(sources, shares, evaluation, fingerprint, scored)
+        return cls(sources, shares, evaluation, fingerprint, scored, repeats)
 
     def keep_apart(self, settings: PretrainSettings, tokenizer: Tokenizer, cutter: Cutter = Packer) -> None:
         """Keep `--eval_corpus`, and what is scored of each source's slice, out of the training text of every source."""

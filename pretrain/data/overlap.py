@@ -5,53 +5,37 @@ Only the shared passage goes, and not the document round it. Otherwise one foote
 
 from __future__ import annotations
 
-import re
-import string
-import unicodedata
-import zlib
+import itertools
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from maskwright.corpus import minhash, sentences
 from maskwright.runtime import tf
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Batch
 
-_SENTENCE_END = re.compile(r"[.!?؟।۔。！？](?:\s|(?<=[。！？]))")
-_IGNORED = (string.punctuation + " \t").encode()
-_SHORTEST = 40  # bytes of a sentence's letters and digits; shorter ones recur by chance
 _RUN = 16  # tokens
 
 
 class Passages:
-    """Held-out documents, and their longer sentences. Case, spacing and ASCII punctuation do not count."""
+    """Held-out documents, their near copies, and their longer sentences."""
 
     def __init__(self) -> None:
         self._keys: set[int] = set()
+        self._documents = minhash.Index()
 
     def add(self, documents: Iterable[str]) -> None:
-        for document in documents:
-            self._keys.update(filter(None, _keys(_by_sentence(document))))
+        self._documents.add(own := list(documents))
+        for document in own:
+            self._keys.update(filter(None, sentences.keys(document)))
 
-    def cut_from(self, document: str) -> str:
-        """Return the document without its held-out sentences, or nothing if it is itself held out."""
-        if not self._keys or self._keys.isdisjoint(keys := _keys(lines := _by_sentence(document))):
-            return document
-        whole, *each = (key in self._keys for key in keys)
-        return (
-            "" if whole else "".join(one for one, out in zip(lines.split("\n"), each, strict=True) if not out).strip()
-        )
-
-
-def _by_sentence(document: str) -> str:
-    return _SENTENCE_END.sub(lambda end: end[0] + "\n", document)
-
-
-def _keys(lines: str) -> list[int]:
-    """Return a hash of the whole text, and then one of each line, which is 0 if the line is short."""
-    each = unicodedata.normalize("NFKC", lines).casefold().encode().translate(None, _IGNORED).split(b"\n")
-    texts = [b"".join(each) or lines.encode(), *(one if len(one) >= _SHORTEST else b"" for one in each)]
-    return [zlib.crc32(one) << 32 | zlib.adler32(one) if one else 0 for one in texts]
+    def cut_from(self, documents: list[str]) -> list[str]:
+        """Return the documents without their held-out sentences, and without those that are themselves held out."""
+        if not self._keys:
+            return documents
+        others = itertools.compress(documents, ~self._documents.has_near(documents))
+        return [text for one in others if (text := sentences.without(one, self._keys))]
 
 
 def cut_from_rows(documents: list[str], tokenizer: Tokenizer, length: int) -> Callable[[Batch], Batch]:

@@ -33,7 +33,7 @@ class Source:
     def training(self, documents: list[str]) -> list[str]:
         """Return what may be trained on of these documents."""
         whole = [one for one in documents if not self._holds_out(one)]
-        kept = list(filter(None, map(self._scored.cut_from, whole)))
+        kept = self._scored.cut_from(whole)
         self._characters += (characters := sum(map(len, whole)))
         self._characters_cut += characters - sum(map(len, kept))
         return kept

@@ -43,9 +43,9 @@ def test_an_archive_within_an_archive_has_to_be_unpacked(name, tmp_path):
 
 
 def test_a_path_or_a_glob_may_go_on_into_an_archive(tmp_path):
-    path = write_files(tmp_path / "a.zip", FILES | {"photo.pdf": "%PDF-1.4"})
+    path = write_files(tmp_path / "a.zip", FILES | {"data.bin": "\0\1\2" * 99})
     assert documents(f"{path}/texts") == TEXTS and documents(f"{path}/*/[01].txt") == TEXTS[:2]
-    with pytest.raises(UserError, match=r"a\.zip/photo\.pdf is not plain text"):
+    with pytest.raises(UserError, match=r"a\.zip/data\.bin is not plain text"):
         documents(path)
     with pytest.raises(UserError, match="no file matches"):
         documents(f"{path}/absent")

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright.corpus.corpus import Corpus
-from maskwright.corpus.documents import LONGEST_LINE
+from maskwright.corpus.line_files import LONGEST_LINE
 from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.randomness import permuted

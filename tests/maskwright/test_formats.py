@@ -151,7 +151,7 @@ def test_a_truncated_file_is_named_and_leaves_no_cache(suffix, tmp_path):
         ("a.txt", b" \n\r\n\t\n", "holds no text"),
         ("a.csv", b"id,text\n", "holds no text"),
         ("a.txt", bytes(range(256)) * 9, "a.txt is not plain text but binary"),
-        ("a.txt", b"%PDF-1.4\n", "a PDF"),
+        ("a.txt", b"%PDF-1.4\n", "damaged"),
         ("a.jsonl", b"just words\n", "line 1: this is not a JSON object"),
         ("a.jsonl", b'{"text": "x", "y": ' + b"[" * 99_999 + b"]" * 99_999 + b"}", "line 1: this nests too deeply"),
     ],
@@ -166,7 +166,7 @@ def test_a_file_is_converted_once_and_again_when_it_changes(tmp_path, monkeypatc
     path = samples.write_corpus(tmp_path / "rows.csv", ["the old cat is near"] * 50)
     read(path)
     with monkeypatch.context() as patch:
-        patch.setattr("maskwright.corpus.documents.as_plain_text", None)
+        patch.setattr("maskwright.corpus.converting.as_plain_text", None)
         assert len(read(path)) == 50
     path.write_bytes(path.read_bytes().replace(b"cat", b"dog", 1))
     os.utime(path, (1, 1))

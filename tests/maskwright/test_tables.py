@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskwright.errors import UserError
+from maskwright.storage.text_file import HEAD, TextFile
 from maskwright.tables.settings import Reading
 from maskwright.tables.table import Table
-from maskwright.tables.text_file import HEAD, TextFile
 from tests import samples
 
 COLUMNS = {"text_column": "text", "label_column": "label"}
@@ -136,7 +136,7 @@ def test_a_files_own_delimiter_and_quote_can_be_given_and_the_message_names_them
 
 
 def test_an_endless_line_is_refused_without_reading_it_all(tmp_path, monkeypatch):
-    monkeypatch.setattr("maskwright.tables.text_file.LONGEST_RECORD", 1 << 17)
+    monkeypatch.setattr("maskwright.storage.text_file.LONGEST_RECORD", 1 << 17)
     monkeypatch.setattr("maskwright.tables.table.TextFile", lambda path, *_: TextFile(path, sample=HEAD))
     endless = b"text,label\n" + b"x" * 3_000_000
     with pytest.raises(UserError, match="line 2: this is over 131,072 characters"):

@@ -62,7 +62,7 @@ def held_out(source):
 )
 def test_a_held_out_document_goes_whole_and_its_long_sentences_go_from_any_other(document, left):
     (scored := Passages()).add(["Where's my card?", f"{LONG} {OTHER}", f"是。{CHINESE}", "!!!"])
-    assert scored.cut_from(document) == left
+    assert scored.cut_from([document]) == [left] * bool(left)
 
 
 @pytest.mark.parametrize("records", [False, True])
@@ -78,7 +78,7 @@ def test_an_eval_corpus_is_cut_from_the_corpus_and_the_rest_is_trained_on(record
 @pytest.mark.parametrize("records", [False, True])
 def test_a_copy_of_the_held_out_slice_in_other_case_is_not_trained_on(records, files, tmp_path):
     texts = sentences(200)
-    mixture, trained = opened(files, tmp_path, [[*texts, *map(str.upper, texts)]], records)
+    mixture, trained = opened(files, tmp_path, [[*texts, *map(str.upper, texts)]], records, drop_duplicates=False)
     assert len(scored := held_out(mixture.sources[0])) > 10 and trained and not trained & runs_of(scored)
 
 

@@ -1,16 +1,19 @@
+import itertools
 import re
 
 import pytest
 
 from maskwright import flags
 from maskwright.errors import UserError
-from pretrain.preflight import PreflightSettings, preflight
+from pretrain.data.mixture import Mixture
+from pretrain.preflight import PreflightSettings, forecast, preflight
 from tests import samples
 from tests.commands import logged, pretrain, pretrain_arguments
 
 
 def test_it_foretells_the_run_and_writes_nothing(files, tmp_path, capsys):
     given = {"eval_corpus": samples.write_corpus(tmp_path / "other.txt", ["a cat, a dog, a saw"]), "epochs": 0.2}
+    given["drop_duplicates"] = False
     preflight(flags.parse(PreflightSettings, pretrain_arguments(files, tmp_path / "out", **given)))
     report = capsys.readouterr().out
     assert not (tmp_path / "out").exists()
@@ -34,6 +37,20 @@ def test_it_foretells_the_run_and_writes_nothing(files, tmp_path, capsys):
     assert f"{figure('Parameters'):,.0f} parameters" in capsys.readouterr().err
 
 
+def test_it_shows_what_is_read_and_what_is_dropped(files, tmp_path):
+    (folder := tmp_path / "text").mkdir()
+    texts = list(dict.fromkeys(samples.sentences(300)))
+    samples.write_corpus(folder / "a.txt", [*texts, texts[0]])
+    (folder / "b.html").write_text("<nav>Our menu</nav><p>the dog saw a hammer and a cat")
+    (folder / "c.md").write_text("a *small* dog")
+    (folder / "d.pdf").write_bytes(b"%PDF-1.4")
+    settings = flags.parse(PreflightSettings, pretrain_arguments(files, None, corpus=folder))
+    lines = itertools.takewhile(bool, forecast(settings, Mixture.open(settings)))
+    read, dropped = "\n".join(lines).split("What is dropped")
+    assert "b.html: 'the dog saw a hammer and a cat'" in read and "menu" not in read
+    assert re.search(r"d\.pdf: .*damaged", dropped) and "'Our menu'" in dropped and repr(texts[0]) in dropped
+
+
 @pytest.mark.parametrize("command", ["preflight", "run"])
 def test_both_commands_refuse_garbled_text_until_its_encoding_is_given_and_count_repeats(
     command, files, tmp_path, capsys
@@ -41,7 +58,7 @@ def test_both_commands_refuse_garbled_text_until_its_encoding_is_given_and_count
     garbled = ["the old cat, a small café, a dog".encode().decode("cp1252")] * 50
     corpus = samples.write_corpus(tmp_path / "text.txt", [*samples.sentences(100), *garbled, *["cat, saw"] * 20])
     given = {"corpus": corpus, "eval_corpus": samples.write_corpus(tmp_path / "other.txt", ["Cat saw"])}
-    given |= {"train_steps": 1, "show_text": False}
+    given |= {"train_steps": 1, "show_text": False, "drop_duplicates": False}
 
     def run(**more):
         if command == "run":

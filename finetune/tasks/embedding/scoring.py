@@ -1,9 +1,10 @@
 """Scoring vectors: by the documents that queries find, or by how well the similarities of pairs follow their scores."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -12,16 +13,14 @@ from scipy.special import logsumexp
 from finetune.batching.rows import Rows
 from finetune.data.examples import Examples, Splits
 from finetune.inference.whole_texts import unit
-from finetune.scoring import plots
-from finetune.scoring.baselines import bm25_scorer, cosine_baseline
+from finetune.scoring import bm25, plots
+from finetune.scoring.baselines import cosine_baseline
 from finetune.scoring.metrics import Measure
 from finetune.tasks.embedding.reading import Judged, document_text
 from finetune.tasks.regression import NumberScores
 from finetune.tasks.task import BySplit, Case, Mistake, Passage, Run, Scorecard
-from maskwright.models.definition import Definition
 from maskwright.training.contrast import key_of
 
-_DEPTH = 100  # documents that are kept for each query
 _AT_ONCE = 4096  # documents, and as many queries
 _DISTANCES = {"euclidean": "euclidean", "manhattan": "cityblock"}  # SciPy's names for them
 
@@ -34,7 +33,7 @@ class SimilarityScores(NumberScores):
     @classmethod
     def outputs_for(cls, splits: Splits, rows: Mapping[str, Rows], run: Run, encoder: Any, decoder: Any) -> BySplit:
         pairs = {name: np.reshape(run(rows[name]), (len(split), 2, 1, -1)) for name, split in splits.items()}
-        own = functools.partial(_similarities, definition=encoder.definition)
+        own = functools.partial(similarities, similarity=encoder.definition.similarity)
         return {name: np.vstack([own(one, other) for one, other in pairs[name]]) for name in pairs}
 
     @classmethod
@@ -63,6 +62,7 @@ class Ranking(NamedTuple):
     loss: float
     searched: int  # documents
     truncated: int = 0
+    hits: bm25.Hits = (np.zeros(0, int), np.zeros(0))  # the same documents, by their numbers
 
 
 class RetrievalScores(Scorecard):
@@ -82,7 +82,7 @@ class RetrievalScores(Scorecard):
                 own = encoder.prompted(texts[first : first + _AT_ONCE], "document")
                 documents, cut = run(own), cut + int(own.truncated.sum())
                 for at in range(0, len(queries), _AT_ONCE):
-                    scores = _similarities(queries[at : at + _AT_ONCE], documents, encoder.definition)
+                    scores = similarities(queries[at : at + _AT_ONCE], documents, encoder.definition.similarity)
                     search.add(scores / encoder.definition.temperature, at, first)
             rankings = (one._replace(truncated=cut) for one in search.rankings())
             found |= {name: np.fromiter(itertools.islice(rankings, len(splits[name])), object) for name in names}
@@ -92,13 +92,21 @@ class RetrievalScores(Scorecard):
     def baseline(cls, splits: Splits, decoder: Any) -> BySplit:
         found = {}
         for ids, texts, names in _pools({name: split for name, split in splits.items() if name != "train"}):
-            score = bm25_scorer(texts)
+            score = bm25.Bm25.of(texts, texts[:: 1 + len(texts) // 200]).scores
             for name in names:
                 search = _Search(ids, splits[name].targets)
                 for at, row in enumerate(splits[name].rows):
                     search.add(score(row.parts[0])[None], at, 0)
                 found[name] = np.fromiter(search.rankings(), object)
         return found
+
+    def fused_with(self, baseline: Scorecard) -> Self:
+        def fused(ours: Ranking, theirs: Ranking) -> Ranking:
+            ids = {at: id_ for one in (ours, theirs) for at, id_ in zip(one.hits[0].tolist(), one.ids, strict=True)}
+            best = bm25.fused(ours.hits, theirs.hits)[0][: bm25.DEPTH].tolist() if ids else []
+            return ours._replace(ids=[ids[at] for at in best])
+
+        return dataclasses.replace(self, outputs=np.fromiter(map(fused, self.outputs, baseline.outputs), object))
 
     def true(self) -> list[list[str]]:
         return [sorted(one.gains) for one in self.examples.targets]
@@ -121,7 +129,7 @@ class RetrievalScores(Scorecard):
         return f"{len(self.outputs):,} queries, among {self.outputs[0].searched:,} documents{cut}"
 
     def pictures(self) -> dict[str, bytes]:
-        found = np.zeros(_DEPTH)
+        found = np.zeros(bm25.DEPTH)
         for output, target in zip(self.outputs, self.examples.targets, strict=True):
             found[: len(output.ids)] += [(one in target.gains) / len(target.gains) for one in output.ids]
         return {"recall": plots.recall(np.cumsum(found)[: self.outputs[0].searched] / len(self.outputs))}
@@ -131,7 +139,7 @@ class RetrievalScores(Scorecard):
         for at in np.argsort(-self.losses(), kind="stable"):
             ids, gains = self.outputs[at].ids, self.examples.targets[at].gains
             if ids and ids[0] not in gains:
-                rank = next((rank for rank, one in enumerate(ids, 1) if one in gains), f"over {_DEPTH}")
+                rank = next((rank for rank, one in enumerate(ids, 1) if one in gains), f"over {bm25.DEPTH}")
                 shown = {"true": max(gains, key=gains.__getitem__), "first": ids[0]}
                 texts = {name: document_text(self.examples, one)[:500] for name, one in shown.items()}
                 yield at, {"rank": rank} | ({"query": self.examples.rows[at].text, **texts} if show_text else {})
@@ -145,11 +153,11 @@ class RetrievalScores(Scorecard):
             yield Case(given * show_text, first * show_text, passages)
 
 
-def _similarities(queries: np.ndarray, documents: np.ndarray, definition: Definition) -> np.ndarray:
+def similarities(queries: np.ndarray, documents: np.ndarray, similarity: str) -> np.ndarray:
     """The model's own similarity, `[queries, documents]`. That of a distance is its negative."""
-    if definition.similarity in _DISTANCES:
-        return -cdist(queries, documents, _DISTANCES[definition.similarity]).astype(np.float32)
-    return queries @ documents.T if definition.similarity == "dot" else unit(queries) @ unit(documents).T
+    if similarity in _DISTANCES:
+        return -cdist(queries, documents, _DISTANCES[similarity]).astype(np.float32)
+    return queries @ documents.T if similarity == "dot" else unit(queries) @ unit(documents).T
 
 
 def _pools(splits: Splits) -> Iterator[tuple[list[str], list[str], list[str]]]:
@@ -171,8 +179,8 @@ class _Search:
         self.relevant = [np.array([places[one] for one in target.gains if one in places], int) for target in targets]
         # As in BEIR, a query that is itself in the collection does not find itself.
         self.own = np.array([-1 if one.own_id in one.gains else places.get(one.own_id, -1) for one in targets])
-        self.scores = np.full((len(targets), _DEPTH), -np.inf, np.float32)
-        self.best = np.zeros((len(targets), _DEPTH), int)
+        self.scores = np.full((len(targets), bm25.DEPTH), -np.inf, np.float32)
+        self.best = np.zeros((len(targets), bm25.DEPTH), int)
         self.all, self.right = np.full((2, len(targets)), -np.inf)
 
     def add(self, scores: np.ndarray, first_query: int, first_document: int) -> None:
@@ -183,7 +191,7 @@ class _Search:
             here = self.relevant[at][(columns[0] <= self.relevant[at]) & (self.relevant[at] <= columns[-1])]
             self.right[at] = np.logaddexp.reduce(own[here - first_document], initial=self.right[at])
         both = np.hstack([self.scores[queries], scores])
-        kept = np.argpartition(-both, _DEPTH - 1, axis=1)[:, :_DEPTH]
+        kept = np.argpartition(-both, bm25.DEPTH - 1, axis=1)[:, : bm25.DEPTH]
         places = np.hstack([self.best[queries], np.broadcast_to(columns, scores.shape)])
         self.scores[queries], self.best[queries] = (np.take_along_axis(one, kept, axis=1) for one in (both, places))
 
@@ -191,7 +199,7 @@ class _Search:
         for scores, best, every, right in zip(self.scores, self.best, self.all, self.right, strict=True):
             order = [at for at in np.lexsort((best, -scores)) if scores[at] > -np.inf]
             loss = every - right if right > -np.inf else 0.0
-            yield Ranking([self.ids[at] for at in best[order]], loss, len(self.ids))
+            yield Ranking([self.ids[at] for at in best[order]], loss, len(self.ids), 0, (best[order], scores[order]))
 
 
 def _merits(output: Ranking, target: Judged) -> list[float]:

@@ -17,12 +17,12 @@ from finetune.tasks.tagging.spans import Spans, annotations_in, of_brat, spans_i
 from finetune.tasks.tagging.words import Sentence, of_sentences
 from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.storage.damage import SkippedErrors, Tally
+from maskwright.storage.text_file import suffix
 from maskwright.tables.columns import fold
-from maskwright.tables.damage import SkippedErrors, Tally
 from maskwright.tables.formats.format import Fields, Nested, as_text, is_filled
 from maskwright.tables.formats.json_lines import JsonLines, whole_text
 from maskwright.tables.table import Row, Table
-from maskwright.tables.text_file import suffix
 
 _LABELS = ("ner_tags", "tags", "entities", "spans", "labels", "label", "ner", "annotations", "ner_tag", "tag")
 _WORDS, _TEXTS = ("tokens", "words", "token", "word"), ("text", "sentence", "content")

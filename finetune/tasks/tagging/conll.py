@@ -13,11 +13,11 @@ from finetune.data.settings import DataSettings
 from finetune.inference.tags import OUTSIDE, marked
 from finetune.tasks.tagging.words import Sentence
 from maskwright.errors import UserError
-from maskwright.tables.damage import SkippedErrors
+from maskwright.storage.damage import SkippedErrors
+from maskwright.storage.text_file import suffix
 from maskwright.tables.formats.format import Fields, Grid, is_filled
 from maskwright.tables.formats.json_lines import JsonLines
 from maskwright.tables.table import Table
-from maskwright.tables.text_file import suffix
 
 SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 TYPED = re.compile(r"(?i)[BIESLUM][-_]\S+|\S+[-_][BIESLUM]")

@@ -14,10 +14,10 @@ from finetune.data.settings import DataSettings
 from finetune.inference.tags import Entity
 from maskwright.console import say
 from maskwright.errors import UserError
+from maskwright.storage.text_file import UNDECODED, suffix
 from maskwright.tables.formats.format import as_text
 from maskwright.tables.formats.json_lines import whole_text
 from maskwright.tables.table import Table
-from maskwright.tables.text_file import UNDECODED, suffix
 
 
 class Span(NamedTuple):

@@ -9,10 +9,10 @@ from typing import Any
 
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.storage.damage import StrictErrors
+from maskwright.storage.text_file import suffix
 from maskwright.tables import columns
-from maskwright.tables.damage import StrictErrors
 from maskwright.tables.formats.format import Contents, Format, as_text
-from maskwright.tables.text_file import suffix
 
 _ROWS_AT_ONCE = 256
 _SUFFIXES = (".parquet", ".arrow", ".arrows", ".feather")

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from maskwright.errors import UserError
+from maskwright.storage.damage import SkippedErrors, StrictErrors
+from maskwright.storage.text_file import LONGEST_RECORD, TextFile, suffix
 from maskwright.tables.columns import is_number
-from maskwright.tables.damage import SkippedErrors, StrictErrors
 from maskwright.tables.formats.format import Fields, Grid, is_filled
-from maskwright.tables.text_file import LONGEST_RECORD, TextFile, suffix
 
 _DELIMITERS = "\t,;|"
 _FEW_LINES = 4  # This many lines of a text may look like rows by chance.

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
+from maskwright.storage.damage import StrictErrors, Tally
+from maskwright.storage.text_file import TextFile
 from maskwright.tables import columns, headers
-from maskwright.tables.damage import StrictErrors, Tally
 from maskwright.tables.settings import Reading
-from maskwright.tables.text_file import TextFile
 
 ROWS_ABOVE_HEADER = 10  # A header is sought among this many rows, which leaves room for a title.
 Fields = tuple[int, list[str]]  # the line that a row starts on, and its fields
@@ -64,6 +64,11 @@ class Format(abc.ABC):
     def class_names(self, column: str) -> list[str] | None:
         """Returns the names that the file declares a column's numbers to stand for."""
         return None
+
+    @property
+    def origins(self) -> tuple[str, ...]:
+        """The columns that every answer must repeat, since the user has no table in which to look its row up."""
+        return ()
 
     def file_of(self, line: int) -> str | None:
         """Returns what messages call a row, in a format whose rows are not lines."""

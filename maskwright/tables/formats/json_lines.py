@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Mapping
 
 from maskwright.errors import UserError
+from maskwright.storage.damage import SkippedErrors, StrictErrors
+from maskwright.storage.text_file import TextFile, suffix
 from maskwright.tables import columns
-from maskwright.tables.damage import SkippedErrors, StrictErrors
 from maskwright.tables.formats.format import Contents, Format, as_text
-from maskwright.tables.text_file import TextFile, suffix
 
 LARGEST_ARRAY = 1 << 28  # An array is parsed whole, so it may have only this many characters.
 # Numbers stay as they were spelled, so that `1.10` can be a label.

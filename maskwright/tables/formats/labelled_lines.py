@@ -4,10 +4,10 @@ import abc
 import re
 from collections.abc import Mapping
 
+from maskwright.storage.damage import StrictErrors
+from maskwright.storage.text_file import TextFile, suffix
 from maskwright.tables import columns
-from maskwright.tables.damage import StrictErrors
 from maskwright.tables.formats.format import Contents, Format, as_text
-from maskwright.tables.text_file import TextFile, suffix
 
 NAMES = ["label", "text"]
 _PREFIX = "__label__"

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 
 from maskwright.errors import UserError
-from maskwright.tables.damage import StrictErrors
+from maskwright.storage.damage import StrictErrors
+from maskwright.storage.text_file import UNDECODED, TextFile
 from maskwright.tables.formats.format import Contents, Format, as_text
 from maskwright.tables.formats.json_lines import whole_text
-from maskwright.tables.text_file import UNDECODED, TextFile
 
 NAMES = ["id", "title", "question", "context", "answers"]
 

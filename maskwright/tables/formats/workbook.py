@@ -12,10 +12,10 @@ from typing import Any
 
 from maskwright import storage
 from maskwright.errors import UserError
+from maskwright.storage.damage import StrictErrors
+from maskwright.storage.text_file import suffix
 from maskwright.tables.columns import names_in
-from maskwright.tables.damage import StrictErrors
 from maskwright.tables.formats.format import ROWS_ABOVE_HEADER, Fields, Grid, as_text, names_found
-from maskwright.tables.text_file import suffix
 
 LARGEST = 1 << 31  # bytes, unpacked
 _MOST_PADDING = 256  # Rows are padded to at most this many cells, since a sheet may claim any width.

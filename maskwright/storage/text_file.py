@@ -12,7 +12,7 @@ import fsspec.compression
 
 from maskwright import storage
 from maskwright.errors import UserError
-from maskwright.tables.damage import StrictErrors
+from maskwright.storage.damage import StrictErrors
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".jsonl", ".ndjson", ".json", ".parquet", ".arrow", ".feather", ".xlsx")
 LONGEST_RECORD = 1 << 26  # characters in a line or a cell of a table
@@ -46,6 +46,10 @@ _NOT_TEXT = {
 codecs.register_error("maskwright", lambda error: ("\udcff", error.end))
 
 
+class Truncated(UserError):
+    """A compressed file is cut short or damaged."""
+
+
 def suffix(path: str) -> str:
     """Returns the suffix that tells a file's format: `.csv` for `notes.CSV.gz`."""
     return posixpath.splitext(re.sub(r"\.(gz|gzip|bz2|xz|zstd?)$", "", path.lower()))[1]
@@ -68,7 +72,7 @@ def decompressed(path: str) -> Iterator[IO[bytes]]:
         except Exception as error:  # Each decompressor has errors of its own.
             if not kind or isinstance(error, UserError):
                 raise
-            raise UserError(f"{path} is a truncated or damaged {kind} archive ({error}). Copy it again.") from None
+            raise Truncated(f"{path} is a truncated or damaged {kind} archive ({error}). Copy it again.") from None
 
 
 def _detected(data: bytes) -> str:
@@ -80,6 +84,25 @@ def _detected(data: bytes) -> str:
     if not name.startswith("utf") and 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
         return "utf-8"
     return name if name and found["confidence"] >= _LEAST_CONFIDENCE else "cp1252"
+
+
+def decoded(data: bytes, encoding: str | None) -> tuple[str, str | None]:
+    """Returns a whole file's text as `TextFile` reads it, and its encoding if that is a guess."""
+    name, is_guessed = _encoding_of(data[:LARGE_SAMPLE], encoding)
+    if _is_binary((text := data.decode(name, "replace").removeprefix("\ufeff"))[:HEAD]):
+        raise ValueError("this is not text")
+    return text, name if is_guessed else None
+
+
+def _encoding_of(start: bytes, given: str | None) -> tuple[str, bool]:
+    declared = _first_match(_BYTE_ORDER_MARKS, start) or given
+    name = codecs.lookup(declared or _detected(start)).name.removesuffix("-sig")
+    return name, not declared and name != "utf-8"
+
+
+def _is_binary(head: str) -> bool:
+    """About a tenth of compressed data is control bytes. Text may hold a stray one."""
+    return len(_CONTROL.findall(head)) > max(0.03 * len(head), 1)
 
 
 def guess_warning(files: str, encoding: str) -> str:
@@ -97,17 +120,14 @@ class TextFile:
             start = file.read(sample)
         if what := _first_match(_NOT_TEXT, start):
             raise UserError(f"{path} is not plain text but {what}.")
-        declared = _first_match(_BYTE_ORDER_MARKS, start) or encoding
-        self.path, self.encoding = path, codecs.lookup(declared or _detected(start)).name.removesuffix("-sig")
-        self.is_guessed = not declared and self.encoding != "utf-8"
+        self.path, (self.encoding, self.is_guessed) = path, _encoding_of(start, encoding)
         self.undecoded = f"this is not {self.encoding.upper()}. Fix it, or give the file's --encoding"
         self.head = start[:HEAD].decode(self.encoding, "ignore").removeprefix("\ufeff")
         # A table that was copied from a chat or a README stands between two lines of Markdown, which read as blank.
         fence = re.match(r"\s*(```+)\w*(?=[\r\n])", self.head) if suffix(path) in TABLE_SUFFIXES else None
         self.fences = {fence[0].strip(), fence[1]} if fence else set()
         self.head = self.head[fence.end() :] if fence else self.head
-        # About a tenth of compressed data is control bytes. Text may hold a stray one.
-        if len(_CONTROL.findall(self.head)) > max(0.03 * len(self.head), 1):
+        if _is_binary(self.head):
             raise UserError(f"{path} is not plain text but binary. Convert it to text, or leave it out.")
 
     def lines(self, longest: int) -> Iterator[str]:
