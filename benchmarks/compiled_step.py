@@ -15,6 +15,7 @@ from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.hardware.devices import Devices, Mode
 from maskwright.runtime import tf
+from maskwright.training import memory
 from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.run_folder import RunPaths
 from maskwright.training.step import Step
@@ -25,6 +26,7 @@ from pretrain.settings import PretrainSettings
 
 class StepSettings(PretrainSettings):
     output: str = flag(REQUIRED, "The .mlir file to write.")
+    card_gb: float = flag(80.0, "The card's memory, to which the batch is split as in a run.", above=0)
     corpus: str = flag(".", "Not used.")
     output_dir: str = flag(".", "Not used.")
 
@@ -37,8 +39,10 @@ def write(settings: StepSettings) -> None:
     spec = starting_model(settings, RunPaths.under(settings.output_dir))
     settings = settings.with_defaults(**shared_defaults(settings, spec))
     dtype = tf.as_dtype("bfloat16" if settings.precision == "auto" else settings.precision)  # it is for an accelerator
-    objective = kind.build(settings, kind.plan(settings, spec), dtype)
-    step = Step(objective, settings, dataclasses.replace(Devices.one(), dtype=dtype, mode=Mode.TPU))
+    card = dataclasses.replace(Devices.one(), dtype=dtype, mode=Mode.XLA, memory=settings.card_gb * 1e9)
+    specs = kind.plan(settings, spec)
+    settings = memory.fitted(settings, specs.values(), card, settings.seq_length or 0, settings.mask_rate)
+    step = Step(kind.build(settings, specs, dtype), settings, card)
 
     def update(ids: Any, segment_ids: Any, word_starts: Any, row: Any, number: Any, rate: Any) -> Any:
         batch = {"ids": ids, "segment_ids": segment_ids, "word_starts": word_starts, "row": row}

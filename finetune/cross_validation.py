@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from finetune.batching.rows import Rows
-from finetune.data.cache import CachedArrays, digest
 from finetune.dataset import FOLDS, Fold, pooled
 from finetune.plan import Plan
 from finetune.tasks.task import Scorecard
@@ -19,6 +18,7 @@ from maskwright import outputs, storage
 from maskwright.console import say
 from maskwright.errors import Diverged
 from maskwright.models.model import Model
+from maskwright.storage.cache import CachedArrays, digest
 from maskwright.training.loop import Evaluation
 from maskwright.training.run_folder import RunPaths, resume_point
 

@@ -11,7 +11,6 @@ import numpy as np
 from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
 from finetune.data import splits
-from finetune.data.cache import digest
 from finetune.data.duplicates import MARK, Words
 from finetune.data.examples import Example, Examples, Splits, Text
 from finetune.inference.decoder import Decoder
@@ -22,6 +21,7 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.weights import fingerprint
+from maskwright.storage.cache import digest
 
 Scorecards = dict[str, Scorecard]  # by scored split
 FOLDS = "cross_validation"  # the name under which the training rows are scored, each by a model that did not see it

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from finetune.data.cache import CachedArrays
 from finetune.data.examples import Example, Examples, Text
 from finetune.data.raw_text import raw_texts
 from finetune.dataset import FOLDS, Dataset, Fold
@@ -20,6 +19,7 @@ from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices
 from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import fingerprint
+from maskwright.storage.cache import CachedArrays
 from maskwright.training.run_folder import find_model
 
 _KEPT_TOGETHER = 4096  # texts, whose soft labels are one file

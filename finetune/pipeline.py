@@ -24,6 +24,7 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, choose_devices
 from maskwright.models.model import Model
+from maskwright.training import memory
 from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
 from maskwright.training.run_folder import RunPaths, find_model, resume_point, working_in
 
@@ -132,6 +133,7 @@ def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None, kee
 
 def trainer_of(plan: Plan) -> Trainer:
     devices = choose_devices(plan.settings, heavy=plan.is_heavy)
+    plan = dataclasses.replace(plan, settings=memory.fitted(plan.settings, [plan.spec], devices, plan.widest))
     return Trainer(plan, devices, functools.partial(distilling.soft_labels, plan, devices))
 
 

@@ -209,6 +209,12 @@ class Plan:
         return self.settings.max_windows or _MOST_WINDOWS if pools else None
 
     @property
+    def widest(self) -> float:
+        """The tokens that each example takes in the largest batch, which is padded to the longest row."""
+        windows = np.sort(np.bincount(self.rows.examples))[-self.settings.batch_size :] if self.most_windows else 1
+        return float(self.rows.lengths.max() * np.mean(np.minimum(windows, self.most_windows or 1)))
+
+    @property
     def rows(self) -> Rows:
         return self.data.training_rows(self.encoder)
 

@@ -7,6 +7,8 @@ module may use it while being imported.
 import contextlib
 import ctypes
 import functools
+import importlib.util
+import json
 import os
 import platform
 import sys
@@ -14,7 +16,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
-_OLD_KERAS = "TF_USE_LEGACY_KERAS"
 own_process = False  # true in a command, which may make choices for the whole process
 
 
@@ -47,15 +48,17 @@ def _import_tensorflow() -> None:
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # TensorFlow leaves it off without VNNI or bfloat16
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") in ("0", "1")
+    # Importing Keras, which nothing here uses, takes a third of the time. Its old version is seldom installed.
+    meanwhile = _keeping_compiled_code() | ({"TF_USE_LEGACY_KERAS": "1"} if own_process else {})
+    before = {name: os.environ[name] for name in meanwhile.keys() & os.environ.keys()}
+    os.environ.update(meanwhile)
     with contextlib.nullcontext() if verbose else silenced():
-        # Importing Keras, which nothing here uses, takes a third of the time. Its old version is seldom installed.
-        if skips_keras := own_process and _OLD_KERAS not in os.environ:
-            os.environ[_OLD_KERAS] = "1"
         import tensorflow
 
-        if skips_keras:
-            del os.environ[_OLD_KERAS]
         tensorflow.config.list_physical_devices()
+    for name in meanwhile:
+        del os.environ[name]
+    os.environ.update(before)
     if not verbose:
         tensorflow.get_logger().setLevel("ERROR")
 
@@ -77,6 +80,19 @@ def silenced() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+
+
+def _keeping_compiled_code() -> dict[str, str]:
+    """Return the variable that has XLA keep what it compiles for a CPU. Unlike hosts may share a home folder."""
+    from maskwright.hardware import cpu
+    from maskwright.storage.cache import digest, short_cuts
+
+    given, installed = os.environ.get("TF_XLA_FLAGS", ""), importlib.util.find_spec("tensorflow")
+    if "persistent_cache" in given or not (installed and cpu.features() and (folder := short_cuts("compiled"))):
+        return {}
+    kind = digest((sorted(cpu.features()), os.environ.get("XLA_FLAGS"), os.path.getmtime(installed.origin or "")))
+    options = {"directory": json.dumps(folder, ensure_ascii=False), "prefix": kind, "device_types": "CPU"}
+    return {"TF_XLA_FLAGS": "".join(f"--tf_xla_persistent_cache_{name}={to} " for name, to in options.items()) + given}
 
 
 def _keep_freed_memory() -> None:

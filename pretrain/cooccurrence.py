@@ -1,6 +1,7 @@
 """A new model's first embeddings, from counting: tokens with like neighbours start alike (Levy and Goldberg 2014)."""
 
 import collections
+import hashlib
 import itertools
 
 import numpy as np
@@ -10,6 +11,7 @@ from maskwright.console import log
 from maskwright.hardware.cluster import Cluster
 from maskwright.models import neighbours
 from maskwright.models.families.modernbert import MODERNBERT
+from maskwright.storage.cache import made_once
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.training.objective import Objective
 from pretrain.data.checks import training_blocks
@@ -19,10 +21,11 @@ _CHARACTERS_PER_ENTRY, _MOST_CHARACTERS = 2000, 100_000_000
 # Adam's steps have one size whatever the weights', and would soon wash out a table of the usual size. The norm after
 # the embeddings hides a larger one from the layers, and a lower gain before the output does so from the logits.
 _LARGER, _OUTPUT_GAIN = 16, 0.1
+_VERSION = 1  # Raise this after a change to `embeddings`, whose results are kept between runs.
 _SMOOTHING = 0.75  # a power of the neighbours' counts, which keeps rare ones from dominating (Levy et al. 2015)
 
 
-def start(objective: Objective, mixture: Mixture, cluster: Cluster) -> None:
+def start(objective: Objective, mixture: Mixture, cluster: Cluster, cache_dir: str | None) -> None:
     """Set a new model's embeddings from the corpus. Only the chief counts, since hosts could round differently."""
     main = objective.models[""]
     table, tokenizer = main.variables["words.weight"], main.spec.tokenizer
@@ -31,7 +34,9 @@ def start(objective: Objective, mixture: Mixture, cluster: Cluster) -> None:
         ids = _sample(mixture, tokenizer)
         counts = np.bincount(ids[ids >= 0], minlength=table.shape[0])
         log(f"The embeddings start from the neighbours of {counts.sum():,} tokens of the corpus")
-        found = [embeddings(ids, counts, table.numpy()), np.log((counts + 1) / (counts + 1).mean(), dtype=np.float32)]
+        key = _VERSION, hashlib.sha256(ids.tobytes() + table.numpy().tobytes()).digest()
+        values = made_once(key, lambda: embeddings(ids, counts, table.numpy()), cache_dir)
+        found = [values, np.log((counts + 1) / (counts + 1).mean(), dtype=np.float32)]
     values, bias = cluster.gather_arrays(found)[0]
     table.assign(values)
     if main.family is MODERNBERT:

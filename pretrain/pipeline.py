@@ -18,7 +18,7 @@ from maskwright.hardware.speed import training_rate
 from maskwright.models.spec import SHORTEST_ROW, ModelSpec
 from maskwright.tokenizer.loading import load_tokenizer
 from maskwright.tokenizer.tokenizer import Tokenizer
-from maskwright.training import migrate
+from maskwright.training import memory, migrate
 from maskwright.training.checkpoints import Checkpoints, DiskNeed, State, is_published, publish, restore
 from maskwright.training.initialization import shared_defaults, starting_model
 from maskwright.training.loop import Job, Loop
@@ -53,10 +53,10 @@ def pretrain(settings: PretrainSettings) -> str:
             for remark in survey.remarks(settings):
                 say(remark)
 
-        devices = choose_devices(settings, heavy=True)
-        objective = plan.objective(devices)
+        plan, devices = plan.on_devices()
+        settings, objective = plan.settings, plan.objective(devices)
         if settings.cooccurrence and not (resume or any(spec.repo for spec in plan.specs.values())):
-            cooccurrence.start(objective, mixture, cluster)
+            cooccurrence.start(objective, mixture, cluster, settings.cache_dir)
         if not resume and (shortage := DiskNeed.of(objective, settings, plan.steps).warning):
             say(shortage)
         if not (evaluate := held_out_evaluation(objective, settings, mixture, devices)):
@@ -183,6 +183,15 @@ class Plan:
     def epochs(self, survey: Survey, share: float, steps: int) -> float:
         """Return how often that many steps go through a source that gives this share of the rows."""
         return steps * self.settings.batch_size * share / survey.sample.rows_per_epoch(self.length, self.cutter)
+
+    def on_devices(self) -> tuple[Self, Devices]:
+        """Choose the devices, and return them after a plan whose batches fit on them."""
+        devices, guessed = (
+            choose_devices(self.settings, heavy=True),
+            self.settings.mask_rate * (not self.settings.embeds),
+        )
+        settings = memory.fitted(self.settings, self.specs.values(), devices, self.length, guessed)
+        return dataclasses.replace(self, settings=settings), devices
 
     def objective(self, devices: Devices) -> Pretraining:
         """Build the models, and the objective on them."""

@@ -17,8 +17,9 @@ from maskwright.console import byte_size
 from maskwright.corpus.repeats import Repeats
 from maskwright.flags import flag
 from maskwright.hardware.cluster import join_cluster
-from maskwright.hardware.devices import Devices, choose_devices
+from maskwright.hardware.devices import Devices
 from maskwright.runtime import tf
+from maskwright.training import memory
 from maskwright.training.checkpoints import DiskNeed
 from maskwright.training.objective import at
 from maskwright.training.step import Step
@@ -59,8 +60,8 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
         yield from _text(survey, share)
         remarks += survey.remarks(settings)
 
-    devices = choose_devices(settings, heavy=True)
-    objective = plan.objective(devices)
+    plan, devices = plan.on_devices()
+    settings, objective = plan.settings, plan.objective(devices)
     yield from _first_batch(plan, devices, objective)
     first, each, tokens = _time_steps(plan, Step(objective, settings, devices))
     steps = plan.steps or max(1, round((60 * (settings.train_minutes or 0) - first) / each))
@@ -69,6 +70,7 @@ def forecast(settings: PretrainSettings, mixture: Mixture) -> Iterator[str]:
     yield _line("Parameters", f"{sum(p.variable.shape.num_elements() for p in objective.parameters):,}")
     yield _line("Steps", f"{'' if plan.steps else 'about '}{steps:,}, of {tokens:,.0f} tokens each")
     yield _line("Epochs", ", ".join(f"{plan.epochs(survey, share, steps):,.2f}" for survey, share in surveys))
+    yield _line("A batch", memory.described(settings, devices))
     yield _line("Memory", _peak_memory())
     free = "" if need.free is None else f"; {byte_size(need.free)} is free"
     yield _line("Disk", f"up to {byte_size(need.total)}, at {byte_size(need.checkpoint)} a checkpoint{free}")

@@ -3,6 +3,8 @@ import gc
 import io
 import multiprocessing
 import os
+import shutil
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from unittest import mock
 
@@ -25,9 +27,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or else every command that a 
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # compiling takes far longer than running
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+_CACHE = pytest.StashKey[str]()
 
 
-def pytest_configure():
+def pytest_configure(config):
+    os.environ["XDG_CACHE_HOME"] = config.stash[_CACHE] = tempfile.mkdtemp()
     runtime.start_tensorflow()
     cpu_tuning._HEAP_HAS_GROWN = ()  # moving this process's heap takes longer than a tiny run
     import tensorflow as tf
@@ -37,9 +41,8 @@ def pytest_configure():
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def pytest_unconfigure(config):
+    shutil.rmtree(config.stash[_CACHE], ignore_errors=True)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -100,5 +103,6 @@ def pretrained(files, tmp_path_factory):
         save_every=4,
         keep_last=2,
         keep_every=15,
+        drop_duplicates=False,  # The samples have so few words that many are near copies.
     )
     return folder

@@ -10,9 +10,9 @@ import tokenizers
 from finetune.batching.framing import CHARACTERS_AT_ONCE, Framer, in_groups
 from finetune.batching.rows import Rows, Windows
 from finetune.batching.windows import windows
-from finetune.data.cache import CachedArrays
 from finetune.data.examples import Text, parts_of
 from maskwright.models.definition import Definition
+from maskwright.storage.cache import CachedArrays
 from maskwright.tokenizer.tokenizer import Tokenizer
 
 MARGIN = 128  # This many tokens are read past a row's end, so that a cut through a word changes none that is kept.

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from maskwright.documents import kinds
 from maskwright.documents.account import Account
 from maskwright.documents.extraction import VERSION, Extraction
 from maskwright.locks import file_lock
+from maskwright.storage.cache import cache_folder
 from maskwright.storage.damage import SkippedErrors
 from maskwright.storage.overlap import overlapped
 from maskwright.tables.files import ArchiveFiles
@@ -24,7 +24,7 @@ Found = Sequence[str | ArchiveFiles]
 
 def converted(found: Found, settings: CorpusSettings, errors: SkippedErrors) -> tuple[str, int, Account]:
     """Returns the cached UTF-8 file with a line for each document, its source's lines or rows, and what was read."""
-    stem = storage.join(folder := cache_folder(settings), stamp(found, settings))
+    stem = storage.join(folder := cache_folder(settings.cache_dir), stamp(found, settings))
     text, record = f"{stem}.txt", f"{stem}.json"
     # Workers on one host, or with one home folder, all come here at once.
     with file_lock(folder, wait=True):
@@ -41,16 +41,9 @@ def converted(found: Found, settings: CorpusSettings, errors: SkippedErrors) -> 
     return text, made["lines"], Account(**made["account"])
 
 
-def cache_folder(settings: CorpusSettings) -> str:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if not storage.is_remote(folder := settings.cache_dir or os.path.join(home, "maskwright")):
-        os.makedirs(folder, mode=0o700, exist_ok=True)  # It holds the user's text.
-    return folder
-
-
 def extraction_for(found: Found, settings: CorpusSettings) -> Extraction:
     files = len(found) if all(isinstance(one, str) for one in found) else None
-    return Extraction(storage.join(cache_folder(settings), "documents"), settings.encoding, files)
+    return Extraction(storage.join(cache_folder(settings.cache_dir), "documents"), settings.encoding, files)
 
 
 def text_files(found: Found, settings: CorpusSettings, extraction: Extraction) -> Iterator[str]:

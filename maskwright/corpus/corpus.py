@@ -12,7 +12,7 @@ import numpy as np
 from maskwright import storage
 from maskwright.console import say
 from maskwright.corpus import markup
-from maskwright.corpus.converting import converted
+from maskwright.corpus.converting import converted, stamp
 from maskwright.corpus.line_files import LineFile
 from maskwright.corpus.plain_text import in_place
 from maskwright.corpus.sentences import Boilerplate
@@ -44,6 +44,7 @@ class Corpus:
         self.damage, self._strips_markup = SkippedErrors(), settings.strip_markup
         found = find_files(patterns, flag)
         found = [one for one in found if isinstance(one, ArchiveFiles) or storage.size(one) or by_name(one)]
+        self.stamp = functools.partial(stamp, found, settings)
         paths = [path for path in found if isinstance(path, str)]
         parts = set() if settings.strip_markup is False else parts_of_pages(paths)
         paths = [path for path in paths if path not in parts and storage.size(path)]

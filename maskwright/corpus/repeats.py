@@ -4,6 +4,7 @@ They are found before training, in all of a corpus or in a sample, so that the s
 """
 
 import dataclasses
+import functools
 import itertools
 import os
 import tempfile
@@ -16,8 +17,10 @@ from maskwright.corpus import minhash, sentences
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.settings import ScreeningSettings
 from maskwright.errors import UserError
+from maskwright.storage.cache import made_once
 
 READ_WHOLE = 64 << 20  # bytes; of a larger corpus, a run reads only a sample before it starts
+_WORTH_KEEPING, _VERSION = 4 << 20, 1  # bytes; raise the version to have every search made again
 _COMMON = 3  # A sentence is boilerplate if this many documents have it.
 _AT_ONCE = 1 << 18  # characters
 _A_PILE, _MOST_PILES = 16 << 20, 256  # bytes of text whose keys are sorted together
@@ -41,7 +44,7 @@ def drop_repeats(corpora: Sequence[Corpus], settings: ScreeningSettings, reads_a
         return list(map(Repeats, corpora))
     groups = [corpora] if settings.drop_duplicates else [[corpus] for corpus in corpora]
     reads_all = reads_all or bool(settings.drop_duplicates)
-    found = [one for group in groups for one in _search(group, reads_all or group[0].size <= READ_WHOLE)]
+    found = [one for group in groups for one in _dropped(group, reads_all or group[0].size <= READ_WHOLE, settings)]
     for one in found:
         if len(one.copies) == one.documents > 0:
             raise UserError(f"--drop_duplicates leaves nothing of {one.corpus.flag}. Give other text.")
@@ -54,9 +57,28 @@ def drop_repeats(corpora: Sequence[Corpus], settings: ScreeningSettings, reads_a
     return found
 
 
-def _search(corpora: Sequence[Corpus], is_whole: bool) -> Iterator[Repeats]:
-    """Find the repeats of some corpora, taken as one. All that grows with their size lies in temporary files."""
+def _dropped(corpora: Sequence[Corpus], is_whole: bool, settings: ScreeningSettings) -> Iterator[Repeats]:
+    """Leave out the repeats of some corpora, taken as one. A long search is not made again while the files stay."""
     blocks = [range(one.blocks) if is_whole else list(map(one.drawn, range(one.sampled))) for one in corpora]
+    search = functools.partial(_search, corpora, blocks, is_whole)
+    if is_whole and sum(one.size for one in corpora) > _WORTH_KEEPING:
+        found = made_once([_VERSION, *((one.stamp(), one.blocks) for one in corpora)], search, settings.cache_dir)
+    else:
+        found = search()
+    for corpus, own in zip(corpora, blocks, strict=True):
+        (documents, common, copies, keys), found = found[:4].tolist(), found[4:]
+        corpus.left_out, hashes, keepers, found = np.split(found, np.cumsum([copies, keys, keys]))
+        corpus.boilerplate = sentences.Boilerplate(
+            dict(zip(hashes.view(np.uint64).tolist(), keepers.tolist(), strict=True))
+        )
+        yield Repeats(corpus, len(own) / corpus.blocks, documents, corpus.left_out, common)
+
+
+def _search(corpora: Sequence[Corpus], blocks: Sequence[Sequence[int]], is_whole: bool) -> np.ndarray:
+    """Return for each corpus in turn four counts, its copies' places, its boilerplate's keys, and their keepers.
+
+    All that grows with the corpora's size lies in temporary files.
+    """
     piles = min(_MOST_PILES, 1 + is_whole * sum(one.size for one in corpora) // _A_PILE)
     with tempfile.TemporaryDirectory(prefix="maskwright-") as folder:
         scan = _Scan(folder, piles)
@@ -66,11 +88,12 @@ def _search(corpora: Sequence[Corpus], is_whole: bool) -> Iterator[Repeats]:
         common = scan.shared("sentences", _COMMON, is_copy)
         # A copy that the sample has shown will have more copies outside it.
         known = common if is_whole else scan.shared("wholes", 2, np.zeros_like(is_copy)) | common
-        for corpus, own, (start, end) in zip(corpora, blocks, itertools.pairwise([0, *ends]), strict=True):
-            corpus.left_out = np.sort(places[start:end][is_copy[start:end]])
-            keepers = {key: int(places[row]) if start <= row < end else -1 for key, row in known.items()}
-            corpus.boilerplate = sentences.Boilerplate(keepers)
-            yield Repeats(corpus, len(own) / corpus.blocks, end - start, corpus.left_out, len(common))
+        found, keys = [], np.array(list(known), np.uint64).view(np.int64)
+        for start, end in itertools.pairwise([0, *ends]):
+            copies = np.sort(places[start:end][is_copy[start:end]])
+            keepers = np.array([places[row] if start <= row < end else -1 for row in known.values()], np.int64)
+            found += [np.array([end - start, len(common), len(copies), len(keys)]), copies, keys, keepers]
+        return np.concatenate(found)
 
 
 class _Scan:

@@ -138,7 +138,15 @@ class Workers(Cluster):
         os.environ["TF_CONFIG"] = json.dumps({"cluster": {"worker": place.addresses}, "task": task})
         with self.waiting(), runtime.silenced():
             place.wait_for_all()
-            self.strategy = strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            # Unless NCCL is asked for, the gradients of GPUs go round a ring of gRPC calls.
+            kinds, has_gpus = (
+                tf.distribute.experimental.CommunicationImplementation,
+                tf.config.get_visible_devices("GPU"),
+            )
+            options = tf.distribute.experimental.CommunicationOptions(
+                implementation=kinds.NCCL if has_gpus else kinds.AUTO
+            )
+            self.strategy = strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the strategy's own handler would swallow it
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import pathlib
 import re
 
@@ -30,5 +31,20 @@ def use_huge_pages() -> None:
                 ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(end - start), advice)
 
 
-def has_bfloat16() -> bool:
-    return _INFO.exists() and bool({"avx512_bf16", "amx_bf16"} & set(_INFO.read_text().split()))
+def fastest_precision() -> str:
+    return "bfloat16" if {"avx512_bf16", "amx_bf16"} & features() else "float32"
+
+
+def memory() -> int:
+    """Return the bytes that this machine or its container has."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for file in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(pathlib.Path(file).read_text()))
+    return min(limits)
+
+
+def features() -> set[str]:
+    """Return the names of the processor's instruction sets, if the system tells them."""
+    listed = re.search(r"^(?:flags|Features)\s*:(.*)", _INFO.read_text(), re.M) if _INFO.exists() else None
+    return set(listed[1].split() if listed else ())

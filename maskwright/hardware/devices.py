@@ -6,8 +6,8 @@ import contextlib
 import dataclasses
 import enum
 import functools
-import glob
 import importlib.util
+import math
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -17,14 +17,13 @@ import numpy as np
 from maskwright import runtime
 from maskwright.console import log, say
 from maskwright.errors import UserError
+from maskwright.hardware import cpu, gpu
 from maskwright.hardware.cluster import Cluster, join_cluster
-from maskwright.hardware.cpu import has_bfloat16
 from maskwright.hardware.settings import DeviceSettings
 from maskwright.runtime import tf
 
-_USE_THE_CPU = "or set CUDA_VISIBLE_DEVICES=-1 to train on the CPU"
-_WSL_DRIVER = "/usr/lib/wsl/lib/libcuda.so*"
 _SMALLEST_SHARD = 512  # tokens
+_TPU_MEMORY = 8e9  # of a core of the oldest kind
 _MOST_SHARDS = 4  # each holds its own copy of the gradients
 Feed = Any  # a batch, or a tuple with one for each of `Devices.hosts`
 
@@ -34,7 +33,8 @@ class Mode(enum.Enum):
 
     PLAIN = "without XLA"
     KERNELS = "with XLA kernels between oneDNN's matrix products"
-    XLA = "with XLA for the masking and the gradient"
+    GRADIENT = "with XLA for the masking and the gradient"
+    XLA = "with XLA for all but the exchange between replicas"
     TPU = "as one XLA program with static shapes"
 
 
@@ -49,6 +49,7 @@ class Devices:
     steps_per_call: int = 1
     cluster: Cluster = dataclasses.field(default_factory=Cluster)
     hosts: tuple[str, ...] = ()  # in a TPU pod, the CPUs that its cores are attached to, in the cores' order
+    memory: float = math.inf  # All of the smallest device's. What is free would change a run's rounding by chance.
 
     @classmethod
     def one(cls) -> Self:
@@ -65,7 +66,7 @@ class Devices:
     @property
     def xla(self) -> bool:
         """Whether a replica's functions should be compiled one by one. A TPU compiles its whole step unasked."""
-        return self.mode is Mode.XLA
+        return self.mode in (Mode.GRADIENT, Mode.XLA)
 
     @property
     def static(self) -> bool:
@@ -140,7 +141,7 @@ def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
     shards = _share_out_cores(settings) if one_cpu and heavy and settings.xla is None else 1
     if settings.deterministic:
         tf.config.experimental.enable_op_determinism()
-    gpus = [] if on_tpu else _working_gpus()
+    gpus = [] if on_tpu else gpu.working_gpus()
     if on_tpu:
         strategy = _tpu(settings.tpu)
         names = list(strategy.extended.worker_devices)
@@ -155,27 +156,28 @@ def choose_devices(settings: DeviceSettings, heavy: bool = False) -> Devices:
             f"--batch_size={settings.batch_size} cannot be cut evenly over {strategy.num_replicas_in_sync} device(s) "
             f"and --accumulation_steps={settings.accumulation_steps}. Make it a multiple of {parts}."
         )
-    fastest = "bfloat16" if on_tpu else _fastest_precision()
+    fastest = "bfloat16" if on_tpu else gpu.fastest_precision() if gpus else cpu.fastest_precision()
     if len(set(cluster.gather(fastest))) > 1:
         fastest = "float32"  # the workers must agree on scaling the loss
     precision = fastest if settings.precision == "auto" else settings.precision
     if on_tpu:
         mode = Mode.TPU
-    elif settings.xla is not None:
-        mode = Mode.XLA if settings.xla else Mode.PLAIN
-    elif heavy and not gpus:  # oneDNN's products beat XLA's, most of all in half precision
+    elif gpus or settings.xla is not None:
+        mode = Mode.PLAIN if settings.xla is False else Mode.XLA
+    elif heavy:  # oneDNN's products beat XLA's, most of all in half precision
         mode = Mode.KERNELS
     else:
-        mode = Mode.XLA if gpus or precision == "float32" else Mode.PLAIN
+        mode = Mode.GRADIENT if precision == "float32" else Mode.PLAIN
     if not on_tpu:
         with runtime.silenced():  # TensorFlow 2.20 announces its first compilation at any log level
             tf.function(tf.square, jit_compile=True, autograph=False)(tf.constant(1.0))
     place = f" on worker {cluster.index} of {cluster.size}" * (cluster.size > 1)
     say(f"Devices: {', '.join(name.rpartition('device:')[2] for name in names)}{place}; {precision}")
     log(f"A step runs in {shards} shard(s), {mode.value}" + ", deterministically" * settings.deterministic)
-    steps_per_call = settings.steps_per_call or (20 if on_tpu else 1)
+    steps_per_call = settings.steps_per_call or (20 if on_tpu else 10 if gpus else 1)
     hosts = _pod_hosts(names) if on_tpu else ()
-    return Devices(strategy, tf.as_dtype(precision), mode, shards, steps_per_call, cluster, hosts)
+    memory = min(cluster.gather(_TPU_MEMORY if on_tpu else gpu.least_memory() if gpus else cpu.memory() / len(names)))
+    return Devices(strategy, tf.as_dtype(precision), mode, shards, steps_per_call, cluster, hosts, memory)
 
 
 def _pod_hosts(cores: list[str]) -> tuple[str, ...]:
@@ -222,51 +224,3 @@ def _tpu(name: str) -> tf.distribute.Strategy:
 def mirrored(*names: str) -> tf.distribute.Strategy:
     """Return the process's one strategy for these devices. A second would reuse the first one's all-reduce keys."""
     return tf.distribute.MirroredStrategy(list(names))
-
-
-def _working_gpus() -> list[tf.config.LogicalDevice]:
-    """Return the GPUs, and refuse any that does not work: training on the CPU instead would take weeks."""
-    try:
-        gpus = tf.config.list_logical_devices("GPU")
-        for gpu in gpus:
-            with tf.device(gpu.name):
-                _probe()
-    except (tf.errors.OpError, RuntimeError) as error:
-        raise UserError(
-            f"A GPU is present but fails a first small step ({error}). Check the driver, and that docs/hardware.md "
-            f"lists the card, {_USE_THE_CPU}."
-        ) from None
-    if not gpus and _nvidia_cards() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
-        raise UserError(
-            "This machine has an NVIDIA GPU that TensorFlow cannot use. Check the driver with `nvidia-smi` and run "
-            f"`pip install 'tensorflow[and-cuda]=={tf.version.VERSION}'`, {_USE_THE_CPU}."
-        )
-    return gpus
-
-
-def _probe() -> None:
-    """Try a tiny step with and without XLA. A product alone can work where TensorFlow's kernels or XLA do not."""
-
-    def gradient(table: tf.Tensor) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            tape.watch(table)
-            rows = tf.gather(tf.math.erf(table), tf.math.top_k(table[0], 4).indices)
-            loss = tf.reduce_sum(tf.math.log(tf.nn.softmax(rows @ table)))
-        return tf.convert_to_tensor(tape.gradient(loss, table))
-
-    table = tf.sin(tf.reshape(tf.range(64.0), [8, 8]))
-    plain, compiled = gradient(table), tf.function(gradient, jit_compile=True, autograph=False)(table)
-    if not np.allclose(plain, compiled, atol=1e-2):
-        raise RuntimeError("its results with and without XLA differ")
-
-
-def _nvidia_cards() -> list[str]:
-    """Return the files that show an NVIDIA card. WSL2 has /dev/dxg for any make, so there the driver must exist."""
-    return glob.glob("/dev/nvidia[0-9]*") or (glob.glob("/dev/dxg") and glob.glob(_WSL_DRIVER))
-
-
-def _fastest_precision() -> str:
-    if gpus := tf.config.get_visible_devices("GPU"):
-        oldest = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0, 0)) for gpu in gpus)
-        return "bfloat16" if oldest >= (8, 0) else "float16" if oldest >= (7, 0) else "float32"
-    return "bfloat16" if has_bfloat16() else "float32"

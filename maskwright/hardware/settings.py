@@ -10,7 +10,9 @@ class DeviceSettings(Settings):
     batch_size: int = flag(
         32, "Rows in one update, over all devices and accumulation steps.", at_least=1, topic=Topic.HARDWARE
     )
-    accumulation_steps: int = flag(1, "Cut each batch into this many parts, to save memory.", at_least=1, free=True)
+    accumulation_steps: int = flag(
+        1, "Cut each batch into this many parts, or into more if they would not fit in memory.", at_least=1, free=True
+    )
     precision: str = flag(
         "auto",
         "The arithmetic; weights stay float32. auto takes the fastest that the hardware has.",
@@ -27,7 +29,7 @@ class DeviceSettings(Settings):
     peer_timeout: float = flag(600.0, "Seconds to wait for another worker before giving up.", above=0, free=True)
     steps_per_call: int | None = flag(
         None,
-        "Steps that run without returning to Python. Default: 20 on a TPU, and else 1.",
+        "Steps that run before the host waits for their results. Default: 20 on a TPU, 10 on a GPU, and else 1.",
         at_least=1,
         at_most=1000,
         free=True,

@@ -14,7 +14,7 @@ import numpy as np
 
 from maskwright import randomness
 from maskwright.models.dropout import Mask
-from maskwright.models.kernels import kernel, sizes_of, unfoldable_zero
+from maskwright.models.kernels import as_stored, cast, fused, kernel, sizes_of, unfoldable_zero
 from maskwright.runtime import tf
 
 LONGEST_WHOLE = 1024  # tokens; up to here, keeping all scores is faster than computing them twice
@@ -108,7 +108,8 @@ class Tokens:
         length, least = self.ids.shape[1], max(reach, _SMALLEST_TILE)
         if self.long:
             return least if least + 2 * reach <= (length or LONGEST_WHOLE) // 2 else None
-        return next((size for size in range(least, (length or 0) // 2 - 2 * reach + 1) if length % size == 0), None)
+        sizes = [size for size in range(least, (length or 0) // 2 - 2 * reach + 1) if length % size == 0]
+        return min(sizes, key=lambda size: abs(size - 2 * reach), default=None)  # Smaller ones copy more keys.
 
 
 def sinusoids(places: tf.Tensor, width: int, theta: float) -> Rotary:
@@ -145,7 +146,7 @@ def attend(
         context = _tile_by_tile(query, key, value, tokens, visible.reach, drop)
     else:
         scores = tf.matmul(query, key, transpose_b=True)
-        context = tf.matmul(_softmax(rescore(scores, query, key) if rescore else scores, visible.mask, drop), value)
+        context = _weighted(rescore(scores, query, key) if rescore else scores, value, visible.mask, drop)
     if tokens.long:  # its last tile may have been filled up
         context = tf.reshape(context, [tokens.batch, heads, -1, hidden // heads])[:, :, : tokens.length]
     context = tf.reshape(context, [tokens.batch, heads, tokens.length, hidden // heads])
@@ -170,7 +171,7 @@ def _tile_by_tile(
     def one(index: tf.Tensor, queries: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         visible = tokens.seen_from(index * size + tf.range(size), reach)
         own = drop._replace(starts=tf.gather(starts, index[None], axis=2)) if drop.rate else drop
-        return tf.matmul(_softmax(tf.matmul(queries, key, transpose_b=True), visible, own), value)
+        return _weighted(tf.matmul(queries, key, transpose_b=True), value, visible, own)
 
     def each_tile(work: Callable[..., Any], like: tf.Tensor, *sums: tf.Tensor) -> list[tf.Tensor]:
         """Run `work` for each tile. It returns a tile shaped as those of `like`, and a term for each of the sums."""
@@ -230,8 +231,35 @@ def _with_margins(x: tf.Tensor, margin: int) -> tf.Tensor:
     return tf.concat([before, x, after], axis=3)
 
 
-@kernel()
-def _softmax(scores: tf.Tensor, visible: tf.Tensor, drop: Mask) -> tf.Tensor:
-    # Adding to the scores has a cheaper gradient than `tf.where` on them.
+def _weighted(scores: tf.Tensor, value: tf.Tensor, visible: tf.Tensor, drop: Mask) -> tf.Tensor:
+    """Return the values' mean under the softmax of the scores. The gradient keeps the weights, but not the scores."""
+
+    @tf.custom_gradient
+    def weighted(scores: tf.Tensor, value: tf.Tensor) -> tuple[tf.Tensor, object]:
+        weights = _softmax(scores, visible, drop)
+        context = tf.matmul(weights[-1], value)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            by_weight = tf.matmul(upstream := tf.convert_to_tensor(upstream), value, transpose_b=True)
+            by_value = tf.matmul(weights[-1], upstream, transpose_a=True)
+            return _by_score(as_stored(weights[0]), by_weight, context, upstream, drop), by_value
+
+        return context, gradient
+
+    return weighted(scores, value)
+
+
+@fused
+def _softmax(scores: tf.Tensor, visible: tf.Tensor, drop: Mask) -> list[tf.Tensor]:
+    """Return the weights, and if there is dropout, also what it leaves of them."""
     weights = tf.nn.softmax(tf.cast(scores, tf.float32) + tf.where(visible, 0.0, -1e30))
-    return tf.cast(drop(weights), scores.dtype)
+    return [cast(one, scores.dtype) for one in ([weights, drop(weights)] if drop.rate else [weights])]
+
+
+@fused
+def _by_score(
+    weights: tf.Tensor, by_weight: tf.Tensor, context: tf.Tensor, upstream: tf.Tensor, drop: Mask
+) -> tf.Tensor:
+    """The softmax's gradient in one pass. Its sum over the keys equals a far shorter one (Dao et al. 2022, B.4)."""
+    mean = tf.reduce_sum(tf.cast(context, tf.float32) * tf.cast(upstream, tf.float32), axis=-1, keepdims=True)
+    return cast(tf.cast(weights, tf.float32) * (drop(tf.cast(by_weight, tf.float32)) - mean), weights.dtype)

@@ -41,6 +41,7 @@ class Switch(threading.local):
 
 
 using_kernels = Switch()  # off where there are many shapes, since each is compiled
+inside_xla = Switch()  # on where a whole gradient is one compiled function
 
 
 class _ShapeOnly(typing.NamedTuple):
@@ -87,6 +88,11 @@ def kernel(linear: int = 0) -> Callable[[F], F]:
     return decorate
 
 
+def fused(function: F) -> F:
+    """Make a kernel of a function that needs no gradient, being a part of one that brings its own."""
+    return typing.cast(F, lambda *arguments: (_compiled(function) if using_kernels.on else function)(*arguments))
+
+
 def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """Cast inside a kernel. XLA's own rounding to bfloat16 gives the same bits, but halves the speed of a GELU."""
     if not using_kernels.on or {x.dtype, dtype} != {tf.float32, tf.bfloat16}:
@@ -98,6 +104,15 @@ def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         return y, lambda upstream: cast(tf.convert_to_tensor(upstream), x.dtype)
 
     return convert(x)
+
+
+def as_stored(x: tf.Tensor) -> tf.Tensor:
+    """Return `x` in such a way that XLA reads it from memory. It would keep what `x` was made from too, and redo it."""
+    if not inside_xla.on:
+        return x
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return tf.ensure_shape(xla.optimization_barrier(x)[0], x.shape)
 
 
 def unfoldable_zero(x: tf.Tensor) -> tf.Tensor:

@@ -6,6 +6,7 @@ plain matrix product. Weights have PyTorch's layout, `[outputs, inputs]`.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import math
@@ -14,12 +15,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from maskwright.models.dropout import Dropout, Mask
-from maskwright.models.kernels import Switch, cast, kernel, using_kernels
+from maskwright.models.kernels import Switch, cast, inside_xla, kernel, sizes_of, using_kernels
 from maskwright.randomness import hashed
 from maskwright.runtime import tf
 
 Function = Callable[["tf.Tensor"], "tf.Tensor"]
 recomputing = Switch()  # gradient checkpointing, for the layers that are traced while it is on
+sorting_gradients = Switch()  # A deterministic GPU would add up the gradient of a look-up one token at a time.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +75,17 @@ class Dense:
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return project(x, self.weight, self.bias)
 
+    def after(self, norm: LayerNorm | None, x: tf.Tensor) -> tuple[Dense, tf.Tensor]:
+        """Return a layer and an input that together equal this layer on the normalized `x`.
+
+        Inside XLA the norm's weight moves into the matrix, where its gradient needs no pass over the activations.
+        """
+        if not (norm and inside_xla.on and norm.bias is None):
+            return self, norm(x) if norm else x
+        scaled = copy.copy(self)
+        scaled.weight = self.weight * norm.weight
+        return scaled, _normalize(x, 1.0, None, norm.epsilon, norm.dtype)
+
     def split(self, parts: int) -> list[Function]:
         """Return the projections that are stacked along the outputs. That is cheaper than cutting up their result."""
         biases = [None] * parts if self.bias is None else tf.split(self.bias, parts)
@@ -95,11 +108,11 @@ class Embedding:
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
         """Return float32 vectors `[tokens, width]` for ids `[batch, length]`."""
         ids = tf.reshape(ids, [-1])
-        vectors = tf.gather(tf.convert_to_tensor(self.weight), ids)
+        vectors = pick(tf.convert_to_tensor(self.weight), ids)
         if self.learning is None:
             return vectors
         places = tf.gather(self.places, ids)
-        learned = tf.gather(tf.convert_to_tensor(self.learning), tf.maximum(places, 0))
+        learned = pick(tf.convert_to_tensor(self.learning), tf.maximum(places, 0))
         return tf.where(places[:, None] >= 0, learned, tf.stop_gradient(vectors))
 
 
@@ -141,7 +154,23 @@ def _weights_first(x: tf.Tensor, weight: tf.Tensor, *bias: tf.Tensor) -> tuple[t
 
 def pick(x: tf.Tensor, at: tf.Tensor | None) -> tf.Tensor:
     """Return the rows `at` of `[tokens, width]`, or all of them."""
-    return x if at is None else tf.gather(x, at)
+    if at is None:
+        return x
+    if not sorting_gradients.on:
+        return tf.gather(x, at)
+    return tf.custom_gradient(lambda x: (tf.gather(x, at), lambda upstream: _summed(upstream, at, sizes_of(x)[0])))(x)
+
+
+def _summed(values: tf.Tensor, rows: tf.Tensor, count: tf.Tensor | int) -> tf.Tensor:
+    """Return the sum of the values that go to each row, as differences of a running sum over them in sorted order."""
+    values, rows = tf.reshape(values, [-1, values.shape[-1]]), tf.reshape(rows, [-1])
+    ordered = tf.cast(tf.gather(values, tf.argsort(rows, stable=True)), tf.float64)
+    running, sizes = (
+        tf.pad(tf.cumsum(ordered), [(1, 0), (0, 0)]),
+        tf.math.unsorted_segment_sum(rows * 0 + 1, rows, count),
+    )
+    ends = tf.cumsum(sizes)
+    return tf.cast(tf.gather(running, ends) - tf.gather(running, ends - sizes), values.dtype)
 
 
 @kernel(linear=2)

@@ -6,6 +6,7 @@ import functools
 
 from maskwright.models.attention import Tokens
 from maskwright.models.kernels import sizes_of
+from maskwright.models.layers import pick
 from maskwright.runtime import tf
 
 
@@ -38,4 +39,4 @@ class PackedTokens(Tokens):
         return self._padded.is_real
 
     def by_text(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.gather(x, self._places)
+        return pick(x, self._places)

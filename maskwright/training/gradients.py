@@ -6,8 +6,8 @@ from typing import Any
 
 from maskwright.hardware.devices import Devices, Mode
 from maskwright.models.dropout import Dropout
-from maskwright.models.kernels import using_kernels
-from maskwright.models.layers import recomputing
+from maskwright.models.kernels import inside_xla, using_kernels
+from maskwright.models.layers import recomputing, sorting_gradients
 from maskwright.runtime import tf
 from maskwright.training.objective import Batch, Joint, Objective, Sums
 from maskwright.training.settings import TrainingSettings
@@ -25,7 +25,12 @@ class Differentiator:
     def __call__(self, batch: Batch, counts: Sums, seed: tf.Tensor, scale: tf.Tensor) -> tuple[Gradients, Sums]:
         """Return the gradients of the loss times `scale`, and these rows' sums. `counts` are the global batch's."""
         find = self._jointly if isinstance(self.objective, Joint) else self._accumulate
-        with using_kernels(self.devices.mode is Mode.KERNELS), recomputing(self.settings.recompute):
+        with (
+            using_kernels(self.devices.mode is Mode.KERNELS),
+            inside_xla(self.devices.xla),
+            recomputing(self.settings.recompute),
+            sorting_gradients(self.settings.deterministic and self.devices.xla),
+        ):
             return find(batch, counts, seed, scale)
 
     def _accumulate(self, batch: Batch, *shared: Any) -> tuple[Gradients, Sums]:

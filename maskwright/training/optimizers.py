@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from maskwright.hardware.devices import Devices
+from maskwright.hardware.devices import Devices, Mode
 from maskwright.models.kernels import unfoldable_zero
 from maskwright.models.model import Parameter
 from maskwright.runtime import tf
@@ -16,6 +18,7 @@ _WORTH_COMPILING = 100_000  # weights in a variable; XLA makes one pass over mem
 _MOMENTUM, _FIRST, _SECOND = "momentum_buffer", "exp_avg", "exp_avg_sq"  # the slots, as PyTorch names them
 _POLYNOMIAL, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 _STEP_SIZE = 0.2  # a root mean square like Adam's, so that one learning rate serves both (Liu et al. 2025)
+Handles = list[list["tf.Tensor"]]
 
 
 class Optimizer:
@@ -25,7 +28,7 @@ class Optimizer:
         self.parameters, self.settings, self.devices = parameters, settings, devices
         self.variables = [parameter.variable for parameter in parameters]
         self.slots: dict[str, dict[int, tf.Variable]] = {}
-        self._compiled_adam = tf.function(self._adam, jit_compile=True, autograph=False)  # once for each shape
+        self._compiled_adam = tf.function(_adam, jit_compile=True, autograph=False)  # once for each shape
         for parameter in parameters:
             for name in (_MOMENTUM,) if self._by_muon(parameter) else (_FIRST, _SECOND):
                 slot = tf.Variable(tf.zeros(parameter.variable.shape), trainable=False)
@@ -40,62 +43,82 @@ class Optimizer:
             for slot in slots.values():
                 slot.assign(tf.zeros(slot.shape))
 
-    def apply(self, gradients: Sequence[tf.Tensor], factor: tf.Tensor, rate: tf.Tensor, update: tf.Tensor) -> None:
-        """Make the `update`th update, counting from 1, with the gradients times `factor`."""
+    def handles(self) -> Handles:
+        """Return this replica's copy of each variable and its slots. A compiled function would capture the first's."""
+        return [
+            [
+                one.handle
+                for one in (variable, *(own[id(variable)] for own in self.slots.values() if id(variable) in own))
+            ]
+            for variable in self.variables
+        ]
+
+    def apply(
+        self,
+        handles: Handles,
+        gradients: Sequence[tf.Tensor],
+        factor: tf.Tensor,
+        rate: tf.Tensor,
+        update: tf.Tensor,
+        is_finite: tf.Tensor,
+    ) -> None:
+        """Make the `update`th update, counting from 1, with the gradients times `factor`.
+
+        Unless `is_finite`, the same arithmetic changes nothing. A branch would make a GPU wait, and copy every weight.
+        """
         settings, by_shape = self.settings, collections.defaultdict(list)
-        powers = [beta ** tf.cast(update, tf.float32) for beta in (settings.adam_beta1, settings.adam_beta2)]
-        alone = self.devices.strategy.num_replicas_in_sync == 1  # XLA cannot update the variables of several
-        for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            variable, own_rate = parameter.variable, rate * (parameter.pace * settings.layer_decay**parameter.depth)
+        factor, rate = tf.where(is_finite, factor, 0.0), tf.where(is_finite, rate, 0.0)
+        decays = (settings.adam_beta1, settings.adam_beta2, settings.muon_momentum)
+        *betas, momentum = (tf.where(is_finite, beta, 1.0) for beta in decays)
+        powers = [beta ** tf.cast(update, tf.float32) for beta in decays[:2]]
+        # Adam's kernel adds epsilon before correcting the bias, and PyTorch after.
+        shared = _Adam(*betas, *powers, settings.adam_epsilon * tf.sqrt(1 - powers[1]))
+        rate_of = functools.cache(lambda pace: rate * pace)
+        for parameter, own, gradient in zip(self.parameters, handles, gradients, strict=True):
+            shape, own_rate = parameter.variable.shape, rate_of(parameter.pace * settings.layer_decay**parameter.depth)
             if self._by_muon(parameter):
-                direction = _look_ahead(self.slots[_MOMENTUM][id(variable)], gradient * factor, settings.muon_momentum)
-                by_shape[tuple(variable.shape)].append((variable, own_rate, direction))
-                continue
-            move = self._compiled_adam if alone and variable.shape.num_elements() >= _WORTH_COMPILING else self._adam
-            handles = [variable.handle, *(self.slots[name][id(variable)].handle for name in (_FIRST, _SECOND))]
-            move(handles, gradient, factor, own_rate, settings.weight_decay * parameter.decays, powers)
+                direction = _look_ahead(own[1], tf.math.multiply_no_nan(gradient, factor), momentum)
+                by_shape[tuple(shape)].append((own[0], own_rate, direction))
+            else:
+                compiles = self.devices.mode not in (Mode.XLA, Mode.TPU) and shape.num_elements() >= _WORTH_COMPILING
+                move = self._compiled_adam if compiles else _adam
+                move(own, gradient, factor, own_rate, settings.weight_decay * parameter.decays, shared)
         dtype = tf.bfloat16 if self.devices.dtype == tf.bfloat16 else tf.float32
-        for alike in by_shape.values():  # matrices of one shape go through the products together
-            variables, rates, directions = zip(*alike, strict=True)
-            for variable, own_rate, step in zip(variables, rates, _orthogonalize(directions, dtype), strict=True):
-                change = (step + variable * settings.weight_decay) * own_rate
-                tf.raw_ops.AssignSubVariableOp(resource=variable.handle, value=change)
+        for alike in by_shape.values():  # Matrices of one shape go through the products together.
+            weights, rates, directions = zip(*alike, strict=True)
+            for handle, own_rate, step in zip(weights, rates, _orthogonalize(directions, dtype), strict=True):
+                change = (step + _read(handle) * settings.weight_decay) * own_rate
+                tf.raw_ops.AssignSubVariableOp(resource=handle, value=change)
 
     def _by_muon(self, parameter: Parameter) -> bool:
         return self.settings.optimizer == "muon" and parameter.hidden_matrix
 
-    def _adam(
-        self,
-        handles: list[tf.Tensor],
-        gradient: tf.Tensor,
-        factor: tf.Tensor,
-        rate: tf.Tensor,
-        decay: float,
-        powers: list[tf.Tensor],
-    ) -> None:
-        (weights, first, second), settings = handles, self.settings
-        if decay:
-            values = tf.raw_ops.ReadVariableOp(resource=weights, dtype=tf.float32)
-            tf.raw_ops.AssignSubVariableOp(resource=weights, value=values * (rate * decay))
-        tf.raw_ops.ResourceApplyAdam(
-            var=weights,
-            m=first,
-            v=second,
-            beta1_power=powers[0],
-            beta2_power=powers[1],
-            lr=rate,
-            beta1=settings.adam_beta1,
-            beta2=settings.adam_beta2,
-            # This kernel adds epsilon before correcting the bias, and PyTorch after.
-            epsilon=settings.adam_epsilon * tf.sqrt(1 - powers[1]),
-            grad=gradient * factor,
-        )
+
+class _Adam(NamedTuple):
+    beta1: tf.Tensor
+    beta2: tf.Tensor
+    beta1_power: tf.Tensor
+    beta2_power: tf.Tensor
+    epsilon: tf.Tensor
 
 
-def _look_ahead(momentum: tf.Variable, gradient: tf.Tensor, beta: float) -> tf.Tensor:
-    """Update the momentum, and return Nesterov's direction."""
-    mean = gradient + beta * (momentum - gradient)
-    tf.raw_ops.AssignVariableOp(resource=momentum.handle, value=mean)
+def _read(handle: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+
+def _adam(
+    handles: list[tf.Tensor], gradient: tf.Tensor, factor: tf.Tensor, rate: tf.Tensor, decay: float, shared: _Adam
+) -> None:
+    (weights, first, second), gradient = handles, tf.math.multiply_no_nan(gradient, factor)
+    if decay:
+        tf.raw_ops.AssignSubVariableOp(resource=weights, value=_read(weights) * (rate * decay))
+    tf.raw_ops.ResourceApplyAdam(var=weights, m=first, v=second, lr=rate, grad=gradient, **shared._asdict())
+
+
+def _look_ahead(momentum: tf.Tensor, gradient: tf.Tensor, beta: tf.Tensor) -> tf.Tensor:
+    """Update the momentum, given by its handle, and return Nesterov's direction."""
+    mean = gradient + beta * (_read(momentum) - gradient)
+    tf.raw_ops.AssignVariableOp(resource=momentum, value=mean)
     return gradient + beta * (mean - gradient)
 
 

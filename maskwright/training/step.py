@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,12 @@ import numpy as np
 from maskwright import randomness
 from maskwright.errors import UserError
 from maskwright.hardware import cpu
-from maskwright.hardware.devices import Devices, Feed
+from maskwright.hardware.devices import Devices, Feed, Mode
 from maskwright.runtime import tf
 from maskwright.training.checkpoints import State
-from maskwright.training.gradients import Differentiator
+from maskwright.training.gradients import Differentiator, Gradients
 from maskwright.training.objective import Batch, Objective, Sums, Totals, at
-from maskwright.training.optimizers import Optimizer
+from maskwright.training.optimizers import Handles, Optimizer
 from maskwright.training.settings import TrainingSettings
 
 _STEPS_BEFORE_DOUBLING = 2000  # as in PyTorch
@@ -27,64 +29,76 @@ class Step:
         self.objective, self.settings, self.devices = objective, settings, devices
         with devices.strategy.scope():
             self.optimizer = Optimizer(objective.parameters, settings, devices)
-        # XLA compiles only what one replica does alone: it cannot hold the all-reduce between CPU replicas.
+        # The exchange between replicas stays outside XLA, and the update is compiled once however many shapes come.
+        compiles = devices.mode is Mode.XLA
+        is_whole = compiles and devices.strategy.num_replicas_in_sync == 1 and not objective.varying_shapes
         self._prepare = tf.function(self._prepared, jit_compile=devices.xla, autograph=False)
         self._differentiate = Differentiator(objective, settings, devices)
-        self._one = tf.function(self._on_all_replicas, autograph=False)
+        self._update = tf.function(self._updated, jit_compile=True, autograph=False) if compiles else self._updated
+        self._one = tf.function(self._on_all_replicas, jit_compile=is_whole, autograph=False)
         self._many = tf.function(self._loop, autograph=False)
-        self._any_width = objective.varying_shapes and not devices.static
-        self._traces: dict[Any, Any] = {}  # of `_one` and `_many`, for batches of any width
+        self._of_any_width: Any = None  # the trace of `_one`, if batches differ in shape
         self._calls = itertools.count()
 
     def __call__(self, feed: Feed, update: int, rate: float, loss_scale: float = 1.0, progress: float = 0.0) -> Totals:
         """Train on this worker's rows. No weight moves if the `gradient_norm` among the totals is not finite."""
-        return self._run(self._one, feed, np.int64(update), *np.array([rate, loss_scale, progress], np.float32))
+        return self._in_turn([feed], update, [rate], loss_scale, [progress])[0]
 
     def several(
         self, feeds: list[Feed], update: int, rates: list[float], loss_scale: float, progress: list[float]
     ) -> list[Totals]:
-        """Take up to `steps_per_call` steps in one call, so that a fast device does not wait for Python."""
+        """Take up to `steps_per_call` steps before waiting for any, so that a fast device is never idle."""
         cpu.use_huge_pages_after(next(self._calls))
         if self.devices.steps_per_call == 1:
             return [self(feeds[0], update, rates[0], loss_scale, progress[0])]
-        count, spare = len(feeds), self.devices.steps_per_call - len(feeds)  # spare places keep the shapes the same
+        if not self.devices.static:
+            return self._in_turn(feeds, update, rates, loss_scale, progress)
+        count, spare = len(feeds), self.devices.steps_per_call - len(feeds)  # Spare places keep the shapes the same.
         stacked = self.devices.on_each_host(_stack, *feeds, *feeds[:1] * spare)
         plan = np.pad(np.array([rates, progress], np.float32), [(0, 0), (0, spare)])
-        totals = self._run(self._many, stacked, np.int32(count), np.int64(update), np.float32(loss_scale), plan)
+        with self._explaining_memory():
+            kept = self._many(stacked, *map(tf.constant, (count, np.int64(update), np.float32(loss_scale), plan)))
+            totals = tf.nest.map_structure(np.asarray, kept)
         return [{name: array[index] for name, array in totals.items()} for index in range(count)]
 
-    def _run(self, function: Any, feed: Feed, *numbers: Any) -> Totals:
-        tensors = list(map(tf.constant, numbers))
-        # Even the first batch takes the trace for any width. One of its own would round otherwise in a resumed run.
-        if self._any_width and function not in self._traces:
-            specs = tf.nest.map_structure(lambda x: _of_any_width(x, 1 if function is self._one else 2), feed)
-            self._traces[function] = function.get_concrete_function(specs, *tensors)
-        try:
-            return {name: x.numpy() for name, x in self._traces.get(function, function)(feed, *tensors).items()}
-        except (tf.errors.ResourceExhaustedError, MemoryError):
-            raise _out_of_memory(self.settings, self.devices.strategy.num_replicas_in_sync) from None
+    def _in_turn(
+        self, feeds: list[Feed], update: Any, rates: list[float], scale: Any, progress: list[float]
+    ) -> list[Totals]:
+        """Each step hands the update's number and the loss scale to the next on the device, where nothing waits."""
+        update, scale, each = tf.constant(update, tf.int64), tf.constant(scale, tf.float32), []
+        with self._explaining_memory():
+            for feed, *numbers in zip(feeds, rates, progress, strict=True):
+                given = update, scale, *(tf.constant(number, tf.float32) for number in numbers)
+                # Even the first batch takes this trace. One of its own would round otherwise in a resumed run.
+                if self.objective.varying_shapes and not self.devices.static and self._of_any_width is None:
+                    self._of_any_width = self._one.get_concrete_function(tf.nest.map_structure(_opened, feed), *given)
+                totals, update, scale = (self._of_any_width or self._one)(feed, *given)
+                each.append(totals)
+            return tf.nest.map_structure(lambda x: x.numpy(), each)
 
     def _loop(self, stacked: Feed, count: tf.Tensor, update: tf.Tensor, scale: tf.Tensor, plan: tf.Tensor) -> Sums:
-        """As in the training loop, a step that is not finite halves the loss scale, and does not count as an update."""
+        """`_in_turn` as one graph, since every call to a TPU takes long."""
 
         def arguments(index: tf.Tensor | int, update: tf.Tensor, scale: tf.Tensor) -> tuple[Any, ...]:
             feed = self.devices.on_each_host(lambda tensor: tensor[index], stacked)
-            return feed, update, plan[0, index], scale, plan[1, index]
+            return feed, update, scale, plan[0, index], plan[1, index]
 
         def one(index: tf.Tensor, update: tf.Tensor, scale: tf.Tensor, kept: dict[str, Any]) -> tuple[Any, ...]:
-            totals = self._one(*arguments(index, update, scale))
-            finite = tf.math.is_finite(totals["gradient_norm"])
-            update += tf.cast(finite, tf.int64)
-            scale = tf.where(finite, scale, tf.maximum(scale / 2, 1))
+            totals, update, scale = self._one(*arguments(index, update, scale))
             return index + 1, update, scale, {name: array.write(index, totals[name]) for name, array in kept.items()}
 
-        totals = self._one.get_concrete_function(*arguments(0, update, scale)).structured_outputs
+        totals = self._one.get_concrete_function(*arguments(0, update, scale)).structured_outputs[0]
         empty = {name: tf.TensorArray(tf.float32, plan.shape[1], element_shape=x.shape) for name, x in totals.items()}
         *_, kept = tf.while_loop(lambda index, *_: index < count, one, (0, update, scale, empty), parallel_iterations=1)
         return {name: array.stack() for name, array in kept.items()}
 
-    def _on_all_replicas(self, feed: Feed, *numbers: tf.Tensor) -> Sums:
-        return self.devices.run(self.on_replica, feed, *numbers)[0]
+    def _on_all_replicas(
+        self, feed: Feed, update: tf.Tensor, scale: tf.Tensor, rate: tf.Tensor, progress: tf.Tensor
+    ) -> tuple[Sums, tf.Tensor, tf.Tensor]:
+        """As in the training loop, a step that is not finite halves the loss scale, and does not count as an update."""
+        totals = self.devices.run(self.on_replica, feed, update, rate, scale, progress)[0]
+        finite = tf.math.is_finite(totals["gradient_norm"])
+        return totals, update + tf.cast(finite, tf.int64), tf.where(finite, scale, tf.maximum(scale / 2, 1))
 
     def on_replica(
         self, batch: Batch, update: tf.Tensor, rate: tf.Tensor, loss_scale: tf.Tensor, progress: tf.Tensor
@@ -95,13 +109,23 @@ class Step:
         counts = context.all_reduce("sum", counts)
         seed = randomness.bits(self.settings.seed, update)
         gradients, sums = context.all_reduce("sum", self._differentiate(batch, counts, seed, loss_scale))
-        norm = tf.linalg.global_norm(gradients) / loss_scale
-        loss = self.objective.means(sums | counts)["loss"]
-        norm += 0 * loss  # not finite if the loss isn't
+        return self._update(self.optimizer.handles(), gradients, sums | counts, update, rate, loss_scale)
+
+    def _updated(
+        self, handles: Handles, gradients: Gradients, totals: Sums, update: tf.Tensor, rate: tf.Tensor, scale: tf.Tensor
+    ) -> Sums:
+        loss = self.objective.means(totals)["loss"]
+        norm = tf.linalg.global_norm(gradients) / scale + 0 * loss  # It is not finite if the loss is not.
         factor = tf.minimum(1.0, self.settings.clip_norm / (norm + 1e-6)) if self.settings.clip_norm else 1.0
-        factor /= loss_scale
-        tf.cond(tf.math.is_finite(norm), lambda: self.optimizer.apply(gradients, factor, rate, update), lambda: None)
-        return sums | counts | {"loss": loss, "gradient_norm": norm}
+        self.optimizer.apply(handles, gradients, factor / scale, rate, update, tf.math.is_finite(norm))
+        return totals | {"loss": loss, "gradient_norm": norm}
+
+    @contextlib.contextmanager
+    def _explaining_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.ResourceExhaustedError, MemoryError):
+            raise _out_of_memory(self.settings, self.devices.strategy.num_replicas_in_sync) from None
 
     def _prepared(self, batch: Batch) -> tuple[Batch, Sums]:
         batch = self.objective.prepare(batch)
@@ -119,9 +143,9 @@ def _out_of_memory(settings: TrainingSettings, replicas: int) -> UserError:
     )
 
 
-def _of_any_width(x: tf.Tensor, fixed_axes: int) -> tf.TensorSpec:
-    """Leave the sizes after `fixed_axes` open, except the last one of floats, which counts labels and not tokens."""
-    fixed, rest = x.shape[:fixed_axes], x.shape[fixed_axes:]
+def _opened(x: tf.Tensor) -> tf.TensorSpec:
+    """Leave the sizes after the first open, except the last one of floats, which counts labels and not tokens."""
+    fixed, rest = x.shape[:1], x.shape[1:]
     free = len(rest) if x.dtype.is_integer else max(len(rest) - 1, 0)
     return tf.TensorSpec([*fixed, *[None] * free, *rest[free:]], x.dtype)
 

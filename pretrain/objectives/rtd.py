@@ -86,7 +86,7 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
         true = tf.gather(ids, positions, batch_dims=1)
         values = tf.where(batch["labels"] != IGNORED, tf.reshape(samples, [rows, slots]), true)
         where = tf.stack([tf.broadcast_to(tf.range(rows)[:, None], [rows, slots]), positions], axis=-1)
-        return tf.tensor_scatter_nd_update(ids, where, values)
+        return tf.tensor_scatter_nd_add(ids, where, values - true)  # A deterministic GPU adds integers at full speed.
 
     def means(self, totals: Mapping[str, Any]) -> Sums:
         generator = super().means(totals)
@@ -111,7 +111,8 @@ class ReplacedTokenDetection(MaskedLanguageModelling):
 def _histogram(scores: tf.Tensor, counted: tf.Tensor) -> tf.Tensor:
     """Count the `counted` scores into `[bins]`, whose upper half holds those that mean "replaced"."""
     bins = tf.cast(tf.floor(tf.clip_by_value(scores / _LOGIT_RANGE, -1, 1) * (_BINS // 2)), tf.int32) + _BINS // 2
-    return tf.math.unsorted_segment_sum(tf.cast(counted, tf.float32), tf.clip_by_value(bins, 0, _BINS - 1), _BINS)
+    counts = tf.math.unsorted_segment_sum(tf.cast(counted, tf.int32), tf.clip_by_value(bins, 0, _BINS - 1), _BINS)
+    return tf.cast(counts, tf.float32)
 
 
 def saved_beside(repo: Repo) -> Repo | None:

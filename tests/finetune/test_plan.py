@@ -84,7 +84,7 @@ def test_with_no_other_flag_a_run_is_packed_and_compiled_and_says_its_plan(files
     table = samples.write_table(tmp_path / "rows.csv", samples.labelled(1200))
     with watching_steps() as steps:
         scores = api.finetune(train_file=table, init_from=pretrained, output_dir=tmp_path / "run", precision="float32")
-    assert set(steps) == {(Mode.XLA, True)} and scores["test"]["accuracy"] > 0.8
+    assert set(steps) == {(Mode.GRADIENT, True)} and scores["test"]["accuracy"] > 0.8
     said = capsys.readouterr().err
     assert f"Plan: classification with 2 labels, from {pretrained}\n  Texts: whole, in windows of 24 tokens\n" in said
     assert f"Training: {len(steps)} steps" in said and "after fitting the output layer" in said

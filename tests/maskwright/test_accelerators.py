@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 import types
 
 import numpy as np
@@ -12,12 +13,16 @@ from finetune.batching.encoder import RowEncoder
 from finetune.objective import Supervised
 from finetune.serving.predictor import Predictor
 from finetune.tasks import TASKS
+from maskwright import flags
 from maskwright.errors import UserError
+from maskwright.hardware import cpu
 from maskwright.hardware.devices import Devices, Mode, choose_devices
 from maskwright.models.attention import Tokens
 from maskwright.models.families import FAMILIES
 from maskwright.models.heads import DISCRIMINATOR, MASKED_LM
 from maskwright.models.model import Model
+from maskwright.models.spec import ModelSpec
+from maskwright.training import memory
 from maskwright.training.settings import TrainingSettings
 from maskwright.training.step import Step
 from pretrain.data.mixture import Mixture
@@ -30,7 +35,7 @@ from pretrain.objectives.rtd import ReplacedTokenDetection
 from pretrain.prepare import PrepareSettings, prepare
 from pretrain.settings import PretrainSettings
 from tests import samples
-from tests.commands import finetune
+from tests.commands import finetune, pretrain, weights
 from tests.finetune.parts import loss_of
 from tests.models import TWINS, assert_close, embedder, packed, stepper, tiny
 
@@ -186,7 +191,45 @@ def test_several_recomputed_steps_on_two_replicas_equal_single_ones_and_overflow
     assert not np.isfinite([first["gradient_norm"], second["gradient_norm"]]).any()
     assert looped.several(batches, 1, rates, 1.0, [0] * 3) == [pytest.approx(totals, rel=1e-4) for totals in expected]
     assert_close(mirrored.export(), single.export(), 1e-5)
-    assert looped._many.experimental_get_tracing_count() == 1
+    assert looped._one.experimental_get_tracing_count() == 1
+
+
+def test_with_xla_a_step_is_one_program_in_which_muon_and_a_sorted_gradient_give_the_usual_update(files):
+    given = {"optimizer": "muon", "adam_epsilon": 1e-4}
+    usual, plain = stepper(files, "modernbert", **given)
+    model, compiled = stepper(files, "modernbert", mode=Mode.XLA, deterministic=True, **given)
+    before = model.export()
+    assert not np.isfinite(compiled(packed(), 1, 1.0, np.inf)["gradient_norm"])
+    assert_close(model.export(), before, 0)
+    for update in (1, 2):
+        assert compiled(packed(), update, 1e-2) == pytest.approx(plain(packed(), update, 1e-2), rel=1e-4)
+    assert_close(model.export(), usual.export(), 1e-4)
+    numbers = tf.constant(1, tf.int64), *[tf.constant(1.0)] * 3
+    program = compiled._one.experimental_get_compiler_ir(packed(), *numbers)(stage="hlo")
+    assert " conditional(" not in program and not re.search(r"= f32\S+ scatter\(", program)
+
+
+@pytest.mark.parametrize("recipe", ["bert_base", "electra_base", "electra_large", "gpu"])
+def test_a_batch_that_would_not_fit_a_16_gb_card_is_split(recipe):
+    settings = flags.parse(PretrainSettings, [f"--flagfile={recipe}", "--corpus=x", "--tokenizer=x", "--output_dir=x"])
+    spec = ModelSpec.new(settings.model, samples.tokenizer()).changed(vocab_size=30522)
+
+    def fitted(capacity, **given):
+        card = dataclasses.replace(Devices.one(), dtype=tf.float16, memory=capacity)
+        return memory.fitted(settings.changed(**given), [spec], card, settings.seq_length, settings.mask_rate)
+
+    small, large = fitted(15e9), fitted(80e9)
+    assert small.accumulation_steps > large.accumulation_steps and not small.batch_size % small.accumulation_steps
+    assert not small.recompute and fitted(5e8).recompute
+    assert fitted(1e15) == settings and fitted(1e15, accumulation_steps=4).accumulation_steps == 4
+
+
+def test_a_run_that_is_split_unasked_ends_with_the_same_weights(files, tmp_path, monkeypatch, capsys):
+    pretrain(files, tmp_path / "whole", train_steps=2, adam_epsilon=1e-4)
+    monkeypatch.setattr(memory, "_kept", lambda *_: cpu.memory() / 100)
+    pretrain(files, tmp_path / "split", train_steps=2, adam_epsilon=1e-4)
+    assert "taken in 4 part(s) of 2 row(s)" in capsys.readouterr().err
+    assert_close(*(weights(tmp_path / f"{run}/checkpoints/step-000000002") for run in ("whole", "split")), 1e-5)
 
 
 def test_running_out_of_memory_suggests_the_flags_that_would_fit(files):

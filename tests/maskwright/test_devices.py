@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from maskwright.errors import UserError
-from maskwright.hardware import cluster, devices
+from maskwright.hardware import cluster, devices, gpu
 from maskwright.training.settings import TrainingSettings
 
 pytestmark = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="these stand in for a GPU")
@@ -21,10 +21,17 @@ def test_the_devices_in_use_are_printed(capsys):
 
 
 def test_a_gpu_that_tensorflow_cannot_use_stops_the_run_unless_the_cpu_is_asked_for(monkeypatch):
-    monkeypatch.setattr(devices, "_nvidia_cards", lambda: ["/dev/nvidia0"])
+    monkeypatch.setattr(gpu, "_nvidia_cards", lambda: ["/dev/nvidia0"])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    with pytest.raises(UserError, match=r"cannot use.*CUDA_VISIBLE_DEVICES=-1"):
+    monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: False)
+    with pytest.raises(UserError, match=r"cannot use.*without CUDA, so no package can help.*CUDA_VISIBLE_DEVICES=-1"):
         choose()
+    monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: True)
+    for library, remedy in (("libcuda.so.1", "nvidia-smi"), ("libcudnn.so.9", "pip install")):
+        log = f"I0000 4674 dso_loader.cc:73] Could not load dynamic library '{library}'; dlerror: no such file\n"
+        monkeypatch.setattr("subprocess.run", mock.Mock(return_value=mock.Mock(stderr=log)))
+        with pytest.raises(UserError, match=f"It gives: Could not load .*{library}.*{remedy}"):
+            choose()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
     assert choose().strategy.num_replicas_in_sync == 1
 
@@ -32,15 +39,15 @@ def test_a_gpu_that_tensorflow_cannot_use_stops_the_run_unless_the_cpu_is_asked_
 @pytest.mark.parametrize(("present", "found"), [({"dxg", "libcuda"}, True), ({"dxg"}, False), ({"nvidia"}, True)])
 def test_an_nvidia_card_is_also_found_under_wsl2(present, found, monkeypatch):
     monkeypatch.setattr("glob.glob", lambda pattern: [pattern] * any(name in pattern for name in present))
-    assert bool(devices._nvidia_cards()) == found
+    assert bool(gpu._nvidia_cards()) == found
 
 
 def test_a_gpu_that_multiplies_but_cannot_compile_stops_the_run_at_its_start(monkeypatch):
     monkeypatch.setattr(tf.config, "list_logical_devices", lambda _: [tf.config.LogicalDevice("/device:CPU:0", "GPU")])
-    assert len(devices._working_gpus()) == 1
+    assert len(gpu.working_gpus()) == 1
     monkeypatch.setattr(tf, "function", mock.Mock(side_effect=tf.errors.InternalError(None, None, "no libdevice")))
     with pytest.raises(UserError, match=r"fails a first small step .*no libdevice"):
-        devices._working_gpus()
+        gpu.working_gpus()
 
 
 def test_float32_is_float32_and_a_card_is_not_taken_whole_and_determinism_is_asked_for(monkeypatch):

@@ -104,6 +104,7 @@ def reference(files, judge, tmp_path_factory):
         (2, 2, {}),
         (1, 1, {"shards": 2, "mode": Mode.KERNELS}),
         (1, 2, {"shards": 2, "mode": Mode.XLA}),
+        (2, 1, {"mode": Mode.XLA}),
     ],
 )
 def test_the_update_is_pytorchs_however_the_batch_is_divided(replicas, parts, how, files, reference):

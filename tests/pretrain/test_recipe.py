@@ -52,7 +52,7 @@ def test_tokens_with_like_neighbours_start_alike_and_the_same_each_time(files):
     tokenizer, mixture = samples.tokenizer(), Mixture([Source(Corpus(str(files / "corpus.txt")))], [1.0], None)
     models = [Model(ModelSpec.new(str(files / "modernbert.json"), tokenizer), MASKED_LM) for _ in range(2)]
     for model in models:
-        cooccurrence.start(MaskedLanguageModelling(model, Masking()), mixture, Cluster())
+        cooccurrence.start(MaskedLanguageModelling(model, Masking()), mixture, Cluster(), None)
     assert_close(models[0].export(), models[1].export(), 0)
     table, bias = (models[0].variables[name].numpy() for name in ("words.weight", "output.bias"))
     kinds = (["cat", "dog", "saw", "drill"], ["the", "a", "old", "small"])
@@ -80,7 +80,7 @@ def test_a_modernbert_from_counts_begins_by_attending_to_its_neighbours(files, t
 
     mixture = Mixture([Source(Corpus(str(files / "corpus.txt")))], [1.0], None)
     model = Model(ModelSpec.new("modernbert-tiny", samples.tokenizer()), MASKED_LM)
-    cooccurrence.start(MaskedLanguageModelling(model, Masking()), mixture, Cluster())
+    cooccurrence.start(MaskedLanguageModelling(model, Masking()), mixture, Cluster(), None)
     storage.write_all(str(tmp_path / "model"), model.files())
     stock = transformers.AutoModel.from_pretrained(tmp_path / "model", attn_implementation="eager")
     ids = torch.tensor(np.random.default_rng(0).integers(5, len(samples.ENTRIES), (8, 40)))

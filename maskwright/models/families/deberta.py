@@ -70,7 +70,7 @@ class Layer(bert.Layer):
             table = self.distances.table()
             table = dropout(table, self.config["hidden_dropout_prob"], None, tf.range(table.shape[0]))
             for term in self.terms:
-                rows = tf.gather(table, self.distances.rows(tokens.distances if term == "c2p" else -tokens.distances))
+                rows = pick(table, self.distances.rows(tokens.distances if term == "c2p" else -tokens.distances))
                 rows = self.unshared[term](rows) if self.unshared else self.qkv.split(3)[term == "c2p"](rows)
                 projected[term] = tf.reshape(rows, [-1, heads, hidden // heads])
 

@@ -23,7 +23,7 @@ class Layer:
         hidden, inner, outward = config["hidden_size"], config["intermediate_size"], _outward_deviation(config)
         self.config, self.kind = config, kind
         # The first layer's input has just been normalized.
-        self.attention_norm: Function = tf.identity if first else _norm(scope / "attention_norm", config)
+        self.attention_norm = None if first else _norm(scope / "attention_norm", config)
         self.qkv = Dense(scope / "qkv", hidden, 3 * hidden, config["attention_bias"])
         self.attention_output = Dense(scope / "attention_output", hidden, hidden, config["attention_bias"], outward)
         self.mlp_norm = _norm(scope / "mlp_norm", config)
@@ -35,12 +35,13 @@ class Layer:
         self, x: tf.Tensor, dropout: Dropout, at: tf.Tensor | None, tokens: Tokens, by_kind: dict[str, Any]
     ) -> tf.Tensor:
         rate, (visible, rotary) = self.config["attention_dropout"], by_kind[self.kind]
-        qkv = self.qkv(self.attention_norm(x))
+        project, normalized = self.qkv.after(self.attention_norm, x)
+        qkv = project(normalized)
         context = attend(qkv, tokens, self.config["num_attention_heads"], visible, dropout.draw(rate, tokens), rotary)
         update = self.attention_output(pick(context, at))
         x = add(tf.cast(pick(x, at), tf.float32), update, dropout.draw(rate, tokens, at))
-        normalized = self.mlp_norm(x)
-        value, gate = (half(normalized) for half in self.expand.split(2))
+        expand, normalized = self.expand.after(self.mlp_norm, x)
+        value, gate = (half(normalized) for half in expand.split(2))
         inner = _gate(value, gate, self.activation, dropout.draw(self.config["mlp_dropout"], tokens, at))
         return add(x, self.contract(inner), Mask())
 
