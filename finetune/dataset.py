@@ -12,7 +12,8 @@ from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
 from finetune.data import splits
 from finetune.data.duplicates import MARK, Words
-from finetune.data.examples import Example, Examples, Splits, Text
+from finetune.data.examples import Example, Examples, Splits
+from finetune.data.texts import Text
 from finetune.inference.decoder import Decoder
 from finetune.scoring import metrics
 from finetune.settings import FinetuneSettings

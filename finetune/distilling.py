@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from finetune.data.examples import Example, Examples, Text
+from finetune.data.examples import Example, Examples
 from finetune.data.raw_text import raw_texts
+from finetune.data.texts import Text
 from finetune.dataset import FOLDS, Dataset, Fold
 from finetune.plan import Plan
 from finetune.reading import read_dataset

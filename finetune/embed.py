@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from finetune.batching.framing import in_groups
-from finetune.data.examples import is_empty
+from finetune.data.texts import is_empty
 from finetune.serving import vectors
 from finetune.serving.inputs import InputSettings, given_rows, selector
-from finetune.serving.predictor import Predictor, embedding_spec
+from finetune.serving.predictor import embedder
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
@@ -49,39 +49,35 @@ def embed(settings: EmbedSettings) -> None:
         file = keep.enter_context(outputs.new_file("output", settings.output)) if settings.output else sys.stdout.buffer
         repo = find_model("model", settings.model)
         selection = selector(settings, {}, keep, write is vectors.parquet)()
-        embedder = Embedder(settings, repo)
-        embedded = embedder.of_rows(selection, selection.path)
+        model = Embedder(settings, repo)
+        embedded = model.of_rows(selection, selection.path)
         shown = counted(embedded, lambda group: len(group[0]), unit=" rows") if settings.output else embedded
-        write(file, selection.names, embedder.width, shown)
+        write(file, selection.names, model.width, shown)
     if settings.output:
-        say(f"Wrote {embedder.count:,} vector(s) of {embedder.width:,} numbers to {settings.output}")
+        say(f"Wrote {model.count:,} vector(s) of {model.width:,} numbers to {settings.output}")
 
 
 def embeddings(settings: EmbedSettings, texts: Any) -> np.ndarray:
     """The vectors of the table in `--input`, or else of these strings."""
     rows, source = given_rows(settings, {}, texts, may_be_pairs=False)
-    embedder = Embedder(settings, find_model("model", settings.model))
-    return np.concatenate(
-        [np.zeros((0, embedder.width), np.float32), *(own for _, own in embedder.of_rows(rows, source))]
-    )
+    model = Embedder(settings, find_model("model", settings.model))
+    return np.concatenate([np.zeros((0, model.width), np.float32), *(own for _, own in model.of_rows(rows, source))])
 
 
 class Embedder:
     def __init__(self, settings: EmbedSettings, repo: Repo) -> None:
-        spec, name = embedding_spec(repo), settings.prompt_name
-        definition = spec.definition
-        assert definition
+        self.predictor, name = embedder(repo, settings.batch_size, settings.seq_length), settings.prompt_name
+        definition = self.predictor.definition
         if name and name not in (known := [one for one, text in definition.prompts.items() if text]):
             raise UserError(
                 f"{repo.flag} has no prompt named {name}. Give its words as --prompt"
                 + (f", or one of these names: {', '.join(known)}." if known else ".")
             )
         if prompt := definition.prompts[name] if name else settings.prompt:
-            spec = spec.redefined(prompts={"given": prompt}, default_prompt="given")
+            self.predictor = self.predictor.with_prompts({"given": prompt}, "given")
         elif any(definition.prompts.values()) and not definition.default_prompt:
             say(f"No prompt is used. --prompt_name chooses one of the model's: {', '.join(definition.prompts)}.")
-        self.predictor = Predictor.of_vectors(spec, settings.batch_size, settings.seq_length)
-        self.width, self.count = definition.width(spec.shape["hidden_size"]), 0
+        self.width, self.count = definition.width(self.predictor.width), 0
 
     def of_rows(self, rows: Iterable[Row], source: str) -> Iterator[vectors.Embedded]:
         encoder, empty, cut = self.predictor.encoder, Tally(), 0

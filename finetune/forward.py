@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from finetune.batching.batcher import at_least, best_sizes
-from finetune.batching.rows import Rows
+from finetune.batching.rows import Rows, in_order
 from maskwright.hardware.cluster import Cluster
 from maskwright.hardware.devices import Devices
 from maskwright.models.attention import LONGEST_WHOLE, Tokens
@@ -62,15 +62,11 @@ class Forward:
             batch = rows.padded(chosen, width, self.model.spec.tokenizer.pad_id)
             return self.run(batch)[: len(some)].astype(np.float32)
 
-        found: Any = None
         with ThreadPoolExecutor(devices.shards) as pool:
             own = (pool.map if devices.shards > 1 else map)(run, batches[cluster.index :: cluster.size])
-            for worker, share in enumerate(cluster.gather_arrays(own)):
-                for some, values in zip(batches[worker :: cluster.size], share, strict=True):
-                    values = values if values.ndim == 2 else np.fromiter(values, object)
-                    found = np.empty((len(order), *values.shape[1:]), values.dtype) if found is None else found
-                    found[some] = values
-        return found
+            shares = enumerate(cluster.gather_arrays(own))
+            found = (one for at, share in shares for one in zip(batches[at :: cluster.size], share, strict=True))
+            return in_order(found, len(order))
 
 
 def learned_length(spec: ModelSpec, usual: int) -> int:

@@ -13,8 +13,9 @@ import numpy as np
 from finetune.batching.encoder import RowEncoder
 from finetune.batching.rows import Rows
 from finetune.data import glue
-from finetune.data.examples import Splits, parts_of
+from finetune.data.examples import Splits
 from finetune.data.labels import class_weights
+from finetune.data.texts import parts_of
 from finetune.dataset import TITLES, Dataset, Fold
 from finetune.forward import learned_length
 from finetune.settings import FinetuneSettings

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from finetune.batching.framing import in_groups
-from finetune.batching.rows import Rows
-from finetune.data.examples import Text, is_empty, text_of
+from finetune.data.examples import text_of
+from finetune.data.texts import is_empty
 from finetune.inference.decoder import Prediction
 from finetune.serving.inputs import InputSettings, given_rows, selector
-from finetune.serving.predictor import Predictor
+from finetune.serving.predictor import labeller
 from finetune.serving.writers import Answered, Sheet, json_line, writer_for
+from finetune.tasks.choosing import task_of
 from maskwright import outputs
 from maskwright.cli import Command
 from maskwright.console import counted, say
@@ -70,27 +71,25 @@ class Answerer:
     """Gives each row an answer, in its place. A row without text gets the same keys, with nothing under them."""
 
     def __init__(self, settings: PredictSettings, repo: Repo) -> None:
-        self.predictor = predictor = Predictor.load(repo, settings.batch_size, threshold=settings.threshold)
+        self.predictor = predictor = labeller(repo, settings.batch_size, settings.threshold)
         self.top_n, self.count = settings.top_n, 0
         if settings.threshold and not predictor.decoder.takes_threshold:
             raise UserError(
                 "--threshold needs two classes or several labels a text, and this model has neither. Drop it."
             )
         if settings.top_n and "scores" not in predictor.decoder.sample():
-            warn_of_idle("top_n", f"in {predictor.task.name}")
+            warn_of_idle("top_n", f"in {task_of(repo.json('config.json'))[0].name}")
 
     def of_rows(self, rows: Iterable[Row], source: str) -> Iterator[Answered]:
         predictor, empty, cut = self.predictor, Tally(), 0
         for group in in_groups(rows, lambda row: row.fields):
-            texts = [text_of(row, predictor.task.reader.exact) for row in group]
-            if filled := [text for text in texts if not is_empty(text)]:
-                tokens = predictor.task.reader.rows(predictor.encoder, filled)
-                answers, cut = self._answers(tokens, filled), cut + tokens.truncated_examples
-            self.count += len(group)
-            for row, text in zip(group, texts, strict=True):
-                if is_blank := is_empty(text):
+            texts = [text_of(row, predictor.encoder.offsets) for row in group]
+            answers, truncated = predictor.answers(texts, self.top_n)
+            self.count, cut = self.count + len(group), cut + truncated
+            for row, text, answer in zip(group, texts, answers, strict=True):
+                if is_empty(text):
                     empty.add(row.line)
-                yield row, predictor.decoder.blank() if is_blank else next(answers)
+                yield row, answer
         if cut:
             say(
                 f"{cut:,} of the {self.count:,} texts are truncated to fit {predictor.encoder.length:,} tokens, "
@@ -98,12 +97,6 @@ class Answerer:
             )
         if empty:
             say(f"{source}, {empty}: {empty.count:,} empty text(s) get no label or value.")
-
-    def _answers(self, tokens: Rows, texts: list[Text]) -> Iterator[Prediction]:
-        """They are made a few at a time, since each may name thousands of labels."""
-        values = self.predictor.decoder.outputs(tokens, self.predictor.forward(tokens), texts)
-        for at in range(0, len(values), 32):
-            yield from self.predictor.decoder.predictions(values[at : at + 32], self.top_n)
 
 
 COMMAND = Command(PredictSettings, predict, __doc__)

@@ -7,9 +7,10 @@ from typing import Any
 
 from finetune.data import glue
 from finetune.data.columns import refuse_other_than_text, refuse_second_text
-from finetune.data.examples import Example, Examples, Splits, is_empty
+from finetune.data.examples import Example, Examples, Splits
 from finetune.data.labels import first_index, read_names, with_class_names
 from finetune.data.numbers import without_totals
+from finetune.data.texts import is_empty
 from finetune.data.unlabelled import without_marks
 from finetune.dataset import Dataset
 from finetune.holding_out import Splitter

@@ -1,18 +1,17 @@
 """Find the passages of a corpus that answer a query. Prints one JSON object for each, the best first."""
 
 import contextlib
-import hashlib
 import json
 import sys
 from collections.abc import Iterable, Iterator
 
-from finetune.data.examples import is_empty
+from finetune.data.texts import is_empty
 from finetune.indexing.building import build
 from finetune.indexing.index import Hit, Index
 from finetune.indexing.passages import Reader
 from finetune.scoring.bm25 import BM25_WEIGHT
 from finetune.serving.inputs import InputSettings, selector
-from finetune.serving.predictor import Predictor, embedding_spec
+from finetune.serving.predictor import embedder
 from maskwright import outputs, storage
 from maskwright.cli import Command
 from maskwright.console import say
@@ -21,6 +20,7 @@ from maskwright.corpus.settings import CorpusSettings
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.locks import only_writer
+from maskwright.storage.cache import digest
 from maskwright.tables.files import find_files
 from maskwright.training.run_folder import find_model
 
@@ -52,13 +52,16 @@ class Retriever:
     def __init__(self, settings: RetrieveSettings) -> None:
         self.settings, root = settings, settings.index_dir
         _claim(root)
-        found, spec = find_files(settings.corpus, "corpus"), embedding_spec(find_model("model", settings.model))
-        assert spec.definition
+        found, model = (
+            find_files(settings.corpus, "corpus"),
+            embedder(find_model("model", settings.model), settings.batch_size),
+        )
         given = {"query": settings.query_prompt, "document": settings.document_prompt}
-        spec = spec.redefined(prompts=spec.definition.prompts | {role: text for role, text in given.items() if text})
-        self.model = Predictor.of_vectors(spec, settings.batch_size)
+        prompts = model.definition.prompts | {role: text for role, text in given.items() if text}
+        self.model = model = model.with_prompts(prompts, model.definition.default_prompt)
         # Each model has a folder of its own, so no index is searched with another's vectors, and none is lost.
-        home, name = storage.join(root, _INDEXES, _fingerprint(self.model)), stamp(found, settings)
+        own = digest((model.fingerprint(), model.encoder.tokenizer.fingerprint(), model.definition))
+        home, name = storage.join(root, _INDEXES, own), stamp(found, settings)
         if index := Index.open(storage.join(home, name)):
             for notice in index.notices:
                 say(notice)
@@ -117,16 +120,6 @@ def _claim(root: str) -> None:
         outputs.refuse_others(root, "", "index_dir")
     elif storage.read_json(record).get("format") != FORMAT:
         raise UserError(f"{record} is not of format {FORMAT}. Upgrade Maskwright, or choose a new --index_dir.")
-
-
-def _fingerprint(model: Predictor) -> str:
-    """Return a hash of all that decides a passage's vector: every weight, the config, the tokenizer and the pooling."""
-    spec = model.model.spec
-    config = {key: spec.config[key] for key in ("model_type", *spec.family.defaults)}
-    digest = hashlib.sha256(repr((config, spec.tokenizer.fingerprint(), spec.definition)).encode())
-    for variable in model.model.variables.values():
-        digest.update(variable.numpy().tobytes())
-    return digest.hexdigest()[:16]
 
 
 def retrieve(settings: RetrieveSettings) -> None:

@@ -13,7 +13,7 @@ from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
-from maskwright.models.definition import MODULES
+from maskwright.models.definition_files import MODULES
 from maskwright.training.run_folder import RunPaths, find_model, run_of, working_in
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from finetune import earlier_runs
 from finetune.batching.framing import in_groups
 from finetune.data.duplicates import MARK, Words
-from finetune.data.examples import Example, Text, is_empty, text_of
+from finetune.data.examples import Example, text_of
+from finetune.data.texts import Text, is_empty
 from finetune.inference.whole_texts import unit
 from finetune.serving.choosing import Candidate, Shortlist, varied
 from finetune.serving.inputs import InputSettings, selector, takes_pairs

@@ -114,8 +114,9 @@ def _layer_of(name: str) -> int | None:
 
 def _by_unit(spec: ModelSpec, tensors: Tensors, layer: int) -> list[str]:
     """Return the names of the tensors that have a part for each inner unit of a layer, the outward one last."""
-    expand, contract = (str(spec.family.names[f"layers.{{}}.{part}"]).format(layer) for part in ("expand", "contract"))
-    names = [name for name in (f"{expand}.weight", f"{expand}.bias", f"{contract}.weight") if name in tensors]
+    expand, contract = (np.ravel(spec.family.names[f"layers.{{}}.{part}"]) for part in ("expand", "contract"))
+    every = [*(f"{one}.{leaf}" for one in expand for leaf in ("weight", "bias")), f"{contract[0]}.weight"]
+    names = [name for name in (one.format(layer) for one in every) if name in tensors]
     return names if tensors[names[-1]].ndim == 2 else []  # A grouped convolution's units cannot be taken apart.
 
 

@@ -1,5 +1,6 @@
 """`--model=auto`: the minutes are the one dial, and the model, its batch and its rate follow from them."""
 
+import math
 from typing import NamedTuple
 
 from maskwright.flags import Origin
@@ -25,18 +26,21 @@ SIZES = {
 }
 
 
-def largest(operations: float, corpus_bytes: int, vocabulary: int, mask_rate: float) -> str:
-    """Return the largest model that this much arithmetic and text train well."""
+def weights(model: str, vocabulary: int) -> tuple[int, int]:
+    """Return the weights of a preset's layers and norms with its head's hidden layer, and those of its embeddings."""
+    layers, hidden, inner = (PRESETS[model][key] for key in ("num_hidden_layers", "hidden_size", "intermediate_size"))
+    return layers * hidden * (4 * hidden + 3 * inner + 2) + hidden * (hidden + 3), vocabulary * hidden
+
+
+def largest(operations: float, corpus_bytes: float, vocabulary: int, mask_rate: float, most: float = math.inf) -> str:
+    """Return the largest model of at `most` so many weights that this much arithmetic and text train well."""
 
     def is_affordable(model: str) -> bool:
-        layers, hidden, inner = (
-            PRESETS[model][key] for key in ("num_hidden_layers", "hidden_size", "intermediate_size")
-        )
-        body, table = layers * hidden * (4 * hidden + 3 * inner), vocabulary * hidden
+        body, table = weights(model, vocabulary)
         tokens = min(operations / 6 / (body + mask_rate * table), _MOST_EPOCHS * corpus_bytes / _BYTES_A_TOKEN)
-        return tokens >= SIZES[model].tokens_a_weight * (body + table)
+        return tokens >= SIZES[model].tokens_a_weight * (body + table) and body + table <= most
 
-    return next(filter(is_affordable, reversed(SIZES)))
+    return next(filter(is_affordable, reversed(SIZES)), next(iter(SIZES)))
 
 
 def sized(settings: PretrainSettings, model: str) -> PretrainSettings:

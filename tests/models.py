@@ -17,7 +17,7 @@ from pretrain.objectives.mlm import MaskedLanguageModelling
 from tests import samples
 
 PRETRAINABLE = [name for name, family in FAMILIES.items() if MASKED_LM in family.heads]
-TWINS = {"xlm-roberta", "camembert"}  # RoBERTa under other names
+TWINS = {"xlm-roberta", "camembert", "nomic_bert"}  # RoBERTa and GTE under other names
 
 
 def tiny(files, family, head=MASKED_LM, dtype=tf.float32, **config):

@@ -47,6 +47,8 @@ CONFIGS = {
         **{"pos_att_type": "p2c|c2p", "norm_rel_ebd": "layer_norm", "max_relative_positions": 10},
     },
     "distilbert": {"model_type": "distilbert", "n_layers": 2, "dim": 16, "n_heads": 2, "hidden_dim": 24},
+    "gte": {"model_type": "gte", **_SHAPE, "type_vocab_size": 2},
+    "nomic_bert": {"model_type": "nomic_bert", **_SHAPE},
     "squeezebert": {"model_type": "squeezebert", **_SHAPE, "embedding_size": 16, "q_groups": 2},
     "xlnet": {"model_type": "xlnet", "n_layer": 2, "d_model": 16, "n_head": 2, "d_inner": 24},
 }

@@ -7,6 +7,7 @@ from maskwright.errors import UserError
 from maskwright.flags import flag
 from maskwright.tokenizer import wordpiece
 from maskwright.tokenizer.extending import keeping
+from maskwright.tokenizer.loading import save_tokenizer
 from maskwright.tokenizer.tokenizer import Tokenizer
 from vocab.counting import Coverage, LearningSettings, count_mixture
 from vocab.trainer import learn
@@ -29,7 +30,7 @@ def build(settings: VocabSettings) -> None:
     with outputs.locked(settings.output_dir):
         words = count_mixture(settings, assembled(list(wordpiece.SPECIALS.values())))
         tokenizer = assembled(learn(words, settings.vocab_size - len(settings.kept)))
-        tokenizer.save(settings.output_dir)
+        save_tokenizer(tokenizer, settings.output_dir)
     if tokenizer.size < settings.vocab_size:
         say(f"The corpus has only enough text for {tokenizer.size:,} of the {settings.vocab_size:,} entries.")
     characters = set("".join(words))

@@ -13,7 +13,7 @@ from maskwright.console import counted, say
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
 from maskwright.tokenizer.extending import extended, keeping
-from maskwright.tokenizer.loading import BareVocabulary, load_tokenizer
+from maskwright.tokenizer.loading import BareVocabulary, load_tokenizer, save_tokenizer
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.tokenizer.wordpiece import CONTINUATION, LONGEST_WORD, segment
 from vocab.counting import Coverage, LearningSettings, commonest, count_mixture
@@ -47,7 +47,7 @@ def extend(settings: ExtendSettings) -> None:
         best = itertools.islice(found, settings.add)
         added = list(counted(best, total=settings.add, desc="Choosing tokens", unit="token"))
         after = extended(start, added) if start.is_wordpiece else extended(start, list(map("".join, added)), added)
-        after.save(settings.output_dir)
+        save_tokenizer(after, settings.output_dir)
     if len(added) < settings.add:
         say(f"Only {len(added):,} new tokens shorten this corpus.")
     old, new = Coverage.of(before, words), Coverage.of(after, words)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.processes import TUNED_ALLOCATOR, logged, measured
-from maskwright.hardware.cpu import has_bfloat16
+from maskwright.hardware.cpu import fastest_precision
 
 _MINILM = "--init_from=sentence-transformers/all-MiniLM-L6-v2 --epochs=3 --learning_rate=2e-4"
 _TAGGING = f"--task=tagging {_MINILM}"
@@ -53,7 +53,7 @@ CONTENDERS = {
     "ours": ("finetune.run",),
     "float32": ("finetune.run", "--precision=float32"),
     "trainer": ("benchmarks.peers.finetuning",),
-    "tuned_trainer": ("benchmarks.peers.finetuning", f"--precision={'bfloat16' if has_bfloat16() else 'float32'}"),
+    "tuned_trainer": ("benchmarks.peers.finetuning", f"--precision={'bfloat16' if fastest_precision() == "bfloat16" else 'float32'}"),
 }
 
 

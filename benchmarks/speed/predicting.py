@@ -1,48 +1,55 @@
-"""Whole commands that label and embed texts, taking turns with `pipeline` and sentence-transformers, in float32."""
+"""Whole commands that label texts, in turns with Transformers' `pipeline` on the same texts sorted by length."""
 
 import argparse
 import json
+import os
 import pathlib
+import subprocess
+import sys
 import tempfile
 import time
 
-import numpy as np
+from benchmarks.processes import TUNED_ALLOCATOR, run, spread
 
-from benchmarks.processes import TUNED_ALLOCATOR, measured, spread
-
-PEERS = {"predict": ("pipeline", "sorted_pipeline"), "embed": ("sentence_transformers",)}
+PEER = "`pipeline`, sorted"
 
 
-def timed(contender: str, *given: str) -> tuple[float, float, np.ndarray]:
-    """Return a command's seconds, its peak MB, and each text's vector or highest score."""
-    command = [f"finetune.{contender}"] if contender in PEERS else ["benchmarks.peers.predicting", contender]
-    with tempfile.TemporaryDirectory() as folder:
-        path, started = pathlib.Path(folder, "out.jsonl" if contender == "predict" else "out.npy"), time.monotonic()
-        allocator = None if contender in PEERS else TUNED_ALLOCATOR
-        _, memory = measured(*command, *given, f"--output={path}", environment=allocator)
+def timed(name: str, arguments: list[str], lines: pathlib.Path) -> tuple[float, float, list[str]]:
+    """Return a command's seconds, its peak MB, and each text's label."""
+    with lines.open() as given, tempfile.TemporaryFile() as output:
+        started, environment = time.monotonic(), os.environ | (TUNED_ALLOCATOR if name == PEER else {})
+        streams = {"stdin": given, "stdout": output, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen([sys.executable, *arguments], env=environment, **streams)  # type: ignore[call-overload]
+        _, process.returncode, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - started
-        if path.suffix == ".npy":
-            return seconds, memory, np.load(path)
-        lines = path.read_bytes().splitlines()
-        return seconds, memory, np.array([max(json.loads(line)["scores"].values()) for line in lines])
+        output.seek(0)
+        return seconds, usage.ru_maxrss / 1024, [json.loads(line)["label"] for line in output]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--classifier", required=True, help="a model/ folder")
-    parser.add_argument("--embedder", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--input", required=True, help="a .txt with one text a line")
+    parser.add_argument("--input", required=True, type=pathlib.Path, help="JSON Lines, each with a `text`")
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
-    print("| Contender | Seconds | Times ours | Peak MB | Largest difference from ours |\n|---|---|---|---|---|")
-    for (ours, peers), model in zip(PEERS.items(), (flags.classifier, flags.embedder), strict=True):
-        given = f"--model={model}", f"--input={flags.input}"
-        rounds = [{name: timed(name, *given) for name in (ours, *peers)} for _ in range(flags.rounds)]
-        for name in (ours, *peers):
-            seconds, memory, outputs = zip(*(one[name] for one in rounds), strict=True)
-            ratios = [one[name][0] / one[ours][0] for one in rounds]
-            difference = np.abs(outputs[0] - rounds[0][ours][2]).max()
-            print(f"| {name} | {spread(seconds)} | {spread(ratios, 2)} | {max(memory):,.0f} | {difference:.1e} |")
+    with tempfile.TemporaryDirectory() as folder:
+        texts = [json.loads(line)["text"] for line in flags.input.read_bytes().splitlines()]
+        (lines := pathlib.Path(folder, "lines")).write_text("".join(json.dumps(text) + "\n" for text in texts))
+        model = f"--model={flags.classifier}"
+        commands = {
+            PEER: ["-m", "benchmarks.peers.predicting", model],
+            "`finetune.predict`": ["-m", "finetune.predict", model, f"--input={flags.input}", "--text_column=text"],
+        }
+        for name, more in {"float32": [], "int8": ["--int8"]}.items():
+            run("finetune.export", model, "--format=onnx", *more, f"--output_dir={folder}/{name}")
+            commands[f"`predict.py`, {name}"] = [f"{folder}/{name}/predict.py"]
+        rounds = [{name: timed(name, one, lines) for name, one in commands.items()} for _ in range(flags.rounds)]
+    print("| Command | Seconds | Times as fast | Peak MB | The peer's label |\n|---|---|---|---|---|")
+    for name in commands:
+        seconds, memory, labels = zip(*(one[name] for one in rounds), strict=True)
+        ratios = spread([one[PEER][0] / one[name][0] for one in rounds], 2)
+        same = sum(own == theirs for own, theirs in zip(labels[0], rounds[0][PEER][2], strict=True)) / len(texts)
+        print(f"| {name} | {spread(seconds, 1)} | {ratios} | {max(memory):,.0f} | {same:.1%} |")
 
 
 if __name__ == "__main__":

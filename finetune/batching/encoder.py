@@ -10,9 +10,8 @@ import tokenizers
 from finetune.batching.framing import CHARACTERS_AT_ONCE, Framer, in_groups
 from finetune.batching.rows import Rows, Windows
 from finetune.batching.windows import windows
-from finetune.data.examples import Text, parts_of
+from finetune.data.texts import Text, parts_of
 from maskwright.models.definition import Definition
-from maskwright.storage.cache import CachedArrays
 from maskwright.tokenizer.tokenizer import Tokenizer
 
 MARGIN = 128  # This many tokens are read past a row's end, so that a cut through a word changes none that is kept.
@@ -35,6 +34,8 @@ class RowEncoder:
         kind, cache = Windows if in_windows else Rows, None
         names = [field.name for field in dataclasses.fields(kind) if not field.kw_only]
         if self.cache_dir and not (in_windows and self.offsets):
+            from maskwright.storage.cache import CachedArrays  # An export has no cache, and none of its libraries.
+
             key = (tokenizers.__version__, self.tokenizer.definition, self.truncation, way, texts)
             if stored := (cache := CachedArrays(self.cache_dir, key)).read(names):
                 return kind(*stored)

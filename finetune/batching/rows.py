@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -82,3 +83,13 @@ class Windows(Rows):
         """The mean of each example's windows, weighted by their lengths: `[examples, outputs]`."""
         shares = self.lengths / np.add.reduceat(self.lengths, self.first_rows[:-1])[self.examples]
         return np.add.reduceat(logits * shares[:, None].astype(np.float32), self.first_rows[:-1])
+
+
+def in_order(batches: Iterable[tuple[np.ndarray, np.ndarray]], count: int) -> Any:
+    """Each row's logits, from batches of row numbers with theirs. They make one array if they are a vector a row."""
+    found: Any = None
+    for some, values in batches:
+        values = values if values.ndim == 2 else np.fromiter(values, object)
+        found = np.empty((count, *values.shape[1:]), values.dtype) if found is None else found
+        found[some] = values
+    return found

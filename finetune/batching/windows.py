@@ -9,7 +9,7 @@ import numpy as np
 
 from finetune.batching.framing import Framer, in_groups
 from finetune.batching.rows import Windows
-from finetune.data.examples import Text, parts_of
+from finetune.data.texts import Text, parts_of
 from maskwright.tokenizer.tokenizer import Tokenizer
 from maskwright.tokenizer.words import visible_spans
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from finetune.data.cells import structured
 from finetune.data.settings import DataSettings
+from finetune.data.texts import Text, parts_of
 from maskwright.errors import UserError
 from maskwright.storage.damage import SkippedErrors, Tally
 from maskwright.tables.columns import fold
@@ -19,19 +20,8 @@ from maskwright.tables.formats.format import ROWS_ABOVE_HEADER, as_text
 from maskwright.tables.headers import has_header, labels_in
 from maskwright.tables.table import Row, Table
 
-Text = str | tuple[str, str]
 _FEWEST_GROUPS = 10
 _OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
-_VISIBLE = re.compile(r"[^\s\x00-\x1f\xad\u200b-\u200f\u2060\ufeff]")
-
-
-def parts_of(text: Text) -> tuple[str, ...]:
-    return (text,) if isinstance(text, str) else text
-
-
-def is_empty(text: Text) -> bool:
-    """Whether a text, or either half of a pair, has nothing but spaces and invisible characters."""
-    return not all(map(_VISIBLE.search, parts_of(text)))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

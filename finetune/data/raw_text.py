@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Callable, Iterable
 
-from finetune.data.examples import Example, Splits, Text, is_empty, parts_of
+from finetune.data.examples import Example, Splits
+from finetune.data.texts import Text, is_empty, parts_of
 from maskwright.console import say
 from maskwright.corpus.corpus import Corpus
 from maskwright.corpus.nearest import passages

@@ -1,10 +1,11 @@
-"""Write a model for serving: a SavedModel that takes raw text, or ONNX."""
+"""Write a model for serving: ONNX with a predict.py, or a SavedModel. Both take raw text."""
 
 import contextlib
 import importlib.util
 import itertools
 
-from finetune.data.examples import Example, Examples, is_empty, text_of
+from finetune.data.examples import Example, Examples, text_of
+from finetune.data.texts import is_empty
 from finetune.earlier_runs import examples_to_score
 from finetune.export.served import Served
 from finetune.serving.inputs import InputSettings, selector
@@ -22,7 +23,7 @@ _FORMATS = {
     "savedmodel": ("saved_model.pb", r"variables|assets|assets\.extra|fingerprint\.pb", "export", ["tensorflow_text"]),
     "onnx": (
         "model.onnx",
-        r"vocab\.txt|\d+_\w+|(tokenizer|.*config|modules).*\.json",
+        r"vocab\.txt|\d+_\w+|(tokenizer|.*config|modules).*\.json|onnx|code|predict\.py|README\.md|trained_on\.bin",
         "onnx",
         ["onnxruntime", "tf2onnx"],
     ),
@@ -42,7 +43,9 @@ class ExportSettings(InputSettings):
 
     model: str = flag(REQUIRED, "A run's folder, a model, a checkpoint or a hub name.")
     output_dir: str = flag(REQUIRED, "A new folder. TensorFlow Serving wants its name to be a version number.")
-    format: str = flag("savedmodel", "ONNX takes token ids, and runs without TensorFlow.", choices=tuple(_FORMATS))
+    format: str = flag(
+        "savedmodel", "ONNX comes with a predict.py, and runs without TensorFlow.", choices=tuple(_FORMATS)
+    )
     int8: bool = flag(False, "For onnx: 8-bit weights, which are smaller and faster but a little less exact.")
     input: str | None = flag(None, "For onnx: texts to check it on. Default: the run's dev examples.", group="texts")
     seq_length: int | None = flag(

@@ -17,11 +17,17 @@ from maskwright.runtime import tf
 OPSET = 18
 
 
-def translate(function: Callable[..., tf.Tensor], inputs: tuple[str, ...], output: str) -> onnx.ModelProto:
+def translate(function: Callable[..., dict[str, tf.Tensor]], inputs: tuple[str, ...]) -> onnx.ModelProto:
     """Returns `function` as an ONNX model. Its inputs are `[batch, length]`: int32 there, and int64 in ONNX."""
-    traced = tf.function(lambda *given: function(*(tf.cast(one, tf.int32) for one in given)), autograph=False)
+    outputs: dict[str, tf.Tensor] = {}
+
+    @tf.function(autograph=False)
+    def traced(*given: tf.Tensor) -> list[tf.Tensor]:
+        outputs.update(function(*(tf.cast(one, tf.int32) for one in given)))
+        return list(outputs.values())
+
     traced = traced.get_concrete_function(*(tf.TensorSpec([None, None], tf.int64, name) for name in inputs))
-    taken, given = [one.name for one in traced.inputs[: len(inputs)]], [traced.outputs[0].name]
+    taken, given = [one.name for one in traced.inputs[: len(inputs)]], [one.name for one in traced.outputs]
     # These are the steps of `tf2onnx.convert.from_function`, less those that copy all the weights many times.
     frozen = tf_loader.from_function(traced, taken, given, large_model=True)
     weights = tf_utils.compress_graph_def(frozen)
@@ -32,7 +38,7 @@ def translate(function: Callable[..., tf.Tensor], inputs: tuple[str, ...], outpu
             opset=OPSET,
             input_names=taken,
             output_names=given,
-            tensors_to_rename=dict(zip(taken + given, [*inputs, output], strict=True)),
+            tensors_to_rename=dict(zip(taken + given, [*inputs, *outputs], strict=True)),
             const_node_values=weights,
             custom_op_handlers={"UnsortedSegmentMin": (_segment_min, []), "OneHot": (_one_hot, [])},
         )
@@ -43,7 +49,7 @@ def translate(function: Callable[..., tf.Tensor], inputs: tuple[str, ...], outpu
     _respell_gelus(graph)
     model = graph.make_model("")
     for value in [*model.graph.input, *model.graph.output]:
-        axes = value.type.tensor_type.shape.dim[: 2 if value.name in inputs else -1]
+        axes = value.type.tensor_type.shape.dim[: 2 if value.name in inputs or value.name.endswith("_logits") else -1]
         for axis, name in zip(axes, ("batch", "length"), strict=False):
             axis.dim_param = name
     return model

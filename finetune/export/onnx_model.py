@@ -1,24 +1,31 @@
 """Writes a model as ONNX, with its tokenizer and labels, after checking it against the original on some texts."""
 
-import dataclasses
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
 import pathlib
 import tempfile
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from finetune.data.examples import Examples
+from finetune.export import bundle
 from finetune.export.onnx_graph import translate
 from finetune.export.served import INPUTS, Served
+from finetune.portable.onnx_folder import GRAPH, opened
+from finetune.portable.runner import Runner
 from finetune.reporting.tables import text_table
 from finetune.scoring import intervals
 from finetune.serving.predictor import Predictor
-from maskwright import outputs, runtime
+from maskwright import outputs, runtime, storage
 from maskwright.console import byte_size, say
 from maskwright.errors import UserError
+from maskwright.runtime import tf
 
-GRAPH = "model.onnx"
+_FOR_JAVASCRIPT = f"onnx/{GRAPH}"
 _MOST_WEIGHTS = 500_000_000  # an ONNX file holds 2 GB
 _TOLERANCE = 1e-3  # in float32, as a share of the largest output
 _LEAST_AGREEMENT = 0.95  # Below this, int8 must show on labelled examples that it keeps the score.
@@ -33,19 +40,24 @@ def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[s
         )
     inputs = INPUTS[: 2 + model.spec.has_token_types]
     with runtime.silenced():
-        graph = translate(served.outputs, inputs, "embeddings" if served.gives_vectors else "logits")
-    data = _quantized(graph) if int8 else graph.SerializeToString()
-    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
-
-    def run(batch: dict[str, np.ndarray]) -> np.ndarray:
-        given = (batch[name].astype(np.int64) for name in ("ids", "segment_ids", "type_ids"))
-        return session.run(None, dict(zip(inputs, given, strict=False)))[0]
-
-    exported = dataclasses.replace(served.predictor, forward=dataclasses.replace(served.predictor.forward, run=run))
-    _check(served.predictor, exported, examples, len(data), int8)
-    others = {name: data for name, data in model.files().items() if not name.endswith(".safetensors")}
-    outputs.write_folder(folder, [*others.items(), (GRAPH, data)])
+        graph = translate(functools.partial(_outputs, served), inputs)
+    files = bundle.files(served, int8) | {GRAPH: _quantized(graph) if int8 else graph.SerializeToString()}
+    exported = opened(files.__getitem__)  # type: ignore[arg-type]
+    _check(served.predictor, exported, examples, len(files[GRAPH]), int8)  # type: ignore[arg-type]
+    outputs.write_folder(folder, [(_FOR_JAVASCRIPT, files[GRAPH]), *files.items()])
+    with contextlib.suppress(OSError):  # One file with two names takes half the room, where a disk allows that.
+        os.link(storage.join(folder, GRAPH), link := storage.join(folder, ".link"))
+        os.replace(link, storage.join(folder, _FOR_JAVASCRIPT))
     return list(inputs)
+
+
+def _outputs(served: Served, ids: tf.Tensor, mask: tf.Tensor, types: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+    """Transformers.js gives zeros for a pair's token types, so a graph for BERT's pairs then finds them itself."""
+    tokenizer = served.predictor.encoder.tokenizer
+    if served.takes_pairs and types is not None and [kind for _, kind, _ in tokenizer.frame(2)] == [0, 0, 0, 1, 1]:
+        is_second = tf.cumsum(tf.cast(ids == tokenizer.sep_id, tf.int32), axis=1, exclusive=True) > 0
+        types += tf.cast(is_second & (tf.reduce_max(types, axis=1, keepdims=True) == 0), tf.int32) * mask
+    return served.named_outputs(ids, mask, types)
 
 
 def _quantized(graph: onnx.ModelProto) -> bytes:
@@ -75,11 +87,11 @@ def _without_padding(row: np.ndarray, length: int) -> np.ndarray:
     return np.ravel(row[:length] if row.ndim > 1 else row)
 
 
-def _check(own: Predictor, exported: Predictor, examples: Examples, size: int, int8: bool) -> None:
+def _check(own: Predictor, exported: Runner, examples: Examples, size: int, int8: bool) -> None:
     """Prints how the export compares with the model, and refuses one that is not the same model for its users."""
     task, decoder, texts = own.task, own.decoder, examples.texts
     rows = task.reader.rows(own.encoder, texts)
-    both = [own.forward(rows), exported.forward(rows)]
+    both = [own.forward(rows), exported.forward(task.reader.rows(exported.encoder, texts))]
     ours, theirs = (np.concatenate(list(map(_without_padding, one, rows.lengths))) for one in both)
     difference = np.abs(ours - theirs).max()
     if not difference <= (np.inf if int8 else _TOLERANCE * max(1, np.abs(ours).max())):
@@ -88,7 +100,7 @@ def _check(own: Predictor, exported: Predictor, examples: Examples, size: int, i
         )
     found = [decoder.outputs(rows, one, texts) for one in both]
     table = [
-        {"": name, "size": byte_size(bytes_), "texts a second": f"{one.costs(texts)['texts_per_second']:,.0f}"}
+        {"": name, "size": byte_size(bytes_), "texts a second": f"{one.speed(texts):,.0f}"}
         for name, bytes_, one in (("the model", 4 * own.model.size, own), ("ONNX" + ", int8" * int8, size, exported))
     ]
     metric, agreement = task.scorecard.metrics[0], decoder.agreement(*found)

@@ -8,7 +8,7 @@ import pathlib
 import tempfile
 from collections.abc import Callable, Sequence
 
-from finetune.data.examples import is_empty
+from finetune.data.texts import is_empty
 from finetune.export.answers import of_rows, of_windows
 from finetune.export.graph.bpe import BytePairs
 from finetune.export.graph.characters import escaped

@@ -14,8 +14,8 @@ import pyarrow
 from finetune.batching.framing import in_groups
 from finetune.indexing.index import PASSAGES, VECTORS, WORDS, Index
 from finetune.indexing.passages import Passage, Reader, fitted
+from finetune.portable.runner import Runner
 from finetune.scoring.bm25 import Bm25
-from finetune.serving.predictor import Predictor
 from maskwright import storage
 from maskwright.console import counted, progress_bar, say
 from maskwright.corpus.corpus import refuse_many
@@ -30,7 +30,7 @@ _SCHEMA = pyarrow.schema(
 _NEW, _JOURNAL = ".new", "journal"
 
 
-def build(home: str, name: str, reader: Reader, model: Predictor) -> None:
+def build(home: str, name: str, reader: Reader, model: Runner) -> None:
     """Make the index `name` in the folder of one model's indexes, and then remove the others there."""
     storage.remove(stage := storage.join(home, _NEW))
     storage.make_folder(stage)
@@ -40,9 +40,7 @@ def build(home: str, name: str, reader: Reader, model: Predictor) -> None:
     def texts(rows: np.ndarray) -> list[str]:
         return [Passage(**table.slice(row, 1).drop(["key", "unit"]).to_pylist()[0]).searched for row in rows.tolist()]
 
-    definition = model.encoder.definition
-    assert definition
-    keys, shape = table["key"].to_numpy(), (len(table), definition.width(model.model.spec.shape["hidden_size"]))
+    keys, shape = table["key"].to_numpy(), (len(table), model.definition.width(model.width))
     vectors = np.lib.format.open_memmap(storage.join(stage, VECTORS), "w+", np.float32, shape)
     _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
     missing = np.sort(firsts[~_reused(home, keys[firsts], firsts, vectors)])
@@ -65,7 +63,7 @@ def build(home: str, name: str, reader: Reader, model: Predictor) -> None:
         shutil.rmtree(storage.join(home, other), ignore_errors=True)
 
 
-def _write_passages(path: str, reader: Reader, model: Predictor) -> list[str]:
+def _write_passages(path: str, reader: Reader, model: Runner) -> list[str]:
     """Write the passages, say what was skipped, and return the warnings, which hold for every later search."""
     encoder, flag, count = model.encoder, f"--corpus={reader.settings.corpus}", 0
     room = min(encoder.length, _LONGEST) - int(encoder.prompted([""], "document").lengths[0])

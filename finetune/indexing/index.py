@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow
 
 from finetune.inference.whole_texts import unit
+from finetune.portable.runner import Runner
 from finetune.scoring import bm25
-from finetune.serving.predictor import Predictor
 from finetune.tasks.embedding.scoring import similarities
 from maskwright import storage
 
@@ -40,16 +40,14 @@ class Index:
             return None
 
     @staticmethod
-    def embedded(model: Predictor, texts: Sequence[str], role: str) -> np.ndarray:
+    def embedded(model: Runner, texts: Sequence[str], role: str) -> np.ndarray:
         """Return the vectors of queries or documents. Those of the cosine have length 1, so that it is a product."""
-        vectors, definition = model.forward(model.encoder.prompted(texts, role)), model.encoder.definition
-        return unit(vectors) if definition and definition.similarity == "cosine" else vectors
+        vectors = model.forward(model.encoder.prompted(texts, role))
+        return unit(vectors) if model.definition.similarity == "cosine" else vectors
 
-    def search(self, model: Predictor, queries: Sequence[str], count: int, bm25_weight: float) -> list[list[Hit]]:
+    def search(self, model: Runner, queries: Sequence[str], count: int, bm25_weight: float) -> list[list[Hit]]:
         """Return the best passages for each query."""
-        definition = model.encoder.definition
-        assert definition
-        similarity, depth = definition.similarity.replace("cosine", "dot"), max(count, bm25.DEPTH)
+        similarity, depth = model.definition.similarity.replace("cosine", "dot"), max(count, bm25.DEPTH)
         by_model, found = similarities(self.embedded(model, queries, "query"), self.vectors, similarity), []
         for query, own in zip(queries, by_model, strict=True):
             both = own, self.words.scores(query)

@@ -22,6 +22,7 @@ class Decoder(abc.ABC):
     max_answer_length: int | None = None
 
     agreement_name: ClassVar[str] = "share of equal predictions"
+    gives_vectors: ClassVar[bool] = False
 
     @property
     def takes_threshold(self) -> bool:

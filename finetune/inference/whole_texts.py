@@ -73,9 +73,10 @@ class Number(Decoder):
 
 class Vectors(Decoder):
     agreement_name = "mean cosine of their vectors"
+    gives_vectors = True
 
     def predictions(self, outputs: np.ndarray, top_n: int | None = None) -> list[Prediction]:
-        return [{"embedding": vector} for vector in outputs.tolist()]
+        return [{"embedding": list(map(float, vector.astype(str)))} for vector in outputs]
 
     def agreement(self, outputs: np.ndarray, others: np.ndarray) -> float:
         return float(np.sum(unit(outputs) * unit(others), axis=1).mean())

@@ -58,7 +58,7 @@ def takes_pairs(config: Config) -> bool:
     return len(columns_of(config)) > 1
 
 
-def _may_take_pairs(config: Config) -> bool:
+def may_take_pairs(config: Config) -> bool:
     """Whether a model may have seen pairs. One that was trained elsewhere does not say."""
     return takes_pairs(config) or not (task_of(config)[0].reader.exact or "text_column" in config.get("maskwright", {}))
 
@@ -76,7 +76,7 @@ def selector(
     `flag` is what the user called the input, and `usual` are names that its column may have in place of the model's.
     """
     exact = task_of(config)[0].reader.exact
-    if (settings.text_pair or settings.text_pair_column) and not _may_take_pairs(config):
+    if (settings.text_pair or settings.text_pair_column) and not may_take_pairs(config):
         raise UserError(
             "This model was fine-tuned on single texts, and takes no pair. "
             "Drop the second text, or join two columns as in --text_column=title,body."
@@ -103,7 +103,7 @@ def given_rows(settings: InputSettings, config: Config, texts: Any, may_be_pairs
     if settings.input:
         with contextlib.ExitStack() as keep:
             return list(selection := selector(settings, config, keep)()), selection.path
-    pairs, either = takes_pairs(config), may_be_pairs and _may_take_pairs(config)
+    pairs, either = takes_pairs(config), may_be_pairs and may_take_pairs(config)
     given = [texts] if isinstance(texts, str) else list(texts.to_pylist() if hasattr(texts, "to_pylist") else texts)
     rows = []
     for index, one in enumerate(given):

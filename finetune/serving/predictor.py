@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-import time
+import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from finetune.batching.encoder import RowEncoder
-from finetune.data.examples import Text
+from finetune.data.texts import Text
 from finetune.forward import Forward, learned_length
 from finetune.inference.decoder import Decoder
+from finetune.portable import onnx_folder
+from finetune.portable.runner import Runner
 from finetune.tasks import embedding
 from finetune.tasks.choosing import is_fine_tuned, task_of
 from finetune.tasks.task import Task
+from maskwright import storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.cluster import Cluster
@@ -25,21 +28,20 @@ from maskwright.models.definition import Definition
 from maskwright.models.model import Model
 from maskwright.models.spec import ModelSpec
 
-_TIMED_TEXTS, _LONG_PASS = 1000, 10  # texts, and seconds
-
 
 @dataclasses.dataclass(frozen=True)
-class Predictor:
+class Predictor(Runner):
+    """A `Runner` in TensorFlow."""
+
+    forward: Forward
     model: Model
     task: Task
-    encoder: RowEncoder
-    forward: Forward
-    decoder: Decoder
 
     @classmethod
     def of(cls, model: Model, task: Task, decoder: Decoder, batch_size: int, devices: Devices | None = None) -> Self:
         forward = Forward.of(model, devices or Devices.for_predicting(), batch_size)
-        return cls(model, task, task.encoder(model.spec), forward, decoder)
+        about = model.spec.shape["hidden_size"], functools.partial(_fingerprint, model)
+        return cls(task.encoder(model.spec), forward, decoder, *about, model, task)
 
     @classmethod
     def load(cls, repo: Repo, batch_size: int, devices: Devices | None = None, **remembered: Any) -> Self:
@@ -75,23 +77,56 @@ class Predictor:
         return self.decoder.outputs(rows, self.forward(rows, cluster), texts)
 
     def costs(self, texts: Sequence[Text]) -> dict[str, float]:
-        """The model's size, and its speed from a sample of these texts to their outputs."""
-        sample = texts[:: -(-len(texts) // _TIMED_TEXTS)]
+        return {"parameters": self.model.size, "texts_per_second": self.speed(texts)}
 
-        def seconds() -> float:
-            started = time.perf_counter()
-            self.outputs(sample)
-            return time.perf_counter() - started
 
-        self.outputs(sample[:2])  # This traces the model.
-        # oneDNN prepares each shape when it first comes, which would be half of a short pass.
-        taken = first if (first := seconds()) > _LONG_PASS else seconds()
-        return {"parameters": self.model.size, "texts_per_second": len(sample) / taken}
+def labeller(repo: Repo, batch_size: int, threshold: float | None) -> Runner:
+    """A fine-tuned model, or its ONNX export."""
+    if not (export := _export(repo, batch_size)):
+        return Predictor.load(repo, batch_size, threshold=threshold)
+    if export.decoder.gives_vectors:
+        raise UserError(f"{repo.flag} gives vectors, and no labels. Use `python -m finetune.embed`.")
+    decoder = dataclasses.replace(export.decoder, threshold=threshold or export.decoder.threshold)
+    return dataclasses.replace(export, decoder=decoder)
+
+
+def embedder(repo: Repo, batch_size: int, length: int | None = None) -> Runner:
+    """Any model that has an encoder, or an embedding model's ONNX export, ready to give vectors."""
+    if export := _export(repo, batch_size):
+        if not export.decoder.gives_vectors:
+            raise UserError(f"{repo.flag} gives labels, and no vectors. Use `python -m finetune.predict`.")
+        if (length or 0) > (longest := repo.json("config.json")[onnx_folder.KEY]["longest"]):
+            raise UserError(f"--seq_length={length} is past this model's {longest} positions. Lower it.")
+        encoder = dataclasses.replace(export.encoder, length=length or export.encoder.length)
+        return dataclasses.replace(export, encoder=encoder)
+    return Predictor.of_vectors(embedding_spec(repo), batch_size, length)
 
 
 def embedding_spec(repo: Repo) -> ModelSpec:
     """The spec of any model that has an encoder, made ready to give vectors."""
-    spec = ModelSpec.saved(repo).embedding()
-    if not spec.is_embedder:
+    if not (spec := ModelSpec.saved(repo).embedding()).is_embedder:
         say(f"{repo.flag} was not trained to give vectors, so they are its plain states, and may be poor for search.")
     return spec
+
+
+def _export(repo: Repo, batch_size: int) -> Runner | None:
+    if onnx_folder.KEY not in repo.json("config.json"):
+        return None
+    try:
+        return onnx_folder.opened(
+            lambda name: storage.read(repo.find(name) or storage.join(repo.location, name)), batch_size
+        )
+    except ModuleNotFoundError:
+        raise UserError(f"{repo.flag} is an ONNX export. Run `pip install onnxruntime`.") from None
+    except UserError:
+        raise
+    except Exception as error:  # The runtime's and the tokenizer's errors have no common class.
+        raise UserError(f"{repo.flag} is a damaged or incomplete export ({error}). Copy it again.") from None
+
+
+def _fingerprint(model: Model) -> str:
+    config = {key: model.spec.config[key] for key in ("model_type", *model.spec.family.defaults)}
+    digest = hashlib.sha256(repr(config).encode())
+    for variable in model.variables.values():
+        digest.update(variable.numpy().tobytes())
+    return digest.hexdigest()

@@ -2,13 +2,14 @@
 
 import dataclasses
 
-from finetune.data.examples import Text, parts_of
+from finetune.data.texts import Text, parts_of
 from finetune.plan import Plan
 from maskwright.fit.stages import Flags, Stage
 from maskwright.hardware.speed import training_rate
 
 PLAIN_SHARE, _STUDENT_SHARE = 0.3, 0.45  # of all minutes: the most that a chosen start may need, and the student's
 _ADAPTING_SHARE, _NEW_SHARE = 0.5, 0.8  # of those that are left, for pretraining a trained model and a new one
+SHRUNK_SHARE, _SMALL_SHARE = 0.35, 0.5  # of the students' time for the first of two, and of the rest to pretrain
 _STEP_SECONDS, _SET_UP_SECONDS, _REPORT_SECONDS = 0.01, 25, 12  # besides the arithmetic
 _SHORTEST_PRETRAINING = 20  # seconds
 FEWEST_RAW = 50  # texts that are worth teaching on
@@ -53,6 +54,11 @@ def pretraining_minutes(seconds: float, plain: Stage, is_new: bool, teaches: boo
     """Return how much of these seconds leaves time to fine-tune again and to teach, or None if that is too little."""
     seconds = (seconds - plain.seconds) * (_NEW_SHARE if is_new else _ADAPTING_SHARE if teaches else 1)
     return round(seconds / 60, 2) if seconds >= _SHORTEST_PRETRAINING else None
+
+
+def small_minutes(seconds: float) -> float | None:
+    """Return how much of these seconds a new student is pretrained for, or None if that is too little."""
+    return round(_SMALL_SHARE * seconds / 60, 2) if _SMALL_SHARE * seconds >= _SHORTEST_PRETRAINING else None
 
 
 def can_teach_in(seconds: float, teacher: Stage) -> bool:

@@ -1,6 +1,7 @@
 """Fit a model to your labels and raw text in some minutes. The same command resumes, or with more minutes goes on."""
 
 import contextlib
+import math
 import tempfile
 import time
 from typing import Any
@@ -24,12 +25,11 @@ from maskwright.models.heads import EMBEDDER
 from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import fingerprint
 from maskwright.training.run_folder import RunPaths, find_model
+from pretrain import sizing
 from pretrain.shrink import TooSmall
-from pretrain.sizing import AUTO
 
 _SEARCHED_A_SECOND = 200_000  # bytes of the corpus for each second of the run, which takes a twentieth of that time
 _OPERATIONS_A_BYTE = 1e6  # in pretraining the smallest model
-_TINY_LAYERS, _TINY_WIDTH = 440_000, 128  # the weights of modernbert-tiny with its head, and those of a token
 _USUAL_VOCABULARY, _SMALLEST_VOCABULARY = 8192, 256
 
 
@@ -85,7 +85,7 @@ class Fitting:
         record, recipes, most = self.record, self.recipes, self.settings.max_parameters
         if self.is_new and "tokenizer" not in self.start:
             self.start = self.start | {"tokenizer": self._vocabulary(_USUAL_VOCABULARY, self.text.field)}
-        plain = recipes.plan(unsized := {name: one for name, one in self.start.items() if one != AUTO})
+        plain = recipes.plan(unsized := {name: one for name, one in self.start.items() if one != sizing.AUTO})
         end = Round.each(record.budgets, bool(most))[0].before_student
         recipes.tuning |= record.once("plain length", lambda: budget.plain_length(plain, end - record.seconds))
         untaught = teacher = self._tried("plain", recipes.tuning | unsized, None)
@@ -100,7 +100,7 @@ class Fitting:
             if self.teaches and (taught := self._self_taught(teacher, own)):
                 teacher = taught if choosing.beats(taught.scores, teacher.scores) else teacher
             if self.students or (most and _best(self.stages).parameters > most):
-                self._student(encoder, own, most or 0)
+                self._students(encoder, own, most or 0)
             record.end_round(own.number)
         baselines = recipes.plan(unsized | {"baseline": self.settings.baseline})
         return results.conclude(self.steps, self.students or self.stages, baselines, self.rows)
@@ -125,7 +125,7 @@ class Fitting:
             return None
         flags, recipe = self.recipes.pretraining(encoder, self.text, self.is_new)
         flags |= {"train_minutes": minutes, "seed": self.settings.seed + own.number - 1}
-        flags |= {"model": None} if flags.get("model") == AUTO else {}  # The recipe has its own.
+        flags |= {"model": None} if flags.get("model") == sizing.AUTO else {}  # The recipe has its own.
         return {"init_from": self.steps.run("pretrained", "pretrain.run", flags, recipe)}
 
     def _self_taught(self, teacher: Stage, own: Round) -> Stage | None:
@@ -140,30 +140,60 @@ class Fitting:
         copy = {"init_from": teacher.paths.root, "seed": self.settings.seed + own.number - 1}
         return self._tried("self-taught", self.recipes.taught_by(teacher, self.text.alike) | flags | copy, teacher)
 
-    def _student(self, encoder: Flags, own: Round, most: int) -> None:
-        teacher, small = _best(self.stages), self._small_start(encoder.get("init_from"), most)
-        flags = self.recipes.taught_by(teacher, self.text.alike, self.text.field) | small
-        flags |= self.record.once(f"student {own.number}", lambda: self._taught_length(teacher, own.end))
+    def _students(self, encoder: Flags, own: Round, most: int) -> None:
+        """Teach the encoder's own parts. If those are too few of its layers, also pretrain and teach a narrow model."""
+        teacher, shrunk = _best(self.stages), self._shrunk(encoder.get("init_from"), most)
+        has_text = bool(self.text.field) and self.data.task.head is not EMBEDDER
+        builds = not shrunk or (has_text and 2 * _depth(shrunk) < _depth(encoder["init_from"]))
+        begun = self.record.once(f"students {own.number}", lambda: self.record.seconds)
+        if shrunk:
+            end = begun + (own.end - begun) * (budget.SHRUNK_SHARE if builds else 1)
+            self._student(teacher, {"init_from": shrunk}, end, f"student {own.number}")
+        if builds:
+            self._student(teacher, self._new_small(own, most, has_text), own.end, f"new student {own.number}")
+
+    def _student(self, teacher: Stage, start: Flags, end: float, name: str) -> None:
+        flags = self.recipes.taught_by(teacher, self.text.alike, self.text.field) | start
+        flags |= self.record.once(name, lambda: self._taught_length(teacher, end))
         # Text that is less like the task's still shows what the teacher knows, but must not drown the labels.
         raw = min(flags["corpus_texts"], self.text.untaught + 2 * len(self.data.splits["train"]))
         flags["corpus_texts"] = raw if "teacher" in flags else None
         self._tried("student", flags, _best(self.students) if self.students else teacher)
 
-    def _small_start(self, encoder: str | None, most: int) -> Flags:
-        """Return a start of at most this size: the encoder's own parts if enough of them fit, or else a new model."""
+    def _shrunk(self, encoder: str | None, most: int) -> str | None:
+        """Return a model of the encoder's own parts, if enough of them fit into this size."""
+        if not encoder:
+            return None
+        spec = ModelSpec.saved(find_model("init_from", encoder))
+        room = max(1, most - (spec.shape["hidden_size"] + 1) * len(self.data.labels))
+        flags = {"init_from": encoder, "max_parameters": room, **self.recipes.of_the_task(self.text)}
+        flags |= {} if spec.tokenizer.is_wordpiece else {"tokenizer": self._vocabulary(_USUAL_VOCABULARY)}
         with contextlib.suppress(TooSmall):
-            if encoder:
-                spec = ModelSpec.saved(find_model("init_from", encoder))
-                room = max(1, most - (spec.shape["hidden_size"] + 1) * len(self.data.labels))
-                flags = {"init_from": encoder, "max_parameters": room, **self.recipes.of_the_task(self.text)}
-                flags |= {} if spec.tokenizer.is_wordpiece else {"tokenizer": self._vocabulary(_USUAL_VOCABULARY)}
-                return {"init_from": self.steps.run("shrunk", "pretrain.shrink", flags)}
-        if (entries := (most - _TINY_LAYERS) // _TINY_WIDTH - len(self.data.labels)) < _SMALLEST_VOCABULARY:
+            return self.steps.run("shrunk", "pretrain.shrink", flags)
+        return None
+
+    def _new_small(self, own: Round, most: int, pretrains: bool) -> Flags:
+        """Return the start of a new ModernBERT of at most this size, and as large as its minutes can pretrain."""
+
+        def chosen() -> tuple[float | None, str]:
+            minutes = budget.small_minutes((own.end - self.record.seconds) * pretrains)
+            operations = 60 * (minutes or 0) * training_rate(self.settings)
+            return minutes, sizing.largest(operations, math.inf, _USUAL_VOCABULARY // 2, 0.25, most)
+
+        minutes, model = self.record.once(f"small {own.number}", chosen)
+        body, a_token = sizing.weights(model, 1)
+        if (entries := (most - body) // (a_token + 1) - len(self.data.labels)) < _SMALLEST_VOCABULARY:
             raise UserError(
                 f"No student fits into --max_parameters={most}. Raise it to 500000, in a new --output_dir. The model "
                 f"in {self.settings.output_dir} has the full size."
             )
-        return {"tokenizer": self._vocabulary(min(entries, _USUAL_VOCABULARY))}
+        start = {"tokenizer": self._vocabulary(min(entries, _USUAL_VOCABULARY), self.text.field)}
+        if not minutes:
+            return start
+        flags, recipe = self.recipes.pretraining(start | {"model": model}, self.text, is_new=True)
+        flags["learning_rate"] = sizing.SIZES[model].learning_rate
+        flags |= {"train_minutes": minutes, "seed": self.settings.seed + own.number - 1}
+        return {"init_from": self.steps.run("pretrained", "pretrain.run", flags, recipe)}
 
     def _taught_length(self, teacher: Stage, end: float) -> Flags:
         return budget.taught_length(end - self.record.seconds, teacher, self.data.splits["train"].texts)
@@ -171,6 +201,10 @@ class Fitting:
     def _vocabulary(self, size: int, field: str | None = None) -> str:
         flags = self.recipes.of_the_task(self.text, field) | {"vocab_size": size}
         return self.steps.run("vocabulary", "vocab.build", flags)
+
+
+def _depth(model: str) -> int:
+    return ModelSpec.saved(find_model("init_from", model)).shape["num_hidden_layers"]
 
 
 def _best(stages: list[Stage]) -> Stage:

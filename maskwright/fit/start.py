@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from finetune.data.examples import parts_of
+from finetune.data.texts import parts_of
 from finetune.dataset import Dataset
 from maskwright.errors import UserError
 from maskwright.models.heads import EMBEDDER

@@ -4,8 +4,8 @@ import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
 
-from finetune.data.examples import Text, is_empty, parts_of
 from finetune.data.raw_text import gives_away
+from finetune.data.texts import Text, is_empty, parts_of
 from finetune.dataset import Dataset
 from maskwright import storage
 from maskwright.console import say

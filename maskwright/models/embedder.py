@@ -21,19 +21,21 @@ class Embedder:
 
     def __call__(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
         """Return float32 vectors `[batch, width]`, for rows of one segment each."""
-        return self._vectors(tokens, dropout, 1)[:, 0]
+        return self.pooled(self.states(tokens, dropout), tokens, 1)[:, 0]
 
     def segments(self, tokens: Tokens, dropout: Dropout, count: int) -> tf.Tensor:
         """Return what a loss compares, `[batch, count, width]`, for each row's first `count` segments, or fewer.
 
         The product of two of these vectors is the model's own similarity, on the scale that `TEMPERATURE` suits.
         """
-        vectors, own = self._vectors(tokens, dropout, count), self.definition
+        vectors, own = self.pooled(self.states(tokens, dropout), tokens, count), self.definition
         return vectors * (TEMPERATURE / own.temperature) ** 0.5 if own.similarity == "dot" else unit(vectors)
 
-    def _vectors(self, tokens: Tokens, dropout: Dropout, count: int) -> tf.Tensor:
+    def states(self, tokens: Tokens, dropout: Dropout) -> tf.Tensor:
         states = tf.cast(self.encoder(tokens, dropout), tf.float32)
-        states = tf.reshape(states, [tokens.batch, tokens.length, states.shape[-1]])
+        return tf.reshape(states, [tokens.batch, tokens.length, states.shape[-1]])
+
+    def pooled(self, states: tf.Tensor, tokens: Tokens, count: int) -> tf.Tensor:
         pooled = tokens.segment_ids if tokens.unpooled is None else tokens.segment_ids * (1 - tokens.unpooled)
         members = tf.one_hot(pooled - 1, count, axis=1)
         x = tf.concat([_pool(mode, states, members, tokens) for mode in self.definition.pooling], axis=2)

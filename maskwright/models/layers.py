@@ -185,6 +185,11 @@ def activate(x: tf.Tensor, activation: Function) -> tf.Tensor:
 
 
 @kernel()
+def gated(value: tf.Tensor, gate: tf.Tensor, activation: Function, drop: Mask) -> tf.Tensor:
+    return cast(drop(activation(cast(value, tf.float32)) * cast(gate, tf.float32)), value.dtype)
+
+
+@kernel()
 def _normalize(x: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor | None, epsilon: float, dtype: tf.DType) -> tf.Tensor:
     y = _standardize(cast(x, tf.float32), epsilon) * weight
     return cast(y if bias is None else y + bias, dtype)

@@ -13,7 +13,7 @@ import numpy as np
 from maskwright import storage
 from maskwright.errors import UserError
 from maskwright.flags import Settings
-from maskwright.models import neighbours
+from maskwright.models import definition_files, neighbours
 from maskwright.models.embedder import Embedder
 from maskwright.models.heads import DISCRIMINATOR, EMBEDDER, MASKED_LM, Head
 from maskwright.models.layers import Embedding, Scope
@@ -186,7 +186,7 @@ class Model:
         definition = spec.definition and dataclasses.replace(spec.definition, length=spec.text_length)
         return {
             **spec.tokenizer.files(spec.text_length, spec.has_token_types, self.family.padding_side),
-            **(definition.files(spec.shape["hidden_size"]) if definition else {}),
+            **(definition_files.files(definition, spec.shape["hidden_size"]) if definition else {}),
             **{storage.join(folder, "model.safetensors"): weights(folder) for folder in (*self.subfolders, "")},
             **({TRAINED_ON: spec.trained_on} if spec.trained_on else {}),
             "config.json": storage.json_bytes(config),

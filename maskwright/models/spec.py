@@ -6,9 +6,11 @@ import io
 from typing import Any
 
 from maskwright import storage
+from maskwright.console import log
 from maskwright.errors import UserError
 from maskwright.hub import Repo
-from maskwright.models.definition import MODULES, Definition
+from maskwright.models import definition_files
+from maskwright.models.definition import Definition
 from maskwright.models.families import FAMILIES, complete
 from maskwright.models.families.family import Family
 from maskwright.models.heads import Config, is_tied
@@ -82,8 +84,9 @@ class ModelSpec:
         assert self.repo
         family, stored = self.family, read_weights(self.repo)
         prefix = family.prefix + "."
+        stored = {_renamed(name, {**_OLD_NAMES, **family.renamed}): stored[name] for name in stored}
         bare = not any(name.startswith(prefix) for name in stored)  # saved without a head
-        tensors = {prefix * bare + _renamed(name, {**_OLD_NAMES, **family.renamed}): stored[name] for name in stored}
+        tensors = {prefix * bare + name: stored[name] for name in stored}
         words, output, decoder = (family.names[name] for name in ("words", "output", "decoder"))
         words, bias, tied = f"{words}.weight", f"{output}.bias", is_tied(self.config)
         # Of two tied tensors, a file may have either or both. If untied, the decoder's bias is the one that counts.
@@ -99,12 +102,12 @@ class ModelSpec:
     @property
     def is_embedder(self) -> bool:
         """Whether it was saved as a model that gives vectors."""
-        return bool(self.repo and self.repo.find(MODULES))
+        return bool(self.repo and self.repo.find(definition_files.MODULES))
 
     def defined(self) -> "ModelSpec":
         """Return a copy with the `Definition` that the model was saved with, or else that of a plain encoder."""
         width, longest = self.shape["hidden_size"], self.max_length
-        definition = Definition.read(self.repo, width, longest) if self.repo else Definition(longest)
+        definition = definition_files.read(self.repo, width, longest) if self.repo else Definition(longest)
         return dataclasses.replace(self, definition=definition)
 
     def embedding(self) -> "ModelSpec":
@@ -188,7 +191,13 @@ class ModelSpec:
 
     def framed(self, strictly: bool = False) -> "ModelSpec":
         """Return a copy with `Tokenizer.framed`. A model that is already fine-tuned must keep its own tokenizer."""
-        return dataclasses.replace(self, tokenizer=self.tokenizer.framed(strictly))
+        if (tokenizer := self.tokenizer.framed(strictly)) is not self.tokenizer:
+            log(
+                "The tokenizer does not put {cls} and {sep} around a text, so they are added.".format(
+                    **tokenizer.specials
+                )
+            )
+        return dataclasses.replace(self, tokenizer=tokenizer)
 
     def without_labels(self) -> "ModelSpec":
         return dataclasses.replace(self, config={k: v for k, v in self.config.items() if k not in _LABEL_KEYS})

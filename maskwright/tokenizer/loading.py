@@ -1,4 +1,4 @@
-"""Finding the tokenizer that a folder, a bare `vocab.txt` or a hub name stands for."""
+"""Finding the tokenizer that a folder, a bare `vocab.txt` or a hub name stands for, and saving one."""
 
 import codecs
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 import tokenizers
 
-from maskwright import storage
+from maskwright import outputs, storage
 from maskwright.conversion import ConversionError, converted
 from maskwright.errors import UserError
 from maskwright.flags import Settings, Topic, flag
@@ -149,3 +149,15 @@ def _token(declared: dict[str, Any], role: str) -> str | None:
 
 def has_tokenizer(repo: Repo) -> bool:
     return any(map(repo.find, ("tokenizer.json", "vocab.txt", *_BY_FILE)))
+
+
+def save_tokenizer(tokenizer: Tokenizer, folder: str) -> None:
+    files = tokenizer.files()
+    for name, data in files.items():
+        path = storage.join(folder, name)
+        if storage.exists(path) and storage.read(path) != data:
+            raise UserError(
+                f"--output_dir={folder} holds a different vocabulary, which a model may depend on. "
+                "Choose another folder, or delete that one."
+            )
+    outputs.write_folder(folder, sorted(files.items(), key=lambda file: file[0] == "tokenizer.json"))

@@ -10,9 +10,6 @@ from collections.abc import Sequence
 import numpy as np
 import tokenizers
 
-from maskwright import outputs, storage
-from maskwright.console import log
-from maskwright.errors import UserError
 from maskwright.tokenizer.offsets import Splitter, splitter, stages
 from maskwright.tokenizer.words import word_starts
 
@@ -134,7 +131,6 @@ class Tokenizer:
         own = self.backend.encode(self.specials["mask"], add_special_tokens=False).ids
         if frame == [self.cls_id, *own, self.sep_id] or (frame != own and not strictly):
             return self
-        log("The tokenizer does not put {cls} and {sep} around a text, so they are added.".format(**self.specials))
         backend = tokenizers.Tokenizer.from_str(self.definition)
         backend.post_processor = framing(backend, self.specials["cls"], self.specials["sep"])
         return Tokenizer(backend, self.specials)
@@ -159,22 +155,14 @@ class Tokenizer:
             "padding_side": padding_side,
             **({"model_max_length": max_length} if max_length else {}),
         }
-        files = {"tokenizer.json": self.definition.encode(), "tokenizer_config.json": storage.json_bytes(config)}
+        files = {
+            "tokenizer.json": self.definition.encode(),
+            "tokenizer_config.json": (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode(),
+        }
         if self.is_wordpiece:
             lines = (self.backend.id_to_token(id_) or f"[gap{id_}]" for id_ in range(self.size))
             files["vocab.txt"] = "".join(line + "\n" for line in lines).encode()
         return files
-
-    def save(self, folder: str) -> None:
-        files = self.files()
-        for name, data in files.items():
-            path = storage.join(folder, name)
-            if storage.exists(path) and storage.read(path) != data:
-                raise UserError(
-                    f"--output_dir={folder} holds a different vocabulary, which a model may depend on. "
-                    "Choose another folder, or delete that one."
-                )
-        outputs.write_folder(folder, sorted(files.items(), key=lambda file: file[0] == "tokenizer.json"))
 
 
 def framing(backend: tokenizers.Tokenizer, cls: str, sep: str) -> tokenizers.processors.PostProcessor:

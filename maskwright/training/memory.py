@@ -50,7 +50,7 @@ def _weights(spec: ModelSpec) -> int:
 def _kept(spec: ModelSpec, length: int, dtype: tf.DType, recompute: bool) -> float:
     """Return about the bytes that a token's activations take. It errs on the high side of XLA's plans."""
     shape, layers = spec.shape, spec.shape["num_hidden_layers"]
-    keys = min(length, LONGEST_WHOLE)
+    keys: float = min(length, LONGEST_WHOLE)
     if reach := shape.get("local_attention"):
         keys = keys / 2 + min(keys, max(1.5 * reach, reach + 32)) / 2
     a_layer = dtype.size * (14 * shape["hidden_size"] + 3 * shape["intermediate_size"])

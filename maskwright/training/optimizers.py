@@ -69,10 +69,10 @@ class Optimizer:
         settings, by_shape = self.settings, collections.defaultdict(list)
         factor, rate = tf.where(is_finite, factor, 0.0), tf.where(is_finite, rate, 0.0)
         decays = (settings.adam_beta1, settings.adam_beta2, settings.muon_momentum)
-        *betas, momentum = (tf.where(is_finite, beta, 1.0) for beta in decays)
-        powers = [beta ** tf.cast(update, tf.float32) for beta in decays[:2]]
+        first, second, momentum = (tf.where(is_finite, beta, 1.0) for beta in decays)
+        first_power, second_power = (beta ** tf.cast(update, tf.float32) for beta in decays[:2])
         # Adam's kernel adds epsilon before correcting the bias, and PyTorch after.
-        shared = _Adam(*betas, *powers, settings.adam_epsilon * tf.sqrt(1 - powers[1]))
+        shared = _Adam(first, second, first_power, second_power, settings.adam_epsilon * tf.sqrt(1 - second_power))
         rate_of = functools.cache(lambda pace: rate * pace)
         for parameter, own, gradient in zip(self.parameters, handles, gradients, strict=True):
             shape, own_rate = parameter.variable.shape, rate_of(parameter.pace * settings.layer_decay**parameter.depth)

@@ -11,6 +11,7 @@ from finetune.inference.tags import Entity
 from finetune.tasks.tagging.reading import Annotation
 from maskwright.corpus import nearest
 from maskwright.errors import Interrupted, UserError
+from maskwright.tokenizer.loading import save_tokenizer
 from tests import samples, tokenizers
 from tests.commands import during_step, finetune, terminate
 from tests.finetune.parts import loss_of, objects
@@ -20,7 +21,7 @@ from tests.samples import write_files, write_table
 def test_a_student_learns_from_raw_text_what_its_own_labels_cannot_show(files, classifier, tmp_path, capsys):
     few = write_table(tmp_path / "few.csv", [("a saw.", "tool"), ("a cat.", "animal")])
     raw = write_files(tmp_path, {"raw.txt": "\n".join(text for text, _ in samples.labelled(300, seed=1))}) / "raw.txt"
-    tokenizers.unigram().save(str(tmp_path / "other"))
+    save_tokenizer(tokenizers.unigram(), str(tmp_path / "other"))
     flags = {"teacher": classifier, "corpus": raw, "train_file": few, "tokenizer": tmp_path / "other"}
     flags |= {"epochs": 8, "seq_length": 48, "learning_rate": 1e-2, "eval_every": 0, "xla": False}
     with during_step(3, terminate), pytest.raises(Interrupted):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finetune.batching.encoder import RowEncoder
-from finetune.data.examples import is_empty
+from finetune.data.texts import is_empty
 from finetune.export.graph.rows import ends_of_long_texts, truncated_rows
 from finetune.export.graph.tokenizer import UnsupportedTokenizer
 from finetune.export.saved_model import _blank_empty_texts

@@ -1,4 +1,3 @@
-import itertools
 import json
 
 import numpy as np
@@ -47,7 +46,10 @@ def assert_agrees_with_pytorch(model, head, folder, judge, **rows):
 
 @pytest.mark.parametrize(
     ("family", "head"),
-    [*((f, MASKED_LM) for f in PRETRAINABLE), *itertools.product(FAMILIES, (CLASSIFIER, TAGGER, SPANS))],
+    [
+        *((f, MASKED_LM) for f in PRETRAINABLE),
+        *((f, h) for f in FAMILIES for h in (CLASSIFIER, TAGGER, SPANS) if h not in FAMILIES[f].lacks),
+    ],
 )
 def test_an_export_loads_whole_in_pytorch_with_the_same_logits(family, head, files, judge, tmp_path):
     model = tiny(files, family, head, **{"id2label": {"0": "start", "1": "end"}} if head is SPANS else {})
@@ -61,6 +63,7 @@ def test_an_export_loads_whole_in_pytorch_with_the_same_logits(family, head, fil
         ("bert", {"hidden_act": "gelu_new"}),
         ("electra", {"embedding_size": 16, "hidden_act": "relu"}),
         ("modernbert", {"norm_bias": True, "mlp_bias": True, "attention_bias": True, "decoder_bias": False}),
+        ("gte", {"type_vocab_size": 0, "rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}),
         ("modernbert", {"global_attn_every_n_layers": 1, "global_rope_theta": 50.0}),
         ("deberta-v2", {"conv_kernel_size": 3, "conv_act": "gelu", "share_att_key": False, "type_vocab_size": 2}),
         ("deberta-v2", {"pos_att_type": ["p2c"], "position_buckets": -1, "norm_rel_ebd": "none", "embedding_size": 8}),

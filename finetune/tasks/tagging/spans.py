@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from finetune.data.cells import Bounds, Mark, located, mostly_misfit, offset
-from finetune.data.examples import Example, Examples, is_empty
+from finetune.data.examples import Example, Examples
 from finetune.data.settings import DataSettings
+from finetune.data.texts import is_empty
 from finetune.inference.tags import Entity
 from maskwright.console import say
 from maskwright.errors import UserError

@@ -1,7 +1,18 @@
 """The kinds of encoder, by the `model_type` in their config.json."""
 
 from maskwright.errors import UserError
-from maskwright.models.families import bert, deberta, distilbert, electra, mpnet, roberta, squeezebert, xlnet
+from maskwright.models.families import (
+    bert,
+    deberta,
+    distilbert,
+    electra,
+    gte,
+    mpnet,
+    nomic_bert,
+    roberta,
+    squeezebert,
+    xlnet,
+)
 from maskwright.models.families.modernbert import MODERNBERT
 from maskwright.models.heads import Config
 
@@ -15,6 +26,8 @@ FAMILIES = {
     "distilbert": distilbert.DISTILBERT,
     "mpnet": mpnet.MPNET,
     "deberta-v2": deberta.DEBERTA_V2,
+    "gte": gte.GTE,
+    "nomic_bert": nomic_bert.NOMIC_BERT,
     "squeezebert": squeezebert.SQUEEZEBERT,
     "xlnet": xlnet.XLNET,
 }
@@ -25,7 +38,7 @@ def complete(given: Config, flag: str) -> Config:
     model_type = given.get("model_type") or _guess_type(given)
     if not isinstance(model_type, str) or model_type not in FAMILIES:
         raise UserError(f"{flag} is a model of type {model_type!r}. Choose one of these types: {', '.join(FAMILIES)}.")
-    if "AutoModel" in given.get("auto_map", ()):
+    if "AutoModel" in given.get("auto_map", ()) and not FAMILIES[model_type].began_as_own_code:
         raise UserError(f"{flag} brings its own code, which is never run here. Choose a model of a stock architecture.")
     return FAMILIES[model_type].complete(given | {"model_type": model_type}, flag)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from maskwright.models import layers
-from maskwright.models.attention import Rescore, Tokens, Visible, attend
+from maskwright.models.attention import Rescore, Rotary, Tokens, Visible, attend
 from maskwright.models.dropout import Dropout
 from maskwright.models.families.family import Family
 from maskwright.models.heads import CLASSIFIER, MASKED_LM, Classifier, Config, MaskedLM, output_layer
@@ -68,6 +68,12 @@ class Layer:
     def projection(self, scope: Scope, name: str, inputs: int, outputs: int) -> Function:
         return Dense(scope / name, inputs, outputs)
 
+    def expanded(self, x: tf.Tensor) -> tf.Tensor:
+        return activate(self.expand(x), ACTIVATIONS[self.config["hidden_act"]])
+
+    def rotary(self, tokens: Tokens) -> Rotary | None:
+        return None
+
     def rescore(self, tokens: Tokens, dropout: Dropout, **shared: tf.Tensor) -> Rescore | None:
         """Return what adds relative positions to the attention scores, in the families that have them."""
         return None
@@ -77,11 +83,12 @@ class Layer:
     ) -> tf.Tensor:
         config, rescore = self.config, self.rescore(tokens, dropout, **shared)
         drop = dropout.draw(config["attention_probs_dropout_prob"], tokens)
-        context = attend(self.qkv(x), tokens, config["num_attention_heads"], visible, drop, rescore=rescore)
+        context = attend(
+            self.qkv(x), tokens, config["num_attention_heads"], visible, drop, self.rotary(tokens), rescore
+        )
         update = self.attention_output(pick(context, at))
         x = self.attention_norm(add(pick(x, at), update, dropout.draw(config["attention_output_dropout"], tokens, at)))
-        inner = activate(self.expand(x), ACTIVATIONS[config["hidden_act"]])
-        update = self.contract(dropout(inner, config["activation_dropout"], tokens, at))
+        update = self.contract(dropout(self.expanded(x), config["activation_dropout"], tokens, at))
         return self.output_norm(add(x, update, dropout.draw(config["hidden_dropout_prob"], tokens, at)))
 
 

@@ -38,6 +38,8 @@ class Family:
     fixed: Config = dataclasses.field(default_factory=dict)  # options that are supported only at this value
     unsupported: Callable[[Config], list[str]] = lambda config: []  # returns other keys whose values cannot be built
     overrides: Config = dataclasses.field(default_factory=dict)  # options that we always save at this value
+    lacks: tuple[Head, ...] = ()  # Transformers has no class with these heads, and so could not load the result.
+    began_as_own_code: bool = False  # Its published configs still name that code, which the stock class replaces.
     pretraining_rate: float = 1e-4  # at a width of 768
     finetuning_rates: tuple[float, float] = (4e-4, 5e-5)  # the highest, and that for 12 layers of width 768
 
@@ -60,6 +62,8 @@ class Family:
 
     def network(self, head: Head, scope: Scope, config: Config) -> Any:
         """Build the encoder with this head on it."""
+        if head in self.lacks:
+            raise UserError(f"Transformers has no {self.name}{head.suffix}. Choose a model of another family.")
         encoder = self.encoder(scope, config)
         if not head.output_name:
             return self.heads[head](scope, config, encoder)

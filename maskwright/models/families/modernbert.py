@@ -11,8 +11,18 @@ from maskwright.models.attention import Tokens, attend, sinusoids
 from maskwright.models.dropout import Dropout, Mask
 from maskwright.models.families.family import Family
 from maskwright.models.heads import CLASSIFIER, MASKED_LM, SPANS, Classifier, Config, MaskedLM
-from maskwright.models.kernels import cast, kernel
-from maskwright.models.layers import ACTIVATIONS, Dense, Embedding, Function, LayerNorm, Scope, activate, add, pick
+from maskwright.models.layers import (
+    ACTIVATIONS,
+    Dense,
+    Embedding,
+    Function,
+    LayerNorm,
+    Scope,
+    activate,
+    add,
+    gated,
+    pick,
+)
 from maskwright.runtime import tf
 
 GLOBAL, LOCAL = "full_attention", "sliding_attention"  # the two kinds of layer
@@ -42,13 +52,8 @@ class Layer:
         x = add(tf.cast(pick(x, at), tf.float32), update, dropout.draw(rate, tokens, at))
         expand, normalized = self.expand.after(self.mlp_norm, x)
         value, gate = (half(normalized) for half in expand.split(2))
-        inner = _gate(value, gate, self.activation, dropout.draw(self.config["mlp_dropout"], tokens, at))
+        inner = gated(value, gate, self.activation, dropout.draw(self.config["mlp_dropout"], tokens, at))
         return add(x, self.contract(inner), Mask())
-
-
-@kernel()
-def _gate(value: tf.Tensor, gate: tf.Tensor, activation: Function, drop: Mask) -> tf.Tensor:
-    return cast(drop(activation(cast(value, tf.float32)) * cast(gate, tf.float32)), value.dtype)
 
 
 class Encoder:
