@@ -1,4 +1,4 @@
-# Not built yet. See docs/hardware.md.
+# Not built yet. See docs/devices.md.
 #   docker build -t maskwright .                          for a CPU
 #   docker build -t maskwright --build-arg EXTRAS=cuda .  for NVIDIA GPUs
 #   docker run --gpus all --shm-size=2g -v "$PWD:/data" maskwright pretrain.run --flagfile=gpu --corpus=/data/text ...

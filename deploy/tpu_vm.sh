@@ -1,5 +1,5 @@
 #!/bin/bash
-# Not run on a TPU. See docs/hardware.md. On a TPU VM:
+# Not run on a TPU. See docs/devices.md. On a TPU VM:
 #   deploy/tpu_vm.sh --corpus=gs://BUCKET/records --tokenizer=gs://BUCKET/records --output_dir=gs://BUCKET/run
 # On a pod, keep `deploy/tpu_vm.sh worker` running on every host, and then add --tpu=NAME to that command on one.
 set -euo pipefail

@@ -19,7 +19,7 @@ from finetune.scoring.metrics import OF_ONE_CLASS
 from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
 from finetune.training import Trainer
-from maskwright import outputs, storage
+from maskwright import outputs, runtime, storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, choose_devices
@@ -119,6 +119,7 @@ def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None, kee
         start, state = trainer.model.export(), dataclasses.replace(state, best_step=0)
     del trainer
     gc.collect()  # This frees the optimizer's memory.
+    runtime.release_memory()
     with devices.scope():
         model = Model(plan.spec, plan.data.task.head)
     if start:

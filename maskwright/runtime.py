@@ -44,6 +44,7 @@ def start_tensorflow() -> None:
 
 
 def _import_tensorflow() -> None:
+    release_memory()
     _keep_freed_memory()
     if platform.machine() == "x86_64":
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # TensorFlow leaves it off without VNNI or bfloat16
@@ -93,6 +94,12 @@ def _keeping_compiled_code() -> dict[str, str]:
     kind = digest((sorted(cpu.features()), os.environ.get("XLA_FLAGS"), os.path.getmtime(installed.origin or "")))
     options = {"directory": json.dumps(folder, ensure_ascii=False), "prefix": kind, "device_types": "CPU"}
     return {"TF_XLA_FLAGS": "".join(f"--tf_xla_persistent_cache_{name}={to} " for name, to in options.items()) + given}
+
+
+def release_memory() -> None:
+    """Give back what a finished phase has freed. The next one needs blocks of other sizes, and would add to it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _keep_freed_memory() -> None:

@@ -36,7 +36,8 @@ def _start(files, changes):
 
 def pretrain_arguments(files, output_dir, **changes):
     usual = {"corpus": files / "corpus.txt", "output_dir": output_dir, **_QUICK, **_start(files, changes)}
-    return arguments(**usual | {"xla": False} | changes)
+    # The samples have so few words that many are near copies. Repeats have tests of their own.
+    return arguments(**usual | {"xla": False, "drop_duplicates": False} | changes)
 
 
 def pretrain(files, output_dir, **changes):

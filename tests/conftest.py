@@ -103,6 +103,5 @@ def pretrained(files, tmp_path_factory):
         save_every=4,
         keep_last=2,
         keep_every=15,
-        drop_duplicates=False,  # The samples have so few words that many are near copies.
     )
     return folder

@@ -2,6 +2,7 @@
 
 import torch
 import transformers
+from transformers.core_model_loading import revert_weight_conversion
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -58,11 +59,17 @@ def train(folder, inputs, rates, weight_decay, epsilon, clip_norm):
         optimizer.zero_grad()
         loss = model(**_tensors(inputs)).loss
         loss.backward()
-        gradients = gradients or {name: parameter.grad.numpy().copy() for name, parameter in named.items()}
+        gradients = gradients or _as_saved(model, {name: parameter.grad for name, parameter in named.items()})
         losses.append(loss.item())
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), clip_norm).item())
         optimizer.step()
-    return losses, norms, gradients, {name: parameter.detach().numpy() for name, parameter in named.items()}
+    return losses, norms, gradients, _as_saved(model, named)
+
+
+def _as_saved(model, tensors):
+    """Some families have other names in their files than in memory."""
+    renamed = revert_weight_conversion(model, tensors) if model.config.model_type == "gte" else tensors
+    return {name: one.detach().numpy().copy() for name, one in renamed.items()}
 
 
 def polynomial_rates(peak, floor, warmup, steps, power):

@@ -11,6 +11,7 @@ from finetune.tasks.task import Scorecard
 from maskwright import api, flags, storage
 from maskwright.errors import UserError
 from maskwright.tokenizer.loading import load_tokenizer
+from maskwright.training.schedule import Schedule
 from pretrain.data.records import Records, read_records
 from tests.commands import logged, weights
 
@@ -193,3 +194,22 @@ def test_records_give_the_rows_of_their_text(folder, length, stored):
     firsts = [row[segments == 1][1:-1] for row, segments in zip(batch["ids"], batch["segment_ids"], strict=True)]
     assert sum(map(len, firsts)) > 96
     assert all(tokenizer.backend.decode(ids.tolist()).replace(".", " .").strip() in text for ids in firsts)
+
+
+def test_a_fit_goes_on_within_its_second_step_and_keeps_its_folds(stored, monkeypatch):
+    stored("format-1-fit")
+    monkeypatch.setattr(Schedule, "progress", lambda own, state: state.step / (own.steps or 4))  # It is given an hour.
+    (plain,), before = storage.read_json("fit/metrics.json")["stages"], contents("fit/steps/1-plain/folds")
+    first, second, *_ = api.fit(flagfile="fit.flags")["stages"]
+    assert (first, second["name"]) == (plain, "adapted") and contents("fit/steps/1-plain/folds") == before
+    assert logged("fit/steps/2-pretrained")[-1]["step"] == 4
+
+
+def test_an_export_and_an_index_give_their_answers(stored, capsys):
+    stored("format-1-fit")
+    then = storage.read_json("answers.json")
+    for found, expected in zip(api.predict("export", then["texts"]), then["predictions"], strict=True):
+        assert (found["label"], found["scores"]) == (expected["label"], pytest.approx(expected["scores"], abs=1e-5))
+    found = api.retrieve(model="encoder", corpus="corpus.txt", index_dir="index", query="old cat", top_n=3)
+    assert [one["score"] for one in found] == pytest.approx([one["score"] for one in then["passages"]], abs=1e-4)
+    assert re.search(r"Of the (\d+) passages, \1 have their vectors already", capsys.readouterr().err)

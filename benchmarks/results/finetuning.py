@@ -53,7 +53,7 @@ CONTENDERS = {
     "ours": ("finetune.run",),
     "float32": ("finetune.run", "--precision=float32"),
     "trainer": ("benchmarks.peers.finetuning",),
-    "tuned_trainer": ("benchmarks.peers.finetuning", f"--precision={'bfloat16' if fastest_precision() == "bfloat16" else 'float32'}"),
+    "tuned_trainer": ("benchmarks.peers.finetuning", f"--precision={fastest_precision()}"),
 }
 
 

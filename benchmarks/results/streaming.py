@@ -54,7 +54,10 @@ def main() -> None:
         enlarge(Corpus(flags.corpus), pathlib.Path(large))
         both = (flags.corpus, large)
         print("| | The corpus | Enlarged | Ratio |\n|---|---|---|---|")
-        rounds = [[first_step(corpus, flags.tokenizer) for corpus in both] for _ in range(flags.rounds)]
+        command = ["pretrain.run", "--flagfile=laptop", f"--tokenizer={flags.tokenizer}"]
+        rounds = [
+            [first_step([*command, f"--corpus={one}"], f"{large}/.cache") for one in both] for _ in range(flags.rounds)
+        ]
         show("Seconds to the end of one step", *map(statistics.median, zip(*rounds, strict=True)))
         given = (f"--tokenizer={flags.tokenizer}", "--whole_pass")
         show(

@@ -99,7 +99,7 @@ def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -
             answers = of_rows(decoder, run(**rows(*texts)))
         return answers if served.gives_vectors else _blank_empty_texts(answers, texts)
 
-    found = {"tokenize": tf.function(rows, both[: 1 + pairs], autograph=False)}
+    found = {"tokenize": tf.function(rows, both[: 1 + bool(pairs)], autograph=False)}
     if pairs or not exact:
         found["pairs"] = tf.function(answer, both, autograph=False)
     return found | {"text": found["pairs"] if pairs else tf.function(answer, both[:1], autograph=False)}

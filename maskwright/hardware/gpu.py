@@ -29,7 +29,7 @@ def working_gpus() -> list[tf.config.LogicalDevice]:
                 _probe()
     except (tf.errors.OpError, RuntimeError) as error:
         raise UserError(
-            f"A GPU is present but fails a first small step ({error}). Check the driver, and that docs/hardware.md "
+            f"A GPU is present but fails a first small step ({error}). Check the driver, and that docs/devices.md "
             f"lists the card, {_USE_THE_CPU}."
         ) from None
     if not gpus and _nvidia_cards() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):

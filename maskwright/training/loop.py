@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from maskwright import outputs, storage
+from maskwright import outputs, runtime, storage
 from maskwright.console import log, log_file, say
 from maskwright.errors import Diverged, Interrupted, UserError
 from maskwright.hardware.cluster import merge_positions
@@ -90,6 +90,7 @@ class Loop:
         ):
             if job.evaluate and not state.step:
                 self._keep_start(job.evaluate())
+            runtime.release_memory()
             while not self.finished:
                 with trace.call(state.step + 1, steps := self._steps_in_call()):
                     stopping = self._train(self._take(batches, steps), stop)

@@ -135,7 +135,7 @@ def test_muon_moves_matrices_as_pytorchs_does_and_leaves_the_rest_to_adamw(judge
     settings = TrainingSettings(output_dir="x", tokenizer="x", optimizer="muon", weight_decay=0.1)
     optimizer = Optimizer(parameters, settings, devices.Devices.one())
     for update, each in enumerate(gradients, 1):
-        optimizer.apply(list(map(tf.constant, each)), 1.0, 0.1, update)
+        optimizer.apply(optimizer.handles(), list(map(tf.constant, each)), 1.0, 0.1, update, True)
     for index in range(3):
         expected = judge("muon", start[index], [each[index] for each in gradients], 0.1, 0.1)
         # PyTorch iterates in bfloat16.

@@ -15,6 +15,7 @@ from tests import samples
 TOKENIZER = samples.tokenizer()
 WORDS = ["cat", "dog", "horse", "saw", "drill", "hammer", "the", "a", "old", "small", "is", "near"]
 LONG, OTHER = "Aspirin, taken daily for ten years, lowered the risk of cancer.", "It was cheap."
+MORE = "Nobody knows yet whether statins, which many of them also took, did any good."
 CHINESE = "每天服用阿司匹林十年可以降低患癌症的风险。"
 
 
@@ -35,7 +36,7 @@ def runs_of(texts):
 def opened(files, folder, parts, records=False, **flags):
     """The mixture of these lists of documents, and the runs of tokens in several epochs of its batches."""
     paths = [str(samples.write_corpus(folder / f"{at}.txt", part)) for at, part in enumerate(parts)]
-    usual = {"tokenizer": str(files / "vocab"), "seq_length": 48}
+    usual = {"tokenizer": str(files / "vocab"), "seq_length": 48, "drop_duplicates": flags.pop("drop_duplicates", None)}
     for path in paths if records else ():
         prepare(PrepareSettings(corpus=path, output_dir=f"{path}-records", workers=1, **usual))
     corpus = ",".join(f"{path}-records" if records else path for path in paths)
@@ -53,8 +54,12 @@ def held_out(source):
     ("document", "left"),
     [
         ("where ' s my  CARD", ""),
-        (f"{OTHER} {LONG.upper()} {OTHER}", f"{OTHER} {OTHER}"),
-        (f"好。{CHINESE}对。", "好。对。"),
+        (f"{OTHER} {LONG.upper()} {OTHER}", ""),  # It is a near copy.
+        (f"{OTHER} {LONG.upper()} {MORE}", f"{OTHER} {MORE}"),
+        (
+            f"好。{CHINESE}我们明天下午在学校门口见面，然后一起去图书馆。",
+            "好。我们明天下午在学校门口见面，然后一起去图书馆。",
+        ),
         (f"Where's my card? {OTHER}", f"Where's my card? {OTHER}"),
         (OTHER, OTHER),
         ("...", "..."),

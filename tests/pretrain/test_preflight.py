@@ -13,7 +13,6 @@ from tests.commands import logged, pretrain, pretrain_arguments
 
 def test_it_foretells_the_run_and_writes_nothing(files, tmp_path, capsys):
     given = {"eval_corpus": samples.write_corpus(tmp_path / "other.txt", ["a cat, a dog, a saw"]), "epochs": 0.2}
-    given["drop_duplicates"] = False
     preflight(flags.parse(PreflightSettings, pretrain_arguments(files, tmp_path / "out", **given)))
     report = capsys.readouterr().out
     assert not (tmp_path / "out").exists()
@@ -44,7 +43,7 @@ def test_it_shows_what_is_read_and_what_is_dropped(files, tmp_path):
     (folder / "b.html").write_text("<nav>Our menu</nav><p>the dog saw a hammer and a cat")
     (folder / "c.md").write_text("a *small* dog")
     (folder / "d.pdf").write_bytes(b"%PDF-1.4")
-    settings = flags.parse(PreflightSettings, pretrain_arguments(files, None, corpus=folder))
+    settings = flags.parse(PreflightSettings, pretrain_arguments(files, None, corpus=folder, drop_duplicates=None))
     lines = itertools.takewhile(bool, forecast(settings, Mixture.open(settings)))
     read, dropped = "\n".join(lines).split("What is dropped")
     assert "b.html: 'the dog saw a hammer and a cat'" in read and "menu" not in read
@@ -58,7 +57,7 @@ def test_both_commands_refuse_garbled_text_until_its_encoding_is_given_and_count
     garbled = ["the old cat, a small café, a dog".encode().decode("cp1252")] * 50
     corpus = samples.write_corpus(tmp_path / "text.txt", [*samples.sentences(100), *garbled, *["cat, saw"] * 20])
     given = {"corpus": corpus, "eval_corpus": samples.write_corpus(tmp_path / "other.txt", ["Cat saw"])}
-    given |= {"train_steps": 1, "show_text": False, "drop_duplicates": False}
+    given |= {"train_steps": 1, "show_text": False}
 
     def run(**more):
         if command == "run":

@@ -18,6 +18,7 @@ from tests.models import assert_close
 
 def prepared(files, folder, **flags):
     usual = {"corpus": str(files / "corpus.txt"), "seq_length": 24, "shard_mb": 0.01, "workers": 1}
+    usual["drop_duplicates"] = False
     prepare(PrepareSettings(tokenizer=str(files / "vocab"), output_dir=str(folder), **usual | flags))
     return folder
 

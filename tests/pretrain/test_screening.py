@@ -94,7 +94,7 @@ def test_a_text_without_words_matches_nothing():
 
 def test_a_run_is_tied_to_what_it_left_out_and_records_are_screened_when_they_are_made(files, pretrained, tmp_path):
     with pytest.raises(UserError, match="the corpus is not the same"):
-        pretrain(files, pretrained, train_steps=40, learning_rate=1e-2, drop_duplicates=False)
+        pretrain(files, pretrained, train_steps=40, learning_rate=1e-2, drop_duplicates=True)
     with pytest.raises(UserError, match="leaves nothing"):
         pretrain(files, tmp_path / "run", exclude=files / "corpus.txt")
     write_files(tmp_path, {"text.txt": "a cat\na dog\na cat\na saw\n"})
