@@ -4,10 +4,12 @@ It takes seconds to import, so it starts when it is first used: `--help` and a m
 module may use it while being imported.
 """
 
+import collections
 import contextlib
 import ctypes
 import functools
 import importlib.util
+import itertools
 import json
 import os
 import platform
@@ -60,6 +62,8 @@ def _import_tensorflow() -> None:
     for name in meanwhile:
         del os.environ[name]
     os.environ.update(before)
+    if own_process:
+        _number_functions_by_name()
     if not verbose:
         tensorflow.get_logger().setLevel("ERROR")
 
@@ -94,6 +98,14 @@ def _keeping_compiled_code() -> dict[str, str]:
     kind = digest((sorted(cpu.features()), os.environ.get("XLA_FLAGS"), os.path.getmtime(installed.origin or "")))
     options = {"directory": json.dumps(folder, ensure_ascii=False), "prefix": kind, "device_types": "CPU"}
     return {"TF_XLA_FLAGS": "".join(f"--tf_xla_persistent_cache_{name}={to} " for name, to in options.items()) + given}
+
+
+def _number_functions_by_name() -> None:
+    """XLA finds kept code by its function's name, and TensorFlow would put the count of all tensors so far in that."""
+    from tensorflow.python.eager.polymorphic_function import concrete_function
+
+    counts: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+    concrete_function._inference_name = lambda name: f"__inference_{name}_{next(counts[name])}"
 
 
 def release_memory() -> None:

@@ -21,7 +21,7 @@ _CHARACTERS_PER_ENTRY, _MOST_CHARACTERS = 2000, 100_000_000
 # Adam's steps have one size whatever the weights', and would soon wash out a table of the usual size. The norm after
 # the embeddings hides a larger one from the layers, and a lower gain before the output does so from the logits.
 _LARGER, _OUTPUT_GAIN = 16, 0.1
-_VERSION = 1  # Raise this after a change to `embeddings`, whose results are kept between runs.
+_VERSION = 1  # Raise this after a change to this file, whose results are kept between runs.
 _SMOOTHING = 0.75  # a power of the neighbours' counts, which keeps rare ones from dominating (Levy et al. 2015)
 
 
@@ -29,15 +29,18 @@ def start(objective: Objective, mixture: Mixture, cluster: Cluster, cache_dir: s
     """Set a new model's embeddings from the corpus. Only the chief counts, since hosts could round differently."""
     main = objective.models[""]
     table, tokenizer = main.variables["words.weight"], main.spec.tokenizer
-    found = []
-    if cluster.is_chief:
+
+    def counted() -> np.ndarray:
+        """Return the table, with the output layer's bias as one more column."""
         ids = _sample(mixture, tokenizer)
         counts = np.bincount(ids[ids >= 0], minlength=table.shape[0])
         log(f"The embeddings start from the neighbours of {counts.sum():,} tokens of the corpus")
-        key = _VERSION, hashlib.sha256(ids.tobytes() + table.numpy().tobytes()).digest()
-        values = made_once(key, lambda: embeddings(ids, counts, table.numpy()), cache_dir)
-        found = [values, np.log((counts + 1) / (counts + 1).mean(), dtype=np.float32)]
-    values, bias = cluster.gather_arrays(found)[0]
+        bias = np.log((counts + 1) / (counts + 1).mean(), dtype=np.float32)
+        return np.column_stack([embeddings(ids, counts, table.numpy()), bias])
+
+    key = _VERSION, mixture.stamp(), tokenizer.definition, hashlib.sha256(table.numpy().tobytes()).digest()
+    (found,) = cluster.gather_arrays([made_once(key, counted, cache_dir)] if cluster.is_chief else [])[0]
+    values, bias = found[:, :-1], found[:, -1]
     table.assign(values)
     if main.family is MODERNBERT:
         neighbours.start_rotary(main.variables, main.network.encoder)

@@ -87,6 +87,11 @@ class Mixture:
             "evaluation_text": self.evaluation_text,
         }
 
+    def stamp(self) -> object:
+        """Return what changes whenever the training text does: its files, its shares, and what is held out."""
+        corpora = filter(None, (*(source.corpus for source in self.sources), self.evaluation))
+        return [corpus.stamp() for corpus in corpora], self.shares, self.fingerprints(), self.scored.fingerprint()
+
     def sum_up(self) -> None:
         """Report what was skipped or repaired while each corpus was read."""
         for corpus in filter(None, (*(source.corpus for source in self.sources), self.evaluation)):

@@ -30,6 +30,9 @@ class Passages:
         for document in own:
             self._keys.update(filter(None, sentences.keys(document)))
 
+    def fingerprint(self) -> int:
+        return sum(self._keys)
+
     def cut_from(self, documents: list[str]) -> list[str]:
         """Return the documents without their held-out sentences, and without those that are themselves held out."""
         if not self._keys:
