@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import posixpath
 from collections.abc import Iterable
 from typing import Any
 
@@ -81,6 +82,15 @@ def examples_of(run: RunPaths, config: Config | None = None) -> Dataset | None:
         with contextlib.suppress(UserError), contextlib.redirect_stderr(io.StringIO()):
             return read_dataset(before_reading(FinetuneSettings(**stored)), config)
     return None
+
+
+def examples_behind(repo: Repo) -> Dataset | None:
+    """The examples of the run that made a model, if they can be read. Every stage of a fit has the same ones."""
+    run, (root, name) = run_of(repo), posixpath.split(repo.location.rstrip("/"))
+    if not (run or repo.on_hub) and name == "model" and storage.exists(path := storage.join(root, "metrics.json")):
+        stages = storage.read_json(path).get("stages")
+        run = RunPaths.under(storage.join(root, stages[0]["run"])) if stages else None
+    return examples_of(run) if run else None
 
 
 def refuse_unknown_past(repo: Repo, data: Dataset) -> None:

@@ -29,7 +29,7 @@ from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.hub import Repo
 from maskwright.tables.table import Row, Selection
-from maskwright.training.run_folder import find_model, run_of
+from maskwright.training.run_folder import find_model
 
 _SHORTLISTED = 10  # texts for each that is chosen
 
@@ -99,7 +99,7 @@ def _documents(settings: SuggestSettings, repo: Repo) -> Callable[[], Selection]
 
 def _labelled(repo: Repo) -> list[Example]:
     """The texts in the files of a model's run, which may have grown since."""
-    if not (data := earlier_runs.examples_of(run) if (run := run_of(repo)) else None):
+    if not (data := earlier_runs.examples_behind(repo)):
         say(f"The labelled files of {repo.flag} cannot be read, so only the rows that it trained on are left out.")
     return [Example(row.text, [], "", 0) for own in (data.splits.values() if data else ()) for row in own.rows]
 

@@ -1,22 +1,24 @@
 """Write a model for serving: ONNX with a predict.py, or a SavedModel. Both take raw text."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import itertools
 
+import numpy as np
+
 from finetune.data.examples import Example, Examples, text_of
 from finetune.data.texts import is_empty
-from finetune.earlier_runs import examples_to_score
+from finetune.earlier_runs import examples_behind
 from finetune.export.served import Served
 from finetune.serving.inputs import InputSettings, selector
-from finetune.settings import FinetuneSettings
 from maskwright import outputs, runtime, storage
 from maskwright.cli import Command
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, Topic, flag, rules
 from maskwright.hub import Repo
-from maskwright.training.run_folder import find_model, run_of
+from maskwright.training.run_folder import find_model
 
 # The file that marks a whole export, what an unfinished one can leave, its extra, and the modules of that.
 _FORMATS = {
@@ -47,7 +49,7 @@ class ExportSettings(InputSettings):
         "savedmodel", "ONNX comes with a predict.py, and runs without TensorFlow.", choices=tuple(_FORMATS)
     )
     int8: bool = flag(False, "For onnx: 8-bit weights, which are smaller and faster but a little less exact.")
-    input: str | None = flag(None, "For onnx: texts to check it on. Default: the run's dev examples.", group="texts")
+    input: str | None = flag(None, "For onnx: texts to check it on. Default: the run's examples.", group="texts")
     seq_length: int | None = flag(
         None,
         "Tokens in a row. Default: as in fine-tuning, or else as many as the model has learned.",
@@ -100,7 +102,7 @@ def export(settings: ExportSettings) -> None:
 
 
 def _to_check(settings: ExportSettings, repo: Repo, served: Served) -> Examples:
-    """The user's texts, or else the run's own dev examples, which have labels too."""
+    """The user's texts, or else the run's own examples, with labels if they are held out."""
     if settings.input or settings.text:
         with contextlib.ExitStack() as keep:
             rows = selector(settings, {} if served.gives_vectors else repo.json("config.json"), keep)()
@@ -108,11 +110,11 @@ def _to_check(settings: ExportSettings, repo: Repo, served: Served) -> Examples:
         if not texts:
             raise UserError("Every text to check the export on is empty. Give others, or drop --input.")
     else:
-        if not served.gives_vectors and (run := run_of(repo)):
-            with contextlib.suppress(UserError):  # The run's files may have moved or changed.
-                data = examples_to_score(FinetuneSettings(output_dir=run.root, evaluate_only=True), repo)
-                dev = data.splits["dev"]
-                return dev.take(range(0, len(dev), -(-len(dev) // _CHECKED_TEXTS)))
+        data = None if served.gives_vectors else examples_behind(repo)
+        if data and data.labels == served.predictor.decoder.labels:
+            # A score on the training rows would mean nothing.
+            own = data.splits.get("dev") or dataclasses.replace(data.splits["train"], targets=np.zeros(0))
+            return own.take(range(0, len(own), -(-len(own) // _CHECKED_TEXTS)))
         say("The export is checked on a few English sentences. Give texts of your own as --input.")
         texts = [(_SAMPLES[3], text) if served.takes_pairs else text for text in _SAMPLES]
     return Examples("", [], [Example(text, [], "", 0) for text in texts])

@@ -9,12 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from finetune.earlier_runs import examples_behind
 from finetune.tasks.classification import ClassScores
 from finetune.tasks.task import Scorecard
 from maskwright import api, flags
 from maskwright.errors import Interrupted, UserError
 from maskwright.fit import FitSettings, choosing, examples, start
 from maskwright.fit.record import Record
+from maskwright.training.run_folder import find_model
 from maskwright.training.schedule import Schedule
 from tests import samples
 from tests.commands import arguments, during_step, terminate, weights
@@ -54,6 +56,7 @@ def test_it_tries_each_step_resumes_and_ends_with_a_student(quick, files, pretra
     assert found == json.loads((run / "metrics.json").read_text())
     assert found["cross_validation"]["examples"] == len(labelled) and "baseline" in found and "test" in found
     assert sum(one.size for one in weights(run / "model").values()) == stages[3]["parameters"] <= 2950
+    assert len(examples_behind(find_model("model", str(run))).splits["train"]) == len(labelled)
     assert "What each stage bought" in (run / "report/report.html").read_text()
     raw, scored = set().union(*(texts_in(one) for one in (run / "text").glob("[!l]*"))), dict(labelled + test).keys()
     assert raw & dict(blank).keys() and not raw & scored
