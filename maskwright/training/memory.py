@@ -14,7 +14,7 @@ from maskwright.runtime import tf
 
 S = TypeVar("S", bound=DeviceSettings)
 _USABLE = 0.8  # The rest is for libraries and fragmentation.
-_A_WEIGHT = 24  # bytes: itself, Adam's two means, a part's gradient, their sum, and a copy in half precision
+_A_WEIGHT = 22  # bytes: itself, Adam's two means, a part's gradient, their sum, and a copy in half precision
 
 
 def fitted(settings: S, specs: Iterable[ModelSpec], devices: Devices, tokens: float, guessed: float = 0.0) -> S:
@@ -41,10 +41,8 @@ def described(settings: DeviceSettings, devices: Devices) -> str:
 
 
 def _weights(spec: ModelSpec) -> int:
-    shape = spec.shape
-    return spec.bulk * (4 * shape["hidden_size"] + 3 * shape["intermediate_size"]) + (
-        shape["vocab_size"] * shape["hidden_size"]
-    )
+    hidden, inner = spec.shape["hidden_size"], spec.shape["intermediate_size"] * (2 + spec.shape.get("is_gated", 0))
+    return spec.bulk * (4 * hidden + inner) + spec.shape["vocab_size"] * hidden
 
 
 def _kept(spec: ModelSpec, length: int, dtype: tf.DType, recompute: bool) -> float:

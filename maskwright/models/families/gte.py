@@ -31,7 +31,7 @@ class Layer(bert.Layer):
 
 def with_options(config: Config, usual_theta: float, **more: object) -> Config:
     theta = (config.get("rope_parameters") or {}).get("rope_theta") or config.get("rope_theta") or usual_theta
-    return bert.with_options(config, has_positions=False, theta=theta, **more)
+    return bert.with_options(config, has_positions=False, is_gated=True, theta=theta, **more)
 
 
 def _unsupported(config: Config) -> list[str]:

@@ -167,7 +167,7 @@ MODERNBERT = Family(
         "classifier": "classifier",
     },
     dropout_keys=("attention_dropout", "embedding_dropout", "mlp_dropout"),
-    in_common_terms=lambda config: config | {"type_vocab_size": 0, "position_offset": 0},
+    in_common_terms=lambda config: config | {"type_vocab_size": 0, "position_offset": 0, "is_gated": True},
     token_transform=_transform,
     output_names={SPANS: "classifier"},
     optional=("layer_types", "rope_parameters"),
