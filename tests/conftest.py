@@ -34,6 +34,7 @@ def pytest_configure(config):
     os.environ["XDG_CACHE_HOME"] = config.stash[_CACHE] = tempfile.mkdtemp()
     runtime.start_tensorflow()
     cpu_tuning._HEAP_HAS_GROWN = ()  # moving this process's heap takes longer than a tiny run
+    runtime.release_memory = lambda: None  # So does faulting its pages in again.
     import tensorflow as tf
 
     tf.debugging.disable_traceback_filtering()  # it wraps every operation that is traced

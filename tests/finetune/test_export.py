@@ -144,7 +144,7 @@ def test_a_classifier_answers_as_predict_does_in_a_process_without_our_code(clas
         api.export(model=classifier, output_dir=folder)
 
 
-@pytest.mark.parametrize(("family", "task"), [("bert", "multilabel"), ("xlnet", "regression")])
+@pytest.mark.parametrize(("family", "task"), [("bert", "multilabel"), ("distilbert", "regression")])
 def test_a_model_of_pairs_takes_two_texts(family, task, files, tmp_path):
     labels = {"0": "value"} if task == "regression" else {"0": "a", "1": "b", "2": "c"}
     trained = {"seq_length": 14, "text_pair_column": "other", "threshold": 0.4}

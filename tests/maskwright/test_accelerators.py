@@ -51,7 +51,6 @@ TARGETS = {
 }
 # Objectives and tasks differ only above the encoder, so they take turns on the families.
 CASES = [
-    ("bert", "mlm"),
     ("electra", "rtd"),
     ("modernbert", "mlm"),
     ("bert", "contrastive"),

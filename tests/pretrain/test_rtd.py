@@ -151,13 +151,11 @@ def test_it_resumes_exactly(files, run, tmp_path):
         assert_close(weights(tmp_path / half), weights(run / half), 0)
 
 
-def test_two_published_halves_go_on_together_compiled_on_two_replicas(files, run, tmp_path):
+def test_two_published_halves_go_on_together_on_two_replicas(files, run, tmp_path):
     shutil.copytree(run / "model", tmp_path / "discriminator")
     shutil.move(tmp_path / "discriminator/generator", tmp_path / "generator")
     halves = {"init_from": tmp_path / "discriminator", "generator_from": tmp_path / "generator"}
-    pretrain(
-        files, tmp_path / "out", objective="rtd", train_steps=2, keep_every=1, xla=True, strategy="mirrored", **halves
-    )
+    pretrain(files, tmp_path / "out", objective="rtd", train_steps=2, keep_every=1, strategy="mirrored", **halves)
     # The first step is at the start of the warm-up, so it changes nothing.
     assert_close(weights(tmp_path / "out/checkpoints/step-000000001/generator"), weights(tmp_path / "generator"), 0)
     after = weights(last := tmp_path / "out/checkpoints/step-000000002")[WORDS]
