@@ -26,9 +26,8 @@ vocab: install
 benchmark: $(VENV)/.installed-dev
 	@set -f; $(BIN)/python -m benchmarks.speed $${CORPUS:+--corpus="$$CORPUS"} $$FLAGS
 
-# Some tests wait for workers or a server, so a third process keeps two cores busy.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q --numprocesses=3 --dist=worksteal
+	$(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
