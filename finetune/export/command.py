@@ -11,6 +11,7 @@ from finetune.data.examples import Example, Examples, text_of
 from finetune.data.texts import is_empty
 from finetune.earlier_runs import examples_behind
 from finetune.export.served import Served
+from finetune.portable import onnx_folder
 from finetune.serving.inputs import InputSettings, selector
 from maskwright import outputs, runtime, storage
 from maskwright.cli import Command
@@ -25,11 +26,12 @@ _FORMATS = {
     "savedmodel": ("saved_model.pb", r"variables|assets|assets\.extra|fingerprint\.pb", "export", ["tensorflow_text"]),
     "onnx": (
         "model.onnx",
-        r"vocab\.txt|\d+_\w+|(tokenizer|.*config|modules).*\.json|onnx|code|predict\.py|README\.md|trained_on\.bin",
+        r"vocab\.txt|\d+_\w+|(tokenizer|.*config|modules).*\.json|trained_on\.bin",
         "onnx",
         ["onnxruntime", "tf2onnx"],
     ),
 }
+_AFTER_THE_CONFIG = r"|onnx|code|predict\.py|README\.md"  # Without an export's config.json, these are the user's own.
 _CHECKED_TEXTS = 1000
 _SAMPLES = (
     "Thank you!",
@@ -80,7 +82,8 @@ def export(settings: ExportSettings) -> None:
                 f"--output_dir={folder} is not empty: it holds a whole export, and a server may be using it. "
                 "Choose a new folder."
             )
-        outputs.refuse_others(folder, others)
+        is_begun = settings.format == "onnx" and onnx_folder.KEY in Repo("", folder).json("config.json")
+        outputs.refuse_others(folder, others + _AFTER_THE_CONFIG * is_begun)
         if missing := [name.replace("_", "-") for name in modules if not importlib.util.find_spec(name)]:
             raise UserError(
                 f"Exporting needs {' and '.join(missing)}. Install the `{extra}` extra: "

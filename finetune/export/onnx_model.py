@@ -44,7 +44,8 @@ def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[s
     files = bundle.files(served, int8) | {GRAPH: _quantized(graph) if int8 else graph.SerializeToString()}
     exported = opened(files.__getitem__)  # type: ignore[arg-type]
     _check(served.predictor, exported, examples, len(files[GRAPH]), int8)  # type: ignore[arg-type]
-    outputs.write_folder(folder, [(_FOR_JAVASCRIPT, files[GRAPH]), *files.items()])
+    *others, last = files.items()
+    outputs.write_folder(folder, [*others, (_FOR_JAVASCRIPT, files[GRAPH]), last])
     with contextlib.suppress(OSError):  # One file with two names takes half the room, where a disk allows that.
         os.link(storage.join(folder, GRAPH), link := storage.join(folder, ".link"))
         os.replace(link, storage.join(folder, _FOR_JAVASCRIPT))

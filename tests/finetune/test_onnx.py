@@ -179,3 +179,16 @@ def test_an_embedding_export_embeds_and_retrieves_without_tensorflow(files, tmp_
     pathlib.Path(folder, "model.onnx").write_bytes(b"half")
     with pytest.raises(UserError, match="damaged or incomplete export"):
         api.embed(folder, texts)
+
+
+def test_a_users_own_readme_is_not_overwritten_and_an_unfinished_export_is_finished(files, tmp_path):
+    given = {"model": saved(embedder(files), tmp_path / "model"), "format": "onnx", "output_dir": tmp_path / "out"}
+    readme = samples.write_files(tmp_path / "out", {"README.md": "mine"}) / "README.md"
+    with pytest.raises(UserError, match=r"already holds README\.md"):
+        api.export(**given)
+    assert readme.read_text() == "mine"
+    readme.unlink()
+    api.export(**given)
+    (tmp_path / "out/model.onnx").unlink()
+    api.export(**given)
+    assert (tmp_path / "out/model.onnx").exists()
