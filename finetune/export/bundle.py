@@ -23,6 +23,7 @@ _MODULES = {
     "finetune": "",
     "maskwright.tokenizer": "tokenizer|offsets|words",
     "maskwright.models": "definition",
+    "maskwright.hardware": "cpu",
     "maskwright": "errors",
 }
 _SCRIPT = f'''"""Reads a JSON string on each line, and prints its prediction. See README.md."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from finetune.forward import logits_of, tokens_of
+from finetune.portable import onnx_folder
 from finetune.serving.inputs import may_take_pairs, takes_pairs
 from finetune.serving.predictor import Predictor
 from finetune.tasks.choosing import is_fine_tuned
@@ -16,7 +17,7 @@ from maskwright.models.heads import EMBEDDER, SPANS
 from maskwright.models.spec import ModelSpec
 from maskwright.runtime import tf
 
-INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+INPUTS = tuple(onnx_folder.INPUTS)
 _ROWS_AT_ONCE = 32
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,6 +15,7 @@ from finetune.batching.rows import Rows, in_order
 from finetune.inference import entities, spans, whole_texts
 from finetune.portable.runner import Runner
 from maskwright.errors import UserError
+from maskwright.hardware import cpu
 from maskwright.models.definition import Definition, Projection
 from maskwright.tokenizer.tokenizer import Tokenizer
 
@@ -69,7 +69,7 @@ class Session:
     def __init__(self, graph: str | bytes, pad_id: int, unpooled: int, batch_size: int) -> None:
         import onnxruntime
 
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = cpu.cores()
         self.pad_id, self.unpooled, self.batch_size = pad_id, unpooled, batch_size
         self.threads, options = min(cores, _SIDE_BY_SIDE), onnxruntime.SessionOptions()
         options.intra_op_num_threads = cores // self.threads

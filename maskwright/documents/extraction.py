@@ -24,6 +24,7 @@ from maskwright.documents.account import Account
 from maskwright.documents.formats import Format
 from maskwright.documents.paragraphs import Paragraph
 from maskwright.errors import UserError
+from maskwright.hardware import cpu
 from maskwright.storage.text_file import Truncated, decompressed
 
 LARGEST = 200_000_000  # bytes of one file
@@ -37,7 +38,7 @@ class Extraction:
 
     def __init__(self, folder: str, encoding: str | None, files: int | None = None) -> None:
         self._folder, self._encoding, self.account = folder, encoding, Account()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = cpu.cores()
         self._readers: queue.LifoQueue[_Reader] = queue.LifoQueue()  # The last to be used is warm.
         self._exit, self._ahead = contextlib.ExitStack(), 4 * cores
         self._threads = self._exit.enter_context(ThreadPoolExecutor(2 * cores))  # Some wait for a disk or a bucket.

@@ -35,6 +35,10 @@ def fastest_precision() -> str:
     return "bfloat16" if {"avx512_bf16", "amx_bf16"} & features() else "float32"
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def memory() -> int:
     """Return the bytes that this machine or its container has."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]

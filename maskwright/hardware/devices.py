@@ -60,7 +60,7 @@ class Devices:
     def for_predicting(cls) -> Self:
         """Return the default device. On a CPU it runs batches side by side, since one alone leaves cores idle."""
         one_core_each = tf.config.threading.get_intra_op_parallelism_threads() == 1  # as training's shards leave it
-        shards = max(2, min(_cores(), _MOST_SHARDS) * one_core_each)
+        shards = max(2, min(cpu.cores(), _MOST_SHARDS) * one_core_each)
         return dataclasses.replace(cls.one(), shards=1 if tf.config.get_visible_devices("GPU") else shards)
 
     @property
@@ -186,13 +186,9 @@ def _pod_hosts(cores: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(spec.to_string() for spec in specs if spec.job != "localhost"))
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _share_out_cores(settings: DeviceSettings) -> int:
     """Return the number of shards. If each core gets one, give operations one thread, so that no core waits."""
-    cores, rows = _cores(), settings.batch_size // settings.accumulation_steps
+    cores, rows = cpu.cores(), settings.batch_size // settings.accumulation_steps
     most = min(cores, _MOST_SHARDS, rows * (settings.seq_length or 0) // _SMALLEST_SHARD)
     shards = max((count for count in range(1, most + 1) if rows % count == 0), default=1)
     if shards == cores and runtime.own_process and "TF_NUM_INTRAOP_THREADS" not in os.environ:

@@ -43,9 +43,11 @@ def made_once(key: object, make: Callable[[], np.ndarray], given: str | None) ->
     """Return the array that `make` gives, or gave in an earlier run with this key."""
     if not (folder := short_cuts("arrays", given)):
         return make()
-    if not (found := (cache := CachedArrays(folder, key)).read(["array"])):
-        cache.write({"array": (found := [make()])[0]})
-    return found[0]
+    cache = CachedArrays(folder, key)
+    if found := cache.read(["array"]):
+        return found[0]
+    cache.write({"array": (made := make())})
+    return made
 
 
 def digest(content: object) -> str:
