@@ -33,11 +33,9 @@ def main() -> None:
 See the curves and the model's guesses:
   {programs}/tensorboard --logdir {FOLDER}
 
-Use your own text, one document a line, and your own table with `text` and `label` columns:
-  make vocab CORPUS='text/*.txt' VOCAB_DIR=runs/vocab
-  {programs}/python -m pretrain.run --flagfile=configs/laptop.flags --corpus='text/*.txt' \\
-      --tokenizer=runs/vocab --output_dir=runs/pretrained
-  {programs}/python -m finetune.run --init_from=runs/pretrained --train_file=labels.csv --output_dir=runs/classifier
+This demo began from random weights, so that it needs no download. A public model usually does better. To start from
+one, with your own table of labels and your own folder of documents:
+  {programs}/maskwright fit --train_file=labels.csv --corpus=papers/ --minutes=15 --output_dir=runs/fitted
 
 Was the pretraining worth it? {comparison["verdict"]}""")
 
