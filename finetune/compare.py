@@ -6,7 +6,7 @@ from typing import Any
 
 from finetune import pipeline, results
 from finetune.data.settings import DataSettings
-from finetune.dataset import TITLES, Scorecards
+from finetune.dataset import Scorecards, split_title
 from finetune.plan import Plan, before_reading
 from finetune.reporting import pages, verdict
 from finetune.reporting.tables import baseline_names, score_title, text_table
@@ -20,6 +20,7 @@ from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
 from maskwright.flags import REQUIRED, Origin, flag, rules
+from maskwright.hardware.cluster import require_one_host
 from maskwright.randomness import hashed
 from maskwright.training import migrate
 from maskwright.training.run_folder import RunPaths, find_model, read_record, refuse_another, stored_flags, working_in
@@ -49,7 +50,7 @@ class CompareSettings(FinetuneSettings):
 
 
 def compare(settings: CompareSettings) -> dict[str, Any]:
-    """Returns what comparison.json holds."""
+    """Return what comparison.json holds."""
     root, starts = settings.output_dir, starts_of(settings.starts, settings.model, settings.tokenizer)
     paths, path = RunPaths.under(root), storage.join(root, "comparison.json")
     outputs.refuse_others(root, _OURS)
@@ -71,10 +72,9 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
     plans = [Plan.of(own, data, paths) for own in each]
     identity["--folds"] = folds = min(plan.settings.folds or 0 for plan in plans)  # All learn from as many rows.
     plans = [dataclasses.replace(plan, settings=plan.settings.changed(folds=folds)) for plan in plans]
-    if plans[0].cluster.size > 1:
-        raise UserError("A comparison runs on one host. Give --strategy=mirrored, or start a single process.")
+    require_one_host(settings, "A comparison")
     metric, scorecard, choices = plans[0].metric, data.task.scorecard, data.decoder.choices()
-    title = f"{TITLES.get(split, split)} " + score_title(metric, choices.get("positive_label"), settings.show_text)
+    title = f"{split_title(split)} " + score_title(metric, choices.get("positive_label"), settings.show_text)
     with working_in(paths):
         trials = [_trials(start, plan, paths) for start, plan in zip(starts, plans, strict=True)]
         rows = [_row(*each, trials[0]) for each in zip(starts, plans, trials, strict=True)]
@@ -93,7 +93,7 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
 
 
 def _as_begun(settings: CompareSettings, flags: dict[str, Any]) -> CompareSettings:
-    """The settings with the split of the run that has these `flags`, if a comparison was stopped after it began."""
+    """Return the settings with the split of the run that has these `flags`, if a comparison was stopped midway."""
     if not flags:
         return settings
     stored = settings.stored({f"--{name}": value for name, value in flags.items()})
@@ -102,14 +102,14 @@ def _as_begun(settings: CompareSettings, flags: dict[str, Any]) -> CompareSettin
 
 
 def _first_flags(settings: CompareSettings) -> dict[str, Any]:
-    """The flags of a run that has begun in this comparison's folder, or none."""
+    """Return the flags of a run that has begun in this comparison's folder, or none."""
     starts = storage.entries(storage.join(settings.output_dir, "runs")).values()
     runs = (RunPaths.under(storage.join(start, f"seed-{settings.seed}")) for start in starts)
     return next(filter(None, (stored_flags(FinetuneSettings, run) for run in runs)), {})
 
 
 def _trials(start: Start, plan: Plan, root: RunPaths) -> list[dict[str, Any]]:
-    """Each seed's scores. A start's folder ends in a hash of its weights or shape, so starts can be added or moved."""
+    """Return each seed's scores. A start's folder ends in a hash of its weights or shape, so the list can change."""
     settings = plan.settings
     found: list[dict[str, Any]] = []
     mark = f"{hashed(plan.start.fingerprint(), plan.identity()['model'], plan.start.tokenizer.fingerprint()):016x}"
@@ -142,14 +142,14 @@ def _trial(plan: Plan, paths: RunPaths) -> dict[str, Any]:
 
 
 def _scores(plan: Plan, cards: Scorecards) -> dict[str, Any]:
-    """A run's estimates by split, and whether it gives one answer to held-out examples that have several."""
+    """Return a run's estimates by split, and whether it gives one answer to held-out examples that have several."""
     found = {name: estimates(card, card.losses()).get(plan.metric) for name, card in cards.items()}
     splits = {name: dataclasses.asdict(one) for name, one in found.items() if one}
     return {"splits": splits, "one_answer": cards[plan.data.deciding or ""].gives_one_answer(), "groups": _groups(plan)}
 
 
 def _drawn_again(record: dict[str, Any], plan: Plan, paths: RunPaths) -> dict[str, Any]:
-    """A finished run's record with new draws, from its saved model. Its scores stay."""
+    """Return a finished run's record with new draws, from its saved model. Its scores stay."""
     saved = Predictor.load(find_model("output_dir", paths.model), plan.settings.batch_size)
     found = plan.data.outputs(saved.forward, plan.encoder)
     new = _scores(plan, plan.data.scorecards(found, None, saved.decoder.threshold))
@@ -159,12 +159,12 @@ def _drawn_again(record: dict[str, Any], plan: Plan, paths: RunPaths) -> dict[st
 
 
 def _groups(plan: Plan) -> int:
-    """A hash of how the held-out examples are grouped."""
+    """Return a hash of how the held-out examples are grouped."""
     return hashed(repr([[row.group for row in split.rows] for split in plan.data.held_out.values()]))
 
 
 def _row(start: Start, plan: Plan, own: list[dict[str, Any]], first: list[dict[str, Any]]) -> dict[str, Any]:
-    """A start's entry in comparison.json. Choosing a start is a choice, so the test split is only reported."""
+    """Return a start's entry in comparison.json. Choosing a start is a choice, so the test split is only reported."""
     splits = {
         name: verdict.beside(*([Estimate(**one["splits"][name]) for one in trials] for trials in (first, own)))
         | ({"interval": [0.0, 0.0]} if own is first else {})

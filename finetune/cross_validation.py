@@ -48,12 +48,12 @@ class OutOfFold:
 
 
 def paths_of(paths: RunPaths, number: int) -> RunPaths:
-    """A fold's folder. Its events lie among the run's, so that TensorBoard draws their curves together."""
+    """Return a fold's folder. Its events lie among the run's, so that TensorBoard draws their curves together."""
     return dataclasses.replace(paths / f"folds/{number}", tensorboard=storage.join(paths.tensorboard, f"fold-{number}"))
 
 
 def logs(plan: Plan, paths: RunPaths) -> dict[str, RunPaths]:
-    """The runs whose learning curves the report draws, by name."""
+    """Return the runs whose learning curves the report draws, by name."""
     return {"model": paths} | {f"fold {at}": paths_of(paths, at) for at, _ in enumerate(plan.folds, 1)}
 
 
@@ -84,7 +84,7 @@ def each_fold(trainer: Trainer, paths: RunPaths, keeps_models: bool = False) -> 
 
 
 def chosen(plan: Plan, by_fold: list[list[Logits]]) -> OutOfFold:
-    """The trained models' logits, or the start's if the folds decide and both its score and its loss are better."""
+    """Return the trained models' logits, or the start's if the folds decide and its score and its loss are better."""
     start, end = (OutOfFold(plan, [both[at] for both in by_fold], is_start=not at) for at in (0, 1))
     before, after = start.calibrated(), end.calibrated()
     harms = all(after.merit(name, after.scores[name] - before.scores[name]) < 0 for name in (plan.metric, "loss"))
@@ -92,7 +92,7 @@ def chosen(plan: Plan, by_fold: list[list[Logits]]) -> OutOfFold:
 
 
 def _train(trainer: Trainer, fold: Fold, paths: RunPaths, identity: dict[str, Any]) -> tuple[Logits, Logits]:
-    """The logits of the first and of the last evaluation. Those between only draw the curve, and choose nothing."""
+    """Return the logits of the first and the last evaluation. Those between only draw the curve, and choose nothing."""
     started, resume, kept = time.monotonic(), resume_point(paths, identity, trainer.plan.settings), list[Logits]()
 
     def recording(rows: Rows) -> Any:
@@ -123,7 +123,7 @@ def _save(model: Model, fold: Fold, paths: RunPaths) -> None:
 
 
 def _replayed(plan: Plan, fold: Fold, logits: Logits, temperature: float = 1.0) -> np.ndarray:
-    """A fold's outputs for its dev rows, from the logits that it gave."""
+    """Return a fold's outputs for its dev rows, from the logits that it gave."""
     left = (one / np.float32(temperature) for one in logits)
 
     def run(rows: Rows) -> np.ndarray:

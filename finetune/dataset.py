@@ -15,7 +15,6 @@ from finetune.data.duplicates import MARK, Words
 from finetune.data.examples import Example, Examples, Splits
 from finetune.data.texts import Text
 from finetune.inference.decoder import Decoder
-from finetune.scoring import metrics
 from finetune.settings import FinetuneSettings
 from finetune.tasks.task import BySplit, Run, Scorecard, Task
 from maskwright.console import say
@@ -26,7 +25,6 @@ from maskwright.storage.cache import digest
 
 Scorecards = dict[str, Scorecard]  # by scored split
 FOLDS = "cross_validation"  # the name under which the training rows are scored, each by a model that did not see it
-TITLES = {FOLDS: "cross-validation"}  # of the splits whose keys are not words
 _MOST_UNKNOWN = 0.05  # of the tokens
 _RAW_PER_LABELLED = 4  # A student's epoch repeats the labelled texts until it has about this many raw ones for each.
 
@@ -70,7 +68,7 @@ class Dataset:
         return next((name for name in ("dev", FOLDS) if name in self.scored), None)
 
     def deciding_for(self, purpose: str) -> str:
-        """The same for a command that cannot do without one."""
+        """Return the same for a command that cannot do without one."""
         if not self.deciding:
             raise UserError(
                 f"A start or the teacher was trained on all of {self.splits['train'].path}, so no row can score "
@@ -117,7 +115,7 @@ class Dataset:
         return self.splits["train"].texts * self.repeats + self.raw_texts
 
     def taught_by(self, fold: "Fold") -> np.ndarray:
-        """The places among `training_texts` of those that a fold learns from."""
+        """Return the places among `training_texts` of those that a fold learns from."""
         taught = np.isin(np.arange(len(self.splits["train"])), fold.taught)
         return np.flatnonzero(np.append(np.tile(taught, self.repeats), [True] * len(self.raw_texts)))
 
@@ -127,7 +125,7 @@ class Dataset:
         return np.union1d(Words(self.splits["train"].rows).marks, np.frombuffer(self.seen, MARK)).astype(MARK).tobytes()
 
     def fingerprint(self, names: Iterable[str] = ("train", "dev")) -> str:
-        """A hash of these splits. Stored runs hold it, so the names of a target's class and fields must stay."""
+        """Return a hash of these splits. Stored runs hold it, so the names of a target's class and fields must stay."""
         found = hashlib.sha256(repr(self.labels).encode())
         for name in filter(self.splits.__contains__, names):
             texts, targets = self.splits[name].texts, self.splits[name].targets
@@ -137,12 +135,12 @@ class Dataset:
         return found.hexdigest()[:16]
 
     def fingerprints(self) -> dict[str, str]:
-        """The hashes of all that the weights are learned from and chosen on."""
+        """Return the hashes of all that the weights are learned from and chosen on."""
         taught = {"teacher": fingerprint(self.teacher), "raw_text": digest(self.raw_texts)} if self.teacher else {}
         return {"labelled_data": self.fingerprint()} | taught
 
     def rows(self, split: str, encoder: RowEncoder) -> Rows:
-        """A split's rows. They are made once, and what the user should know of them is said then."""
+        """Return a split's rows. They are made once, and what the user should know of them is said then."""
         if (split, encoder) not in self._rows:
             examples, task = self.splits[split], self.task
             own = task.loss(self.decoder, examples).training_rows(encoder) if split == "train" else None
@@ -157,22 +155,21 @@ class Dataset:
         return self._rows.get(("taught", encoder), labelled)
 
     def outputs(self, run: Run, encoder: RowEncoder, names: Iterable[str] = ()) -> BySplit:
-        """A model's outputs for these splits, or else for all that are held out."""
+        """Return a model's outputs for these splits, or else for all that are held out."""
         chosen = {name: self.splits[name] for name in names} or self.held_out
         rows = {name: self.rows(name, encoder) for name in chosen}
         return self.task.scorecard.outputs_for(chosen, rows, run, encoder, self.decoder) if chosen else {}
 
     def scorecards(self, outputs: BySplit, tune_for: str | None, threshold: float | None = None) -> Scorecards:
-        """Where the task has a threshold and none is given, it is tuned for the metric `tune_for`."""
+        """Return where the task has a threshold and none is given, it is tuned for the metric `tune_for`."""
         if tune_for and not threshold and (name := self.deciding) in outputs:
             threshold = self.task.scorecard(self.decoder, self.scored[name], outputs[name]).best_threshold(tune_for)
         decoder = dataclasses.replace(self.decoder, threshold=threshold)
         return {name: self.task.scorecard(decoder, self.scored[name], own) for name, own in outputs.items()}
 
     def scores_of_another(self, outputs: BySplit, metric: str) -> dict[str, dict[str, float]]:
-        """The scores of a baseline or a teacher, which gets a threshold of its own."""
-        cards = self.scorecards(outputs, metric)
-        return {name: metrics.defined(card.measure(), len(card.examples)) for name, card in cards.items()}
+        """Return the scores of a baseline or a teacher, which gets a threshold of its own."""
+        return {name: card.without_loss() for name, card in self.scorecards(outputs, metric).items()}
 
     def _describe(self, rows: Rows, split: str, encoder: RowEncoder) -> None:
         cut, count, in_windows = rows.truncated_examples, len(self.splits[split]), encoder.truncation == "windows"
@@ -202,6 +199,10 @@ class Fold(Dataset):
         """All has been said of these rows as the run's training rows."""
 
 
+def split_title(name: str | None) -> str:
+    return "cross-validation" if name == FOLDS else name or "dev"
+
+
 def pooled(folds: Sequence[Fold], outputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Each fold's outputs for its dev rows, as one array in the order of the training file."""
+    """Return each fold's outputs for its dev rows, as one array in the order of the training file."""
     return np.concatenate(outputs)[np.argsort([at for fold in folds for at in fold.held])]

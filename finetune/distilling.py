@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from finetune.data.examples import Example, Examples
+from finetune.data.examples import Examples
 from finetune.data.raw_text import raw_texts
 from finetune.data.texts import Text
 from finetune.dataset import FOLDS, Dataset, Fold
@@ -18,7 +18,7 @@ from maskwright import storage
 from maskwright.console import counted, log
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices
-from maskwright.models.spec import ModelSpec
+from maskwright.models.spec import temperature_of
 from maskwright.models.weights import fingerprint
 from maskwright.storage.cache import CachedArrays
 from maskwright.training.run_folder import find_model
@@ -27,7 +27,7 @@ _KEPT_TOGETHER = 4096  # texts, whose soft labels are one file
 
 
 def read_for_student(settings: FinetuneSettings, seen: bytes) -> Dataset:
-    """The examples as the teacher reads them, with its labels in its order, and the raw texts of `--corpus`."""
+    """Return the examples as the teacher reads them, with its labels in its order, and the raw texts of `--corpus`."""
     if not is_fine_tuned(repo := find_model("teacher", settings.teacher or "")):
         raise UserError(f"{repo.flag} predicts no labels. Fine-tune it on these examples first, and give that run.")
     task, decoder = task_of(config := repo.json("config.json"))
@@ -50,14 +50,12 @@ def read_for_student(settings: FinetuneSettings, seen: bytes) -> Dataset:
 
 
 def soft_labels(plan: Plan, devices: Devices, fold: Fold | None) -> list[np.ndarray] | None:
-    """What the teacher, if there is one, says of each training text. A stopped run or another student finds it kept."""
+    """Return what any teacher says of each training text. A stopped run or another student finds it kept."""
     data, cluster = plan.data, plan.cluster
     if not data.teacher:
         return None
-    repo, texts = (
-        data.by_fold["teacher"][fold.index] if fold else data.teacher,
-        data.splits["train"].texts + data.raw_texts,
-    )
+    repo = data.by_fold["teacher"][fold.index] if fold else data.teacher
+    texts = data.splits["train"].texts + data.raw_texts
     own: tuple[Any, ...] = (fingerprint(repo), data.teacher.json("config.json"))
     sharpness, weight = plan.settings.teacher_temperature, plan.settings.baseline_weight
     own += (sharpness, weight, (fold or data).fingerprint(["train"])) * (sharpness != 1 or weight > 0)
@@ -69,7 +67,7 @@ def soft_labels(plan: Plan, devices: Devices, fold: Fold | None) -> list[np.ndar
     if missing := sorted({at for share in shares for at in share}):
         teacher = Predictor.load(repo, devices.rows_at_once(plan.settings), devices)
         if data.task.scorecard.has_logits:  # A fold's model is saved before the temperature is known.
-            teacher.model.divide_logits(sharpness * (ModelSpec.saved(data.teacher).temperature if fold else 1))
+            teacher.model.divide_logits(sharpness * (temperature_of(data.teacher) if fold else 1))
         second = _baseline_logits(fold or data, texts) if weight else None
         for at in counted(missing, total=len(missing), desc="The teacher labels", unit="part"):
             outputs = teacher.outputs(parts[at], cluster)
@@ -88,12 +86,12 @@ def soft_labels(plan: Plan, devices: Devices, fold: Fold | None) -> list[np.ndar
 
 def _baseline_logits(data: Dataset, texts: list[Text]) -> np.ndarray | None:
     """TF-IDF's opinion of the texts. It makes other mistakes than a small encoder does, so the two teach better."""
-    raw = Examples("", [], [Example(text, [], "", 0) for text in texts])
+    raw = Examples.without_labels(texts)
     return (data.task.scorecard.baseline({"train": data.splits["train"], "raw": raw}, data.decoder) or {}).get("raw")
 
 
 def beside_teacher(plan: Plan, student: Predictor) -> dict[str, Any]:
-    """The keys of metrics.json that set a student beside its teacher. Both are timed in float32 on one device."""
+    """Return the keys of metrics.json that put a student by its teacher. Both are timed in float32 on one device."""
     if not (data := plan.data).teacher:
         return {}
     teacher = Predictor.load(data.teacher, size := student.forward.batch_size)

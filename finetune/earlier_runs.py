@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import io
-import posixpath
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from finetune.data.duplicates import MARK
 from finetune.data.settings import DataSettings
 from finetune.dataset import Dataset
-from finetune.holding_out import Splitter
+from finetune.holding_out import HoldOut
 from finetune.plan import before_reading, with_beir_files
 from finetune.reading import read_dataset
 from finetune.settings import FinetuneSettings
@@ -36,7 +35,7 @@ _SCORE_ALL = "To score all of a file, give it as --test_file, and no --train_fil
 
 
 def resumed(settings: FinetuneSettings, paths: RunPaths) -> FinetuneSettings:
-    """The settings with whatever the command leaves out taken from the run in its folder, if there is one."""
+    """Return the settings with whatever the command leaves out taken from the run in its folder, if there is one."""
     stored, settings = stored_flags(FinetuneSettings, paths) or {}, with_beir_files(migrate.for_run(settings, paths))
     reading = [name for name, rule in rules(DataSettings).items() if rule.free]
     is_same_file = settings.train_file == stored.get("train_file")  # Another file may have other columns.
@@ -44,14 +43,14 @@ def resumed(settings: FinetuneSettings, paths: RunPaths) -> FinetuneSettings:
 
 
 def resumed_search(settings: FinetuneSettings, first_trial: RunPaths, identity: dict[str, Any]) -> FinetuneSettings:
-    """The same for a search, whose `identity` is stored once its first trial has ended."""
+    """Return the same for a search, whose `identity` is stored once its first trial has ended."""
     kept = migrate.for_identity(settings, identity) if identity else migrate.for_run(settings, first_trial)
     never = storage.exists(first_trial.flags) and value_in(first_trial.flags, "eval_every") == "0"
     return kept.changed(eval_every=settings.eval_every).with_defaults(eval_every=0 if never else None)
 
 
 def trained_rows(repo: Repo) -> bytes:
-    """The marks of the rows that a model was trained on. For one that has no record, its run's files are read again."""
+    """Return the marks of the rows that a model was trained on. Without a record, its run's files are read again."""
     if (record := trained_on(repo)) or not (run := run_of(repo)):
         return record
     data = examples_of(run, repo.json("config.json"))
@@ -59,7 +58,7 @@ def trained_rows(repo: Repo) -> bytes:
 
 
 def fold_models(repo: Repo, count: int) -> list[Repo]:
-    """The models of the folds that scored a model, or none unless its run has kept exactly so many."""
+    """Return the models of the folds that scored a model, or none unless its run has kept exactly so many."""
     if not (run := run_of(repo)) or not repo.location.rstrip("/").endswith("/model"):
         return []
     folds = [Repo(repo.flag, (run / f"folds/{number}").model) for number in range(1, count + 2)]
@@ -67,17 +66,17 @@ def fold_models(repo: Repo, count: int) -> list[Repo]:
 
 
 def known_before(models: Iterable[Repo]) -> bytes:
-    """The marks of the rows that all these models of folds know, which are those that no fold could hold out."""
+    """Return the marks of the rows that all these models of folds know, which are those that no fold could hold out."""
     return functools.reduce(np.intersect1d, (np.frombuffer(trained_on(one), MARK) for one in models)).tobytes()
 
 
 def knows_only(repo: Repo, data: Dataset) -> bool:
-    """Whether a model has learned from no row but those that training on this data set learns from."""
+    """Return whether a model has learned from no row but those that training on this data set learns from."""
     return bool(np.isin(np.frombuffer(trained_on(repo), MARK), np.frombuffer(data.trained_on, MARK)).all())
 
 
 def examples_of(run: RunPaths, config: Config | None = None) -> Dataset | None:
-    """What a fine-tuning run's files hold now, or None if they are gone or cannot be read."""
+    """Return what a fine-tuning run's files hold now, or None if they are gone or cannot be read."""
     if stored := _as_it_ran(run):
         with contextlib.suppress(UserError), contextlib.redirect_stderr(io.StringIO()):
             return read_dataset(before_reading(FinetuneSettings(**stored)), config)
@@ -85,12 +84,8 @@ def examples_of(run: RunPaths, config: Config | None = None) -> Dataset | None:
 
 
 def examples_behind(repo: Repo) -> Dataset | None:
-    """The examples of the run that made a model, if they can be read. Every stage of a fit has the same ones."""
-    run, (root, name) = run_of(repo), posixpath.split(repo.location.rstrip("/"))
-    if not (run or repo.on_hub) and name == "model" and storage.exists(path := storage.join(root, "metrics.json")):
-        stages = storage.read_json(path).get("stages")
-        run = RunPaths.under(storage.join(root, stages[0]["run"])) if stages else None
-    return examples_of(run) if run else None
+    """Return the examples of the run that made a model, if they can be read."""
+    return examples_of(run) if (run := run_of(repo)) else None
 
 
 def refuse_unknown_past(repo: Repo, data: Dataset) -> None:
@@ -107,7 +102,7 @@ def refuse_unknown_past(repo: Repo, data: Dataset) -> None:
 
 
 def examples_to_score(asked: FinetuneSettings, repo: Repo) -> Dataset:
-    """The examples for `--evaluate_only`. A training file is split exactly as the model's own run split it."""
+    """Return the examples for `--evaluate_only`. A training file is split exactly as the model's own run split it."""
     config, run, asked, seen = repo.json("config.json"), run_of(repo), with_beir_files(asked), trained_rows(repo)
     stored = _as_it_ran(run) if run else {}
     own_files = asked.train_file or not (asked.dev_file or asked.test_file or asked.glue_task)
@@ -146,11 +141,11 @@ def examples_to_score(asked: FinetuneSettings, repo: Repo) -> Dataset:
     if added := {name: path for name, path in files.items() if path != own[name]}:
         only_added = as_it_ran.changed(**dict.fromkeys(("train_file", *files)) | added, holdout=asked.holdout)
         splits = splits | read_dataset(only_added, config, seen).splits
-    return dataclasses.replace(data, splits=Splitter(settings, data.task, data.labels).capped(splits))
+    return dataclasses.replace(data, splits=HoldOut(settings, data.task, data.labels).capped(splits))
 
 
 def _as_it_ran(run: RunPaths) -> dict[str, Any]:
-    """The flags of a fine-tuning run, with the way in which it held rows out. It is empty for any other run."""
+    """Return the flags of a fine-tuning run, with the way in which it held rows out. It is empty for any other run."""
     if not (stored := stored_flags(FinetuneSettings, run)):
         return {}
     checkpoint = Checkpoints(run.checkpoints).peek()
@@ -164,7 +159,7 @@ def _is_the_split_of(run: RunPaths, data: Dataset) -> bool:
 
 
 def _inherited(settings: FinetuneSettings, stored: dict[str, Any], names: Iterable[str]) -> FinetuneSettings:
-    """The settings with the stored value of each of these flags that is not given, unless its file is gone."""
+    """Return the settings with the stored value of each of these flags that is not given, unless its file is gone."""
     taken = {name: stored[name] for name in names if name in stored and not settings.is_given(name)}
     taken = {name: value for name, value in taken.items() if name not in _FILES or is_there(value)}
     if settings.train_file or settings.glue_task:  # Either one replaces the other.

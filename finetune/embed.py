@@ -49,7 +49,7 @@ def embed(settings: EmbedSettings) -> None:
         file = keep.enter_context(outputs.new_file("output", settings.output)) if settings.output else sys.stdout.buffer
         repo = find_model("model", settings.model)
         selection = selector(settings, {}, keep, write is vectors.parquet)()
-        model = Embedder(settings, repo)
+        model = TextEmbedder(settings, repo)
         embedded = model.of_rows(selection, selection.path)
         shown = counted(embedded, lambda group: len(group[0]), unit=" rows") if settings.output else embedded
         write(file, selection.names, model.width, shown)
@@ -58,13 +58,13 @@ def embed(settings: EmbedSettings) -> None:
 
 
 def embeddings(settings: EmbedSettings, texts: Any) -> np.ndarray:
-    """The vectors of the table in `--input`, or else of these strings."""
+    """Return the vectors of the table in `--input`, or else of these strings."""
     rows, source = given_rows(settings, {}, texts, may_be_pairs=False)
-    model = Embedder(settings, find_model("model", settings.model))
+    model = TextEmbedder(settings, find_model("model", settings.model))
     return np.concatenate([np.zeros((0, model.width), np.float32), *(own for _, own in model.of_rows(rows, source))])
 
 
-class Embedder:
+class TextEmbedder:
     def __init__(self, settings: EmbedSettings, repo: Repo) -> None:
         self.predictor, name = embedder(repo, settings.batch_size, settings.seq_length), settings.prompt_name
         definition = self.predictor.definition

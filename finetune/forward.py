@@ -50,7 +50,7 @@ class Forward:
         return cls(run, model, devices, rows_at_once * devices.local_replicas)
 
     def __call__(self, rows: Rows, cluster: Cluster | None = None) -> Any:
-        """Each row's logits, in one array if they are a vector a row. A cluster's workers share the batches out."""
+        """Return each row's logits, in one array if a row has one vector. A cluster's workers share the batches out."""
         cluster, devices, order = cluster or Cluster(), self.devices, np.argsort(rows.lengths, kind="stable")
         batches = np.split(order, range(self.batch_size, len(order), self.batch_size))
         widths = best_sizes(rows.lengths, self.model.spec.text_length, most=3) if devices.static else []
@@ -70,12 +70,12 @@ class Forward:
 
 
 def learned_length(spec: ModelSpec, usual: int) -> int:
-    """The usual length of a row, or less if pretraining never reached its last positions."""
+    """Return the usual length of a row, or less if pretraining never reached its last positions."""
     return min(usual, max(spec.pretrained_length or usual, SHORTEST_ROW))
 
 
 def tokens_of(model: Model, batch: Mapping[str, tf.Tensor], long: bool) -> Tokens:
-    """The encoder's input. `long` is as for `Tokens`."""
+    """Return the encoder's input. `long` is as for `Tokens`."""
     type_ids = batch["type_ids"] if model.spec.has_token_types else None
     tokens = Tokens(batch["ids"], batch["segment_ids"], type_ids, long, batch.get("unpooled"), rows=batch.get("row"))
     return PackedTokens(tokens, batch["packing"]) if "packing" in batch else tokens

@@ -19,7 +19,7 @@ _AS_THEY_STAND = "or give --holdout=near to use the files as they stand"
 
 
 @dataclasses.dataclass(frozen=True)
-class Splitter:
+class HoldOut:
     """Held-out rows get their family as their group, so that an interval resamples whole families."""
 
     settings: FinetuneSettings
@@ -28,13 +28,13 @@ class Splitter:
     seen: bytes = b""  # the marks of the rows that the model, its start or its teacher has trained on
 
     def __call__(self, read: Splits) -> Splits:
-        """The splits, with those that no file gives cut from the training file."""
+        """Return the splits, with those that no file gives cut from the training file."""
         read = read if set(read) == {"train"} else self._apart(read)
         read = self._cut(read) if "train" in read else read
         return self.capped({name: read[name] for name in sorted(read, key=lambda name: (name != "train", name))})
 
     def capped(self, read: Splits) -> Splits:
-        """The splits with a fair sample in place of each one that has more than `--max_examples`."""
+        """Return the splits with a fair sample in place of each one that has more than `--max_examples`."""
         kept, most = dict(read), self.settings.max_examples
         for name, examples in read.items():
             if most and len(examples) > most:
@@ -43,7 +43,7 @@ class Splitter:
         return kept
 
     def for_folds(self, train: Examples) -> list[str]:
-        """The family of each training row, or "" for a row that no fold may hold out. It is empty if none may be.
+        """Return the family of each training row, or "" for one that no fold may hold out. It is empty if none may be.
 
         A label's only example is held out too. Such misses stand for the labels of new text that the table lacks.
         """
@@ -56,7 +56,7 @@ class Splitter:
         return []
 
     def _apart(self, read: Splits) -> Splits:
-        """The given files without what they share. A family stays in test if it is there, or else in dev."""
+        """Return the given files without what they share. A family stays in test if it is there, or else in dev."""
         families, known = self._families(list(read.values()), _STOCK_PHRASE)
         ends = itertools.accumulate(map(len, read.values()))
         own = {name: families[end - len(read[name]) : end] for name, end in zip(read, ends, strict=True)}
@@ -107,7 +107,7 @@ class Splitter:
         return read | made | {"train": rest}
 
     def _new_families(self, train: Examples) -> tuple[list[str], set[str]]:
-        """The family of each training row, and the families that stay in training since they are not new."""
+        """Return the family of each training row, and the families that stay in training since they are not new."""
         families, known = self._families([train])
         known = known if self.settings.holdout == "strict" else set()
         if (count := sum(family in known for family in families)) and self.settings.trains:
@@ -115,7 +115,7 @@ class Splitter:
         return families, known
 
     def _families(self, files: list[Examples], stock_phrase: int = 0) -> tuple[list[str], set[str]]:
-        """The family of each row of these files, and the families that have a row which was trained on."""
+        """Return the family of each row of these files, and the families that have a row which was trained on."""
         rows, holdout = [row for one in files for row in one.rows], self.settings.holdout
         words = Words(rows)
         near = words.near_pairs().tolist() if holdout != "exact" else []
@@ -145,14 +145,14 @@ def _refuse_too_few(train: Examples, known: set[str]) -> None:
 
 
 def _documents(words: Words, rows: list[Example], links: list[list[int]], strata: splits.Strata) -> list[list[int]]:
-    """The pairs of rows that seem to be of one document, unless that would make a family too large to hold out."""
+    """Return the pairs of rows that seem to be of one document, unless that makes a family too large to hold out."""
     pairs = words.neighbours(np.array([kinds[0] for kinds in strata])).tolist()
     large = splits.from_templates(splits.families(rows, links + pairs), strata) if pairs else set()
     return [pair for pair in pairs if pair[0] not in large]
 
 
 def _without(examples: Examples, families: list[str], barred: set[str], fate: str) -> tuple[Examples, list[str]]:
-    """The examples that are of none of the barred families, and their families. The others are counted."""
+    """Return the examples that are of none of the barred families, and their families. The others are counted."""
     kept = [at for at, family in enumerate(families) if family not in barred]
     if kept and len(kept) < len(examples):
         gone = [row for row, family in zip(examples.rows, families, strict=True) if family in barred]

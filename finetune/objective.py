@@ -35,7 +35,7 @@ class Supervised(Objective):
         return {"loss": totals["summed_loss"] / tf.maximum(totals["examples"], 1.0)}
 
     def _hidden(self, batch: Batch, dropout: Dropout) -> Batch:
-        """The batch with some tokens masked, chosen as dropout is: by the update, the row and the column."""
+        """Return the batch with some tokens masked, chosen as dropout is: by the update, the row and the column."""
         if not self.mask_rate or dropout.seed is None:
             return batch
         ids, tokenizer = batch["ids"], self.model.spec.tokenizer
@@ -55,7 +55,7 @@ class Compared(Joint, Supervised):
 
 
 def _pooled(model: Model, batch: Batch, long: bool, dropout: Dropout) -> tf.Tensor:
-    """Each example's logits, averaged over its windows as `Windows.pooled` does. `Batcher` lays the windows out."""
+    """Return each example's logits, averaged over its windows as `Windows.pooled` does. `Batcher` lays those out."""
     count = batch["ids"].shape[0]
     names = sorted(batch.keys() & {"ids", "segment_ids", "type_ids", "packing"})
     rows = {name: tf.reshape(batch[name], [-1, tf.shape(batch[name])[2]]) for name in names}

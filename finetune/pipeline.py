@@ -23,7 +23,9 @@ from maskwright import outputs, runtime, storage
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hardware.devices import Devices, choose_devices
+from maskwright.hub import Repo
 from maskwright.models.model import Model
+from maskwright.models.spec import temperature_of
 from maskwright.training import memory
 from maskwright.training.checkpoints import Checkpoints, State, is_published, publish, restore
 from maskwright.training.run_folder import RunPaths, find_model, resume_point, working_in
@@ -49,7 +51,7 @@ def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
 
 
 def finished(settings: FinetuneSettings, paths: RunPaths, export: str | None = None) -> Finished:
-    """The run in these paths, once it is trained and its results are written."""
+    """Return the run in these paths, once it is trained and its results are written."""
     settings = before_reading(earlier_runs.resumed(settings, paths))
     plan, found = Plan.of(settings, read(settings), paths), None
     with working_in(paths, plan.cluster.is_chief):
@@ -103,7 +105,7 @@ def read(settings: FinetuneSettings, starts: Iterable[str | None] = ()) -> Datas
 
 
 def train_score_save(plan: Plan, paths: RunPaths, export: str | None = None, keeps_folds: bool = False) -> Trained:
-    """One seed's run. The model is saved in its folder, and also in `export`."""
+    """Make one seed's run. The model is saved in its folder, and also in `export`."""
 
     def report(state: State) -> None:
         if plan.cluster.is_chief:
@@ -156,7 +158,7 @@ def score(
     predictor = Predictor.of(model, data.task, data.decoder, devices.rows_at_once(plan.settings), devices)
     run = functools.partial(predictor.forward, cluster=plan.cluster)
     if all(plan.cluster.gather(is_published(paths.model))):  # That model stays, so its temperature does too.
-        temperature = _temperature_of(paths.model)
+        temperature = temperature_of(Repo("", paths.model))
     elif data.deciding and data.task.scorecard.has_logits:
         if out_of_fold and data.deciding == FOLDS:
             temperature = out_of_fold.temperature()
@@ -193,7 +195,7 @@ def _restore_best(model: Model, state: State, paths: RunPaths, is_chief: bool) -
     best = checkpoints.open(state.best_step or 0, weights_only=True)
     if not best and is_published(paths.model) and storage.exists(scores):
         restore(paths.model, {"": model})
-        if (temperature := _temperature_of(paths.model)) != 1:
+        if (temperature := temperature_of(Repo("", paths.model))) != 1:
             model.divide_logits(1 / temperature)  # Scoring takes the weights as a checkpoint has them.
         return dataclasses.replace(state, best_step=storage.read_json(scores)["step"])
     if not best and not (best := checkpoints.best(state)):
@@ -204,7 +206,3 @@ def _restore_best(model: Model, state: State, paths: RunPaths, is_chief: bool) -
         outputs.outdate(paths.model)
     restore(best.folder, {"": model})
     return dataclasses.replace(state, best_step=best.state.step)
-
-
-def _temperature_of(folder: str) -> float:
-    return storage.read_json(storage.join(folder, "config.json")).get("maskwright", {}).get("temperature", 1.0)

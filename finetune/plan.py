@@ -15,8 +15,8 @@ from finetune.batching.rows import Rows
 from finetune.data import glue
 from finetune.data.examples import Splits
 from finetune.data.labels import class_weights
-from finetune.data.texts import parts_of
-from finetune.dataset import TITLES, Dataset, Fold
+from finetune.data.texts import rough_tokens
+from finetune.dataset import Dataset, Fold, split_title
 from finetune.forward import learned_length
 from finetune.settings import FinetuneSettings
 from finetune.tasks.task import Loss
@@ -38,7 +38,6 @@ _MOST_FOR_FOLDS = 1000  # examples; a tenth of them would give an accuracy only 
 _USUAL_FOLDS, _FEWER_FOLDS = 5, 3  # where an epoch is light, and where it is not
 _USUAL_BATCH, _SMALL_BATCH, _LONG_BATCH = 32, 16, 8  # texts in a step: usually, of a small table, and if they are long
 _MOST_WINDOWS = 16  # of one text in a step
-_BYTES_A_TOKEN = 4  # A table is measured in bytes, so that neither a flag nor a start's tokenizer changes its size.
 _USUAL_EPOCHS, _MOST_EPOCHS = 4, 40
 _FEWEST_UPDATES, _FEWEST_WITH_A_TEACHER = 200, 4000
 _FITTED_UPDATES = (100, 300)  # after fitting the output layer: usually, and for a tiny model with several labels
@@ -69,7 +68,7 @@ def with_beir_files(settings: FinetuneSettings) -> FinetuneSettings:
 
 
 def before_reading(settings: FinetuneSettings) -> FinetuneSettings:
-    """The settings with the defaults that follow from other flags alone."""
+    """Return the settings with the defaults that follow from other flags alone."""
     settings = with_beir_files(settings)
     if settings.glue_task:
         settings = settings.with_defaults(task=(one := glue.named(settings.glue_task)).task, metric=one.metric)
@@ -78,7 +77,7 @@ def before_reading(settings: FinetuneSettings) -> FinetuneSettings:
 
 
 def with_splits(settings: FinetuneSettings, read: Splits) -> FinetuneSettings:
-    """The settings with what is cut from the training file. `--folds` stays unset where the plan is to count them.
+    """Return the settings with what is cut from the training file. `--folds` stays unset if the plan is to count them.
 
     A small table gets folds, unless a flag asks for a dev split or for a time limit, or a student would learn the same
     raw text in each.
@@ -119,10 +118,8 @@ class Plan:
             truncation="head" if asked.glue_task else task.truncations[-1],  # GLUE's published scores are of cut texts.
             **shared | {"seq_length": learned_length(start, shared["seq_length"])},
         )
-        known = [
-            "loss",
-            *task.scorecard(data.decoder, data.scored.get(data.deciding or "", data.splits["train"])).defined_metrics(),
-        ]
+        deciding = data.scored.get(data.deciding or "", data.splits["train"])
+        known = ["loss", *task.scorecard(data.decoder, deciding).defined_metrics()]
         if settings.metric not in known:
             raise UserError(
                 f"--metric={settings.metric} is not defined on the held-out examples. Choose from {', '.join(known)}."
@@ -142,7 +139,7 @@ class Plan:
         return dataclasses.replace(self, settings=settings).keeping(stored_flags(FinetuneSettings, paths))
 
     def keeping(self, begun: Mapping[str, Any] | None) -> Self:
-        """The plan with the flags of a run that has begun, if there is one, in place of its own choices."""
+        """Return the plan with the flags of a run that has begun, if there is one, in place of its own choices."""
         stored = {"fit_head": None, "head_dropout": None, **begun} if begun else {}  # Unset flags are not stored.
         kept = {name: stored[name] for name in self.chosen if name in stored}
         if others := [f"--{name}" for name, value in kept.items() if value != getattr(self.settings, name)]:
@@ -185,7 +182,7 @@ class Plan:
         return self.steps_of(self.per_epoch)
 
     def steps_of(self, per_epoch: int) -> int | None:
-        """The steps of the run or of a fold, whose epoch has this many.
+        """Return the steps of the run or of a fold, whose epoch has this many.
 
         Confidence grows with the steps, so a fold takes as many as the run, unless that adds over a quarter to it.
         """
@@ -193,7 +190,7 @@ class Plan:
         return math.ceil(self.settings.epochs * per_epoch) if self.settings.epochs else self.settings.train_steps
 
     def curve_every(self, steps: int | None) -> int:
-        """The steps between evaluations that only draw the curve, or 0 if there are enough, or each takes too long."""
+        """Return the steps between evaluations that only draw the curve, or 0 if there are enough, or each is slow."""
         every, is_open = self.settings.eval_every, "eval_every" in self.chosen or "dev" not in self.data.splits
         if not (steps and is_open) or self.data.splits["train"].documents or 0 < (every or 0) <= steps / _SCORED_POINTS:
             return 0
@@ -235,7 +232,7 @@ class Plan:
         duration = f"{self.steps:,} steps" if self.steps else f"{settings.train_minutes:g} minutes"
         epochs = f" ({settings.epochs:g} epochs)" if settings.epochs else ""
         fitted = ", after fitting the output layer" * bool(settings.fit_head)
-        kept = f"the start or the last step, by {TITLES.get(data.deciding or '', 'dev')} {self.metric}"
+        kept = f"the start or the last step, by {split_title(data.deciding)} {self.metric}"
         if not data.deciding:
             kept = "the last step, since no training row is new to the start or the teacher"
         elif settings.eval_every and "dev" in data.splits:
@@ -253,22 +250,20 @@ class Plan:
 
 
 def remembered_flags(settings: FinetuneSettings, data: Dataset) -> dict[str, Any]:
-    """What a saved model keeps, so that it reads texts and decides as it did in training."""
+    """Return what a saved model keeps, so that it reads texts and decides as it did in training."""
     given = {name: getattr(settings, name) for name in ("seq_length", "truncation", "window_overlap", "threshold")}
     return given | {name: getattr(data.decoder, name) for name in ("positive_label", "max_answer_length")}
 
 
 def _with_recipe(settings: FinetuneSettings, data: Dataset, start: ModelSpec) -> FinetuneSettings:
-    """The settings with the rate, the batch, the length, the folds and the weights to keep, where they are not given.
+    """Return the settings with the rate, batch, length, folds and weights to keep, where they are not given.
 
     The table and the model decide the recipe, so a flag replaces its own value and no other. A table is small if four
     epochs of its usual batches make under 200 updates. It then gets smaller batches and more epochs, and a trained
     start gets a fitted output layer. A student gets more epochs too.
     """
     task, batch, updates = data.task, _USUAL_BATCH, _FEWEST_WITH_A_TEACHER if data.teacher else _FEWEST_UPDATES
-    tokens = (
-        np.array([sum(len(part.encode()) for part in parts_of(text)) for text in data.training_texts]) / _BYTES_A_TOKEN
-    )
+    tokens = np.array(list(map(rough_tokens, data.training_texts)))
     is_light = not settings.embeds and tokens.sum() * start.bulk * start.shape["hidden_size"] <= _LIGHT_EPOCH
     settings = settings.with_defaults(
         learning_rate=start.finetuning_rate(for_vectors=settings.embeds),
@@ -293,6 +288,6 @@ def _with_recipe(settings: FinetuneSettings, data: Dataset, start: ModelSpec) ->
 
 
 def _choosing(settings: FinetuneSettings, **values: Any) -> FinetuneSettings:
-    """The settings with these values for the flags that the command leaves open."""
+    """Return the settings with these values for the flags that the command leaves open."""
     given = {name for name, origin in settings.origins.items() if origin is not Origin.RUN}
     return settings.changed(**{name: values[name] for name in values.keys() - given if not settings.is_changed(name)})

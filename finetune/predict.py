@@ -61,7 +61,7 @@ def predict(settings: PredictSettings) -> None:
 
 
 def predictions(settings: PredictSettings, texts: Any) -> list[Prediction]:
-    """The predictions for the table in `--input`, or else for these strings or pairs."""
+    """Return the predictions for the table in `--input`, or else for these strings or pairs."""
     repo = find_model("model", settings.model)
     rows, source = given_rows(settings, repo.json("config.json"), texts)
     return [answer for _, answer in Answerer(settings, repo).of_rows(rows, source)]

@@ -13,7 +13,7 @@ from finetune.data.numbers import without_totals
 from finetune.data.texts import is_empty
 from finetune.data.unlabelled import without_marks
 from finetune.dataset import Dataset
-from finetune.holding_out import Splitter
+from finetune.holding_out import HoldOut
 from finetune.inference.decoder import Decoder
 from finetune.plan import with_splits
 from finetune.settings import FinetuneSettings
@@ -24,6 +24,7 @@ from finetune.tasks.task import Task
 from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.models.heads import CLASSIFIER, Config
+from maskwright.models.spec import remembered_in
 from maskwright.randomness import hashed
 from maskwright.tables.formats.class_folders import ClassFolders
 from maskwright.tables.sources import open_tables
@@ -36,7 +37,7 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen
     """
     names, remembered = read_names(settings.label_names) if settings.label_names else None, {}
     if trained is not None and not settings.embeds:
-        (own, decoder), remembered = task_of(trained), trained.get("maskwright", {})
+        (own, decoder), remembered = task_of(trained), remembered_in(trained)
         if settings.task not in (None, own.name) or (
             names and decoder.labels not in (names, own.reader.labels_for(names))
         ):
@@ -74,8 +75,8 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen
     read = {name: dataclasses.replace(examples, targets=targets[name]) for name, examples in read.items()}
     settings = with_splits(settings, read)
     grouped = [row for one in read.values() for row in one.rows if row.group]  # Splitting renames their groups.
-    read = (splitter := Splitter(settings, task, decoder.labels, seen))(read)
-    families = splitter.for_folds(read["train"]) if "train" in read and settings.folds != 0 else []
+    read = (hold_out := HoldOut(settings, task, decoder.labels, seen))(read)
+    families = hold_out.for_folds(read["train"]) if "train" in read and settings.folds != 0 else []
     if settings.trains:
         _check_training(task, decoder, read["train"], settings.show_text)
     tests = benchmark.unlabelled_tests(settings.data_dir or "") if benchmark and not settings.max_examples else {}
@@ -86,7 +87,7 @@ def read_dataset(settings: FinetuneSettings, trained: Config | None = None, seen
 
 
 def _apart(rows: list[Example], grouped: list[Example], read: Splits) -> list[Example]:
-    """The rows that are of no held-out group, in an order that makes the first ones a fair sample."""
+    """Return the rows that are of no held-out group, in an order that makes the first ones a fair sample."""
     texts = {row.text for name, split in read.items() if name != "train" for row in split.rows}
     held = {row.group for row in grouped if row.text in texts}
     return sorted((row for row in rows if row.group not in held), key=lambda row: hashed(row.text))
@@ -123,7 +124,7 @@ def _read_files(
 def _complete_rows(
     examples: Examples, task: Task, settings: FinetuneSettings, benchmark: glue.GlueTask | None, is_training: bool
 ) -> Examples:
-    """The rows that have a text and a label. Any other row stops the command, or is skipped and counted."""
+    """Return the rows that have a text and a label. Any other row stops the command, or is skipped and counted."""
     empty = [row for row in examples.rows if is_empty(row.text)]
     if empty and settings.empty_text == "skip":
         say(f"{examples.where(empty)}: {len(empty):,} row(s) without text are skipped.")

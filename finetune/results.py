@@ -13,7 +13,6 @@ from finetune.dataset import FOLDS, Dataset, Fold, Scorecards, pooled
 from finetune.plan import Plan
 from finetune.reporting.files import write_report
 from finetune.reporting.report import Report
-from finetune.scoring import metrics
 from finetune.scoring.intervals import estimates
 from finetune.serving.predictor import Predictor
 from finetune.settings import FinetuneSettings
@@ -39,7 +38,7 @@ def scores(cards: Scorecards) -> dict[str, dict[str, float]]:
 
 
 def over_seeds(by_seed: list[Scorecards]) -> dict[str, Any]:
-    """For several seeds, each score's mean, sample standard deviation and values, by split."""
+    """Return, for several seeds, each score's mean, sample standard deviation and values, by split."""
 
     def spread(split: str, name: str) -> dict[str, Any]:
         values = [cards[split].scores[name] for cards in by_seed]
@@ -51,7 +50,7 @@ def over_seeds(by_seed: list[Scorecards]) -> dict[str, Any]:
 
 
 def frozen_baseline(plan: Plan) -> dict[str, Scorecards]:
-    """For a small table, the scorecards of a linear model on the mean states of the start as it was."""
+    """Return, for a small table, the scorecards of a linear model on the mean states of the start as it was."""
     data, start = plan.data, plan.start
     if not (plan.settings.baseline and start.repo and data.task.head is CLASSIFIER) or len(data.splits["train"]) > _FEW:
         return {}
@@ -72,7 +71,7 @@ def frozen_baseline(plan: Plan) -> dict[str, Scorecards]:
 
 
 def simple_baselines(data: Dataset, settings: FinetuneSettings, metric: str) -> dict[str, Scorecards]:
-    """The scorecards of the task's baseline and of a constant answer, where there are such for these examples."""
+    """Return the scorecards of the task's baseline and of a constant answer, where these examples have such."""
     kind, train, found = data.task.scorecard, data.splits.get("train"), {}
     if settings.baseline and (train or not kind.baseline_learns):
         folds = data.folds(settings.folds or 0)
@@ -83,7 +82,7 @@ def simple_baselines(data: Dataset, settings: FinetuneSettings, metric: str) -> 
 
 
 def _on_every_split(data: Dataset, folds: list[Fold], fitted: Callable[[Dataset], BySplit | None]) -> BySplit:
-    """A simple model's outputs for all that is scored. It is `fitted` for each fold, and for the held-out splits."""
+    """Return a simple model's outputs for all scored rows. It is `fitted` for each fold and for the held-out splits."""
     found = []
     for part in [*folds, *[data] * bool(data.held_out)]:
         if not (own := fitted(part)):
@@ -94,15 +93,12 @@ def _on_every_split(data: Dataset, folds: list[Fold], fitted: Callable[[Dataset]
 
 
 def baseline_scores(baselines: dict[str, Scorecards]) -> dict[str, Any]:
-    """Each baseline's scores by split. They have no loss."""
-    return {
-        key: {name: metrics.defined(card.measure(), len(card.examples)) for name, card in cards.items()}
-        for key, cards in baselines.items()
-    }
+    """Return each baseline's scores by split. They have no loss."""
+    return {key: {name: card.without_loss() for name, card in cards.items()} for key, cards in baselines.items()}
 
 
 def with_dev(results: dict[str, Any]) -> dict[str, Any]:
-    """The results with the scores of the folds under `dev` too, if they stand in for that split."""
+    """Return the results with the scores of the folds under `dev` too, if they stand in for that split."""
 
     def named(by_split: Any) -> Any:
         return {"dev": by_split[FOLDS]} | by_split if isinstance(by_split, dict) and FOLDS in by_split else by_split
@@ -161,7 +157,7 @@ def _with_earlier_results(results: dict[str, Any], path: str) -> dict[str, Any]:
         return results
 
     def still_holds(split: str) -> bool:
-        """Whether a split's earlier scores still hold: its loss is the same, or it was not scored again."""
+        """Return whether a split's earlier scores still hold: its loss is the same, or it was not scored again."""
         before, now = (one.get(split, {}).get("loss", math.nan) for one in (earlier, results))
         return split not in results or math.isclose(before, now, rel_tol=1e-3, abs_tol=1e-6)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from finetune.data.texts import is_empty
 from finetune.indexing.building import build
 from finetune.indexing.index import Hit, Index
-from finetune.indexing.passages import Reader
+from finetune.indexing.passages import CorpusReader
 from finetune.scoring.bm25 import BM25_WEIGHT
 from finetune.serving.inputs import InputSettings, selector
 from finetune.serving.predictor import embedder
@@ -22,7 +22,7 @@ from maskwright.flags import REQUIRED, Topic, flag
 from maskwright.locks import only_writer
 from maskwright.storage.cache import digest
 from maskwright.tables.files import find_files
-from maskwright.training.run_folder import find_model
+from maskwright.training.run_folder import find_model, read_record
 
 FORMAT = 1
 _RECORD, _INDEXES = "retrieve.json", "indexes"
@@ -52,10 +52,8 @@ class Retriever:
     def __init__(self, settings: RetrieveSettings) -> None:
         self.settings, root = settings, settings.index_dir
         _claim(root)
-        found, model = (
-            find_files(settings.corpus, "corpus"),
-            embedder(find_model("model", settings.model), settings.batch_size),
-        )
+        found = find_files(settings.corpus, "corpus")
+        model = embedder(find_model("model", settings.model), settings.batch_size)
         given = {"query": settings.query_prompt, "document": settings.document_prompt}
         prompts = model.definition.prompts | {role: text for role, text in given.items() if text}
         self.model = model = model.with_prompts(prompts, model.definition.default_prompt)
@@ -69,7 +67,7 @@ class Retriever:
             with only_writer(f"--index_dir={root}", root):
                 say(f"{'Updating' if storage.exists(home) else 'Building'} this model's index in {home}")
                 storage.write(storage.join(root, _RECORD), storage.json_bytes({"format": FORMAT}))
-                build(home, name, Reader(found, settings), self.model)
+                build(home, name, CorpusReader(found, settings), self.model)
                 index = Index.open(storage.join(home, name))
         assert index
         self.index: Index = index
@@ -116,10 +114,10 @@ def _claim(root: str) -> None:
     """Refuse a folder that is neither new nor an index that this version reads."""
     if storage.is_remote(root) or (storage.exists(root) and not storage.is_folder(root)):
         raise UserError(f"--index_dir={root} is no local folder, and an index is mapped into memory. Choose one.")
-    if not storage.exists(record := storage.join(root, _RECORD)):
+    if storage.exists(record := storage.join(root, _RECORD)):
+        read_record(record, FORMAT, "index_dir")
+    else:
         outputs.refuse_others(root, "", "index_dir")
-    elif storage.read_json(record).get("format") != FORMAT:
-        raise UserError(f"{record} is not of format {FORMAT}. Upgrade Maskwright, or choose a new --index_dir.")
 
 
 def retrieve(settings: RetrieveSettings) -> None:

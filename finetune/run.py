@@ -1,6 +1,7 @@
 """Fine-tune an encoder on labelled text. The same command resumes."""
 
 import dataclasses
+import posixpath
 from typing import Any
 
 from finetune import earlier_runs, pipeline, results, vertex
@@ -14,18 +15,18 @@ from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.definition_files import MODULES
-from maskwright.training.run_folder import RunPaths, find_model, run_of, working_in
+from maskwright.training.run_folder import FIT, RunPaths, find_model, run_of, working_in
 
 
 def finetune(settings: FinetuneSettings) -> dict[str, Any] | None:
-    """What metrics.json holds. Workers other than the chief return None."""
+    """Return what metrics.json holds. Workers other than the chief return None."""
     return evaluate_only(settings) if settings.evaluate_only else pipeline.finetune(settings)
 
 
 def evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
     """Score a trained model as it is. A run's own results stay, and these go into a folder beside them."""
     paths = vertex.paths(settings.output_dir)
-    if storage.exists(paths.flags):
+    if storage.exists(paths.flags) or storage.exists(storage.join(paths.root, FIT)):
         repo, paths = find_model("output_dir", settings.output_dir), paths / "evaluation"
     elif settings.init_from:
         repo = find_model("init_from", settings.init_from)
@@ -57,7 +58,10 @@ def evaluate_only(settings: FinetuneSettings) -> dict[str, Any]:
 def _scores_of_the_folds(settings: FinetuneSettings, repo: Repo, paths: RunPaths) -> dict[str, Any]:
     """A model that has learned every row cannot be scored on them again, so its run's own scores stand."""
     remedy = "To score it on new examples, give a --test_file"
-    if not (run := run_of(repo)) or not storage.exists(path := storage.join(run.root, "metrics.json")):
+    # The scores of a fit lie beside its model. Those of the step that made the model are flattered by its choosing.
+    made_by = run_of(repo)
+    roots = (posixpath.dirname(repo.location.rstrip("/")), made_by.root) if made_by else ()
+    if not (path := next(filter(storage.exists, (storage.join(root, "metrics.json") for root in roots)), None)):
         raise UserError(f"{repo.flag} was trained on every row of {settings.train_file}. {remedy}.")
     say(f"The model was trained on every row, so its run's own results stand, in {path}. {remedy}.")
     with working_in(paths):

@@ -12,7 +12,7 @@ from optuna.trial import TrialState
 
 from finetune import cross_validation, earlier_runs, pipeline, results, vertex
 from finetune.data.settings import DataSettings
-from finetune.dataset import FOLDS, TITLES
+from finetune.dataset import FOLDS, split_title
 from finetune.plan import Plan, before_reading
 from finetune.settings import FinetuneSettings
 from finetune.tasks import TASKS
@@ -21,6 +21,7 @@ from maskwright.cli import Command
 from maskwright.console import print_for_a_pipe, say
 from maskwright.errors import Diverged, UserError
 from maskwright.flags import Origin, flag
+from maskwright.hardware.cluster import require_one_host
 from maskwright.randomness import hashed
 from maskwright.training.run_folder import RunPaths, read_record, refuse_another, working_in
 from maskwright.training.schedule import hold_fraction
@@ -54,8 +55,7 @@ def search(settings: SearchSettings) -> dict[str, Any]:
     begun = {name: value for name, value in vars(given).items() if given.origins.get(name) is Origin.RUN}
     plan = Plan.of(given.as_kind(FinetuneSettings), pipeline.read(given), paths)
     plan = plan.keeping({name: value for name, value in begun.items() if value is not None})
-    if plan.cluster.size > 1:
-        raise UserError("A search runs on one host. Give --strategy=mirrored, or start a single process.")
+    require_one_host(settings, "A search")
     split = plan.data.deciding_for("a search")
     # Unless it is given or is 0, the time between evaluations follows each trial's own batch size.
     usual = plan.settings.changed(eval_every=given.eval_every if begun or plan.settings.eval_every else 0)
@@ -80,7 +80,7 @@ def search(settings: SearchSettings) -> dict[str, Any]:
         chosen = applied(usual, best["flags"] | {"output_dir": storage.join(paths.root, "best")})
         storage.write(flagfile, chosen.as_flagfile().encode())
     number, score = trials.index(best), plan.data.task.scorecard.merit(plan.metric, _merit(best, split))
-    say(f"The best is trial {number}, with a {TITLES.get(split, split)} {plan.metric} of {score:.4f}.")
+    say(f"The best is trial {number}, with a {split_title(split)} {plan.metric} of {score:.4f}.")
     say(f"To train it, give `finetune.run` --flagfile={flagfile}")
     return results.with_dev(
         {"trial": number, split: {plan.metric: score}, "flags": best["flags"], "flagfile": flagfile}
@@ -88,7 +88,7 @@ def search(settings: SearchSettings) -> dict[str, Any]:
 
 
 def _merit(trial: dict[str, Any], split: str) -> float:
-    """A trial's result: that of its best weights, or that of all its folds, which comes after each one's own."""
+    """Return a trial's result: that of its best weights, or that of all its folds, which comes after each one's own."""
     return trial["scores"][-1] if split == FOLDS else max(trial["scores"])
 
 
@@ -120,7 +120,7 @@ def _trial(trial: optuna.Trial, usual: FinetuneSettings, plan: Plan, paths: RunP
 
 
 def _by_folds(plan: Plan, paths: RunPaths, watch: Callable[[list[float]], None]) -> list[float]:
-    """Each fold's score, and then that of all together. No model is trained on every label."""
+    """Return each fold's score, and then that of all together. No model is trained on every label."""
     by_fold, scores = [], list[float]()
     for logits, score in cross_validation.each_fold(pipeline.trainer_of(plan), paths):
         by_fold.append(logits)
@@ -163,7 +163,7 @@ def _extremes(distribution: Any) -> Sequence[Any]:
 
 
 def default_space(settings: FinetuneSettings) -> str:
-    """The space around the user's settings. It has no larger batch than theirs, which is known to fit in memory."""
+    """Return the space around the user's settings. It has no larger batch than theirs, which is known to fit."""
     assert settings.learning_rate
     size, rate = settings.batch_size, settings.learning_rate
     sizes = f";batch_size={size // 2},{size}" * (size % 32 == 0 and settings.accumulation_steps <= 2)
@@ -209,7 +209,7 @@ def _refuse_idle(space: Space, settings: FinetuneSettings) -> None:
 
 
 def applied(settings: FinetuneSettings, values: dict[str, Any]) -> FinetuneSettings:
-    """The settings with these values, checked as if they followed the settings on a command line."""
+    """Return the settings with these values, checked as if they followed the settings on a command line."""
     given = {name: getattr(settings, name) for name in flags.rules(FinetuneSettings)}
     if "schedule" in values and settings.hold_fraction == hold_fraction(settings.changed(hold_fraction=None)):
         given["hold_fraction"] = None  # It is the schedule's own, and is all that tells wsd from linear.

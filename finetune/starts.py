@@ -79,7 +79,7 @@ def _trained(name: str, repo: Repo) -> Start:
 
 
 def _minutes(repo: Repo) -> float | None:
-    """How long a model was pretrained: as its checkpoint says, or else as long as its whole run took."""
+    """Return how long a model was pretrained: as its checkpoint says, or else as long as its whole run took."""
     if not repo.on_hub and (state := repo.json("state.json").get("state")):
         return state["seconds"] / 60
     if not (run := run_of(repo)) or not flags.value_in(run.flags, "objective") or not storage.exists(run.metric_lines):
@@ -88,7 +88,7 @@ def _minutes(repo: Repo) -> float | None:
 
 
 def _origin(location: str) -> str | None:
-    """The `--init_from` of the run that a model came from."""
+    """Return the `--init_from` of the run that a model came from."""
     return flags.value_in(run.flags, "init_from") if (run := run_of(Repo("", location))) else None
 
 

@@ -83,7 +83,7 @@ def suggest(settings: SuggestSettings) -> None:
 
 
 def _documents(settings: SuggestSettings, repo: Repo) -> Callable[[], Selection]:
-    """A function that makes a pass over `--corpus`, as a table of one column."""
+    """Return a function that makes a pass over `--corpus`, as a table of one column."""
     if takes_pairs(repo.json("config.json")):
         raise UserError("--corpus has single texts, and this model takes pairs. Give a table as --input.")
     shared = {name: getattr(settings, name) for name in vars(settings).keys() & CorpusSettings.__dataclass_fields__}
@@ -98,21 +98,21 @@ def _documents(settings: SuggestSettings, repo: Repo) -> Callable[[], Selection]
 
 
 def _labelled(repo: Repo) -> list[Example]:
-    """The texts in the files of a model's run, which may have grown since."""
+    """Return the texts in the files of a model's run, which may have grown since."""
     if not (data := earlier_runs.examples_behind(repo)):
         say(f"The labelled files of {repo.flag} cannot be read, so only the rows that it trained on are left out.")
-    return [Example(row.text, [], "", 0) for own in (data.splits.values() if data else ()) for row in own.rows]
+    return [Example(row.text) for own in (data.splits.values() if data else ()) for row in own.rows]
 
 
 def _shortlist(
     rows: Iterable[Row], predictor: Predictor, labelled: list[Example], size: int, left_out: Counter[str]
 ) -> list[Example]:
-    """The most uncertain rows that are neither labelled nor known to the model. Those are counted in `left_out`."""
+    """Return the most uncertain rows that are neither labelled nor known to the model. `left_out` counts those."""
     known = set(np.frombuffer(predictor.model.spec.trained_on, MARK).tolist())
     known.update(Words(labelled).marks.tolist() if labelled else ())
     shortlist, text = Shortlist(size, labelled), functools.partial(text_of, exact=predictor.task.reader.exact)
     for group in in_groups(rows, lambda row: row.fields):
-        filled = [Example(own, [], "", row.line, source=row) for row in group if not is_empty(own := text(row))]
+        filled = [Example(own, line=row.line, source=row) for row in group if not is_empty(own := text(row))]
         marks = Words(filled).marks.tolist() if filled else []
         new = [(mark, one) for mark, one in zip(marks, filled, strict=True) if mark not in known]
         left_out.update({"are empty": len(group) - len(filled), "repeat labelled rows": len(filled) - len(new)})
@@ -123,7 +123,7 @@ def _shortlist(
 
 
 def _vectors(predictor: Predictor, texts: list[Text]) -> np.ndarray:
-    """The direction of each text's mean state, in its first row. Texts that the model sees alike lie close together."""
+    """Return the direction of each text's mean state, in its first row. Texts that it sees alike lie close."""
     states = Predictor.of_states(predictor.model.spec, predictor.forward.batch_size)
     encoder = dataclasses.replace(predictor.encoder, truncation="head")
     vectors = np.concatenate([states.forward(encoder(texts[at : at + 4096])) for at in range(0, len(texts), 4096)])

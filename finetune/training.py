@@ -25,7 +25,7 @@ from maskwright.models.attention import Tokens
 from maskwright.models.dropout import Dropout
 from maskwright.models.heads import CLASSIFIER, EMBEDDER, mean_pooled
 from maskwright.models.layers import pick
-from maskwright.models.spec import ModelSpec
+from maskwright.models.spec import ModelSpec, temperature_of
 from maskwright.runtime import tf
 from maskwright.training.checkpoints import Checkpoint, State
 from maskwright.training.initialization import build_model
@@ -65,7 +65,8 @@ class Trainer:
         if (starts := self.plan.data.by_fold.get("init_from")) and (fold or self._step):
             start = ModelSpec.saved(starts[fold.index]) if fold else self.plan.start
             self.model.load(self.plan.loss.start(self.model, start.weights(), start.config))
-            self.model.divide_logits(self.plan.start.temperature / start.temperature)
+            assert start.repo and self.plan.start.repo
+            self.model.divide_logits(temperature_of(self.plan.start.repo) / temperature_of(start.repo))
             vars(self).pop("_features", None)
         if self.plan.settings.fit_head:
             self._fit_head(fold.taught if fold else list(range(len(self.plan.data.splits["train"]))))
@@ -95,7 +96,7 @@ class Trainer:
         return state
 
     def evaluation(self, data: Dataset, run: Run | None = None) -> Evaluation:
-        """The scores of the present weights on a dev split, before any temperature."""
+        """Return the scores of the present weights on a dev split, before any temperature."""
 
         def finite(rows: Rows) -> Any:
             logits = (run or self.forward)(rows)

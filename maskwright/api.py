@@ -60,17 +60,7 @@ __all__ = [
     "suggest",
 ]
 _LIKE_A_PATH = re.compile(r"[!-~]*[/*][!-~]*|.*\.(txt|[ct]sv|json|jsonl|parquet|arrow|xlsx|gz|bz2|xz|zst|zip|tar)")
-_TAKE_TABLES = (
-    "corpus",
-    "task_corpus",
-    "eval_corpus",
-    "train_file",
-    "dev_file",
-    "test_file",
-    "input",
-    "exclude",
-    "queries",
-)
+_TAKES_A_TABLE = re.compile(r"(task_|eval_)?corpus|(train|dev|test)_file|input|exclude|queries")
 
 
 def fit(**given: Any) -> dict[str, Any]:
@@ -158,23 +148,15 @@ def suggest(**given: Any) -> str:
 
 def predict(model: str | os.PathLike[str], texts: Any, **given: Any) -> list[dict[str, Any]]:
     """Return what `finetune.predict` prints, for each text, pair or row of a table."""
-    takes = {"top_n", "threshold", "batch_size", "show_text"}
-    if is_table := _is_table(texts):
-        takes |= {"text_column", "text_pair_column"}
-    if others := given.keys() - takes:
-        raise UserError(f"predict() does not take {min(others)} here. For files, use `python -m finetune.predict`.")
-    with _settings(
-        _predict.PredictSettings, {"model": model, "input": texts if is_table else None, **given}
-    ) as settings:
+    given = _on_texts("predict", texts, given, ["top_n", "threshold"], ["text_column", "text_pair_column"])
+    with _settings(_predict.PredictSettings, {"model": model, **given}) as settings:
         return _predict.predictions(settings, texts)
 
 
 def embed(model: str | os.PathLike[str], texts: Any, **given: Any) -> np.ndarray:
     """Run `finetune.embed`, and return float32 `[texts, width]`, for strings or the rows of a table."""
-    takes = {"prompt", "prompt_name", "seq_length", "batch_size", "show_text"}
-    if others := given.keys() - takes - ({"text_column"} if (is_table := _is_table(texts)) else set()):
-        raise UserError(f"embed() does not take {min(others)} here. For files, use `python -m finetune.embed`.")
-    with _settings(_embed.EmbedSettings, {"model": model, "input": texts if is_table else None, **given}) as settings:
+    given = _on_texts("embed", texts, given, ["prompt", "prompt_name", "seq_length"], ["text_column"])
+    with _settings(_embed.EmbedSettings, {"model": model, **given}) as settings:
         return _embed.embeddings(settings, texts)
 
 
@@ -205,7 +187,7 @@ def _settings(kind: type[flags.S], given: dict[str, Any]) -> Iterator[flags.S]:
 
         def spelled(name: str, value: Any) -> str:
             parts = value if isinstance(value, list | tuple) else [value]
-            if name in _TAKE_TABLES and not isinstance(value, str) and not _are_paths(parts):
+            if _TAKES_A_TABLE.fullmatch(name) and not isinstance(value, str) and not _are_paths(parts):
                 return files.enter_context(frames.as_file(name, value))
             if not all(isinstance(part, str | os.PathLike | numbers.Number | np.bool_) for part in parts):
                 raise UserError(
@@ -217,12 +199,16 @@ def _settings(kind: type[flags.S], given: dict[str, Any]) -> Iterator[flags.S]:
         yield flags.parse(kind, [f"--{name}={spelled(name, value)}" for name, value in ordered if value is not None])
 
 
-def _is_table(texts: Any) -> bool:
-    return frames.has_columns(texts) or (isinstance(texts, list) and any(isinstance(one, dict) for one in texts[:1]))
+def _on_texts(name: str, texts: Any, given: dict[str, Any], takes: list[str], columns: list[str]) -> dict[str, Any]:
+    """Return the keywords of a call on texts in memory, with a table as the input. Only a table has `columns`."""
+    is_table = frames.has_columns(texts) or (isinstance(texts, list) and any(isinstance(x, dict) for x in texts[:1]))
+    if others := given.keys() - {"batch_size", "show_text", *takes, *columns * is_table}:
+        raise UserError(f"{name}() does not take {min(others)} here. For files, use `python -m finetune.{name}`.")
+    return given | {"input": texts if is_table else None}
 
 
 def _are_paths(parts: Sequence[Any]) -> bool:
-    """Whether a list names files and is not a list of documents: each is a path, or is spelled as only one is."""
+    """Return whether a list names files and not documents: each is a path, or is spelled as only one is."""
 
     def is_path(part: Any) -> bool:
         return (

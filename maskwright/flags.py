@@ -120,11 +120,11 @@ class Settings:
                 raise UserError(f"--{chosen[rule.group]} and --{name} are alternatives. Give only one of them.")
 
     def is_given(self, name: str) -> bool:
-        """Whether the flag was set by the user, a recipe or a resumed run, even if only to its default."""
+        """Return whether the flag was set by the user, a recipe or a resumed run, even if only to its default."""
         return name in self.origins or self.is_changed(name)
 
     def is_changed(self, name: str) -> bool:
-        """Whether the flag's value differs from its default."""
+        """Return whether the flag's value differs from its default."""
         return getattr(self, name) != self.__dataclass_fields__[name].default
 
     def idle(self) -> dict[str, str | None]:
@@ -323,8 +323,6 @@ def _parse_part(settings: type[Settings], arguments: list[str]) -> dict[str, Any
     try:
         _, *stray = registry(["command", *arguments])
     except flags.UnrecognizedFlagError as error:
-        if error.flagname == "edition":
-            raise UserError("--edition is gone: a stored run goes on with its own flags without it. Drop it.") from None
         near = difflib.get_close_matches(error.flagname, kinds, n=1)
         remedy = f"Did you mean --{near[0]}?" if near else "--help lists the flags."
         raise UserError(f"--{error.flagname} is not a flag of this command. {remedy}") from None

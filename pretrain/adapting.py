@@ -12,21 +12,17 @@ import numpy as np
 from maskwright.console import counted, log
 from maskwright.hardware.devices import Devices, Feed
 from maskwright.models.model import Model
+from maskwright.training.objective import Objective
 from maskwright.training.step import Step
-from pretrain.data.checks import Sample
-from pretrain.data.mixture import Mixture
 from pretrain.objectives.mlm import MaskedLanguageModelling
 from pretrain.settings import PretrainSettings
 
 _HEAD_STEPS, _HEAD_RATE, _HEAD_SHARE = 200, 3e-3, 0.25  # The last is of the run's length.
-_COUNTED = 8_000_000  # characters of each source
 
 
-def token_counts(mixture: Mixture, objective: MaskedLanguageModelling) -> np.ndarray:
-    """Return how often each token occurs in a sample of the text, which is all of it if there is little."""
-    spec = objective.masked_lm.spec
-    ids = [Sample.draw(source, spec.tokenizer, _COUNTED).tokenized.ids for source in mixture.sources]
-    return np.bincount(np.concatenate(ids), minlength=spec.config["vocab_size"])
+def guesser(objective: Objective) -> MaskedLanguageModelling | None:
+    """Return the objective if all that it does is guess words. Only then can its head be fitted or narrowed."""
+    return objective if type(objective) is MaskedLanguageModelling else None
 
 
 def blend(model: Model, share: float) -> None:

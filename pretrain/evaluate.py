@@ -12,11 +12,11 @@ from maskwright.flags import REQUIRED, flag
 from maskwright.hardware.devices import Devices
 from maskwright.models.heads import DISCRIMINATOR
 from maskwright.training.run_folder import find_model
-from pretrain.objectives import open_masked_lm, open_model
 from pretrain.objectives.evaluation import Evaluator, HeldOutRows
 from pretrain.objectives.masking import Masking
 from pretrain.objectives.mlm import MaskedLanguageModelling
 from pretrain.objectives.rtd import ReplacedTokenDetection, saved_beside
+from pretrain.objectives.saved import open_masked_lm, open_model
 
 
 class EvaluateSettings(CorpusSettings):

@@ -19,7 +19,7 @@ from maskwright.models.model import Model
 from maskwright.runtime import tf
 from maskwright.tokenizer.words import goes_on
 from maskwright.training.run_folder import find_model
-from pretrain.objectives import open_masked_lm
+from pretrain.objectives.saved import open_masked_lm
 
 MASK = "[MASK]"  # understood with any tokenizer
 _NARROWEST_BEAM = 16

@@ -29,11 +29,10 @@ from pretrain.data.mixture import Mixture
 from pretrain.data.packing import Cutter
 from pretrain.objectives import OBJECTIVES
 from pretrain.objectives.evaluation import held_out_evaluation
-from pretrain.objectives.mlm import MaskedLanguageModelling
 from pretrain.objectives.objective import Pretraining
 from pretrain.settings import PretrainSettings
 
-_QUICK_SAMPLE, _EPOCH_SAMPLE = 200_000, 4_000_000  # characters
+_QUICK_SAMPLE, _EPOCH_SAMPLE, _COUNTED = 200_000, 4_000_000, 8_000_000  # characters of a source
 
 
 def pretrain(settings: PretrainSettings) -> str:
@@ -63,10 +62,8 @@ def pretrain(settings: PretrainSettings) -> str:
             say("No text is held out to evaluate on. Give more text, or an --eval_corpus that the tokenizer knows.")
 
         batches = functools.partial(plan.batches, devices)
-        if not resume and type(objective) is MaskedLanguageModelling and objective.masked_lm.lacking:
-            adapting.fit_head(
-                objective, adapting.token_counts(mixture, objective), settings, plan.steps, devices, batches
-            )
+        if not resume and (guesser := adapting.guesser(objective)) and guesser.masked_lm.lacking:
+            adapting.fit_head(guesser, plan.token_counts, settings, plan.steps, devices, batches)
         job = Job(
             settings, paths, identity, devices, objective, batches, evaluate, plan.steps, started, logs_start=True
         )
@@ -151,9 +148,8 @@ class Plan:
             if mixture.records:
                 rows = sum(mixture.records[0].files.values())
             else:
-                rows = Sample.draw(mixture.sources[0], tokenizer, _EPOCH_SAMPLE).rows_per_epoch(
-                    length, objective.cutter(spec)
-                )
+                sample = Sample.draw(mixture.sources[0], tokenizer, _EPOCH_SAMPLE)
+                rows = sample.rows_per_epoch(length, objective.cutter(spec))
             steps = math.ceil(settings.epochs * rows / mixture.shares[0] / settings.batch_size)
         reached = min(length, max(int(sample.lengths.max()) for sample in samples))
         spec = specs[""].pretrained_up_to(reached)
@@ -168,6 +164,12 @@ class Plan:
     @property
     def cutter(self) -> Cutter:
         return OBJECTIVES[self.settings.objective].cutter(self.specs[""])
+
+    @functools.cached_property
+    def token_counts(self) -> np.ndarray:
+        """How often each token occurs in a sample of the text, which is all of it if there is little."""
+        ids = [Sample.draw(source, self.tokenizer, _COUNTED).tokenized.ids for source in self.mixture.sources]
+        return np.bincount(np.concatenate(ids), minlength=self.specs[""].config["vocab_size"])
 
     def identity(self) -> dict[str, Any]:
         others = {name: spec.fingerprint() for name, spec in self.specs.items() if name}
@@ -186,10 +188,8 @@ class Plan:
 
     def on_devices(self) -> tuple[Self, Devices]:
         """Choose the devices, and return them after a plan whose batches fit on them."""
-        devices, guessed = (
-            choose_devices(self.settings, heavy=True),
-            self.settings.mask_rate * (not self.settings.embeds),
-        )
+        devices = choose_devices(self.settings, heavy=True)
+        guessed = self.settings.mask_rate * (not self.settings.embeds)
         settings = memory.fitted(self.settings, self.specs.values(), devices, self.length, guessed)
         return dataclasses.replace(self, settings=settings), devices
 
@@ -197,8 +197,8 @@ class Plan:
         """Build the models, and the objective on them."""
         with devices.scope():
             objective = OBJECTIVES[self.settings.objective].build(self.settings, self.specs, devices.dtype)
-            if self.settings.task_corpus and self.settings.init_from and type(objective) is MaskedLanguageModelling:
-                objective.narrow(np.flatnonzero(adapting.token_counts(self.mixture, objective)))
+            if self.settings.task_corpus and self.settings.init_from and (guesser := adapting.guesser(objective)):
+                guesser.narrow(np.flatnonzero(self.token_counts))
         return objective
 
     def batches(self, devices: Devices, position: Any = None) -> Generator[tuple[Feed, Any], None, None]:

@@ -22,6 +22,7 @@ from maskwright.corpus.screening import exclude
 from maskwright.corpus.settings import ScreeningSettings
 from maskwright.errors import UserError
 from maskwright.flags import REQUIRED, flag
+from maskwright.hardware import cpu
 from maskwright.randomness import permuted
 from maskwright.tokenizer.loading import BareVocabulary, load_tokenizer
 from maskwright.tokenizer.tokenizer import Tokenizer
@@ -69,7 +70,7 @@ def prepare(settings: PrepareSettings) -> None:
 
 
 def _are_intact(folder: str, manifest: dict[str, Any], made_of: dict[str, Any], files: Files) -> bool:
-    """Whether the folder's records are intact. Raise a UserError if they are of another text or other flags."""
+    """Return whether the folder's records are intact. Raise a UserError if they are of another text or other flags."""
 
     def stored(name: str) -> bytes | None:
         return storage.read(path) if storage.exists(path := storage.join(folder, name)) else None
@@ -116,7 +117,7 @@ def _files(settings: PrepareSettings, source: Source, tokenizer: Tokenizer, made
 
 
 def _in_parallel(pack: functools.partial, count: int, workers: int | None) -> Iterator[dict[str, np.ndarray]]:
-    if (workers := min(workers or os.cpu_count() or 1, count)) == 1:
+    if (workers := min(workers or cpu.cores(), count)) == 1:
         yield from map(pack, range(count))
         return
     # Forking is not safe once the tokenizer's threads have started.

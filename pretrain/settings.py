@@ -82,13 +82,15 @@ class PretrainSettings(TrainingSettings, MixtureSettings, ScreeningSettings):
         return self.objective == "mlm" and self.origins.get("objective", Origin.RECIPE) is Origin.RECIPE
 
     def idle(self) -> dict[str, str | None]:
-        reason = None if self.objective == "rtd" else "without --objective=rtd"
-        masks = dict.fromkeys(("mask_rate", "final_mask_rate"), "where nothing is masked" if self.embeds else None)
-        masks |= {"temperature": None if self.embeds else "without --objective=contrastive"}
-        masks |= {"cooccurrence": "on trained weights" if self.init_from or self.generator_from else None}
-        masks |= {"start_share": None if self.init_from else "without --init_from"}
-        masks |= {"task_column": None if self.task_corpus else "without --task_corpus"}
-        return super().idle() | masks | dict.fromkeys(("generator_temperature", "discriminator_weight"), reason)
+        not_rtd = None if self.objective == "rtd" else "without --objective=rtd"
+        return super().idle() | {
+            **dict.fromkeys(("mask_rate", "final_mask_rate"), "where nothing is masked" if self.embeds else None),
+            "temperature": None if self.embeds else "without --objective=contrastive",
+            "cooccurrence": "on trained weights" if self.init_from or self.generator_from else None,
+            "start_share": None if self.init_from else "without --init_from",
+            "task_column": None if self.task_corpus else "without --task_corpus",
+            **dict.fromkeys(("generator_temperature", "discriminator_weight"), not_rtd),
+        }
 
     def __post_init__(self) -> None:
         super().__post_init__()

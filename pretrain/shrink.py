@@ -46,7 +46,7 @@ class TooSmall(UserError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Shape:
+class Dimensions:
     tokens: int
     layers: int
     inner: int  # the width of each feed-forward block
@@ -62,7 +62,7 @@ def shrink(settings: ShrinkSettings) -> str:
     with outputs.locked(folder := settings.output_dir):
         outputs.refuse_others(folder, _OURS)
         (entries, essential, used), tensors = by_need(wanted, documents), spec.weights()
-        whole = Shape(len(entries), spec.shape["num_hidden_layers"], spec.shape["intermediate_size"])
+        whole = Dimensions(len(entries), spec.shape["num_hidden_layers"], spec.shape["intermediate_size"])
         shape = dataclasses.replace(whole, tokens=len(entries) if settings.tokenizer else used)
         if settings.max_parameters:
             shape = _within(settings.max_parameters, spec, tensors, whole, essential, used)
@@ -86,7 +86,7 @@ def shrink(settings: ShrinkSettings) -> str:
     return folder
 
 
-def _within(most: int, spec: ModelSpec, tensors: Tensors, whole: Shape, essential: int, used: int) -> Shape:
+def _within(most: int, spec: ModelSpec, tensors: Tensors, whole: Dimensions, essential: int, used: int) -> Dimensions:
     """Return the shape that makes the most of this many weights. Thin layers do better than fewer whole ones."""
     hidden, names = spec.shape["hidden_size"], spec.family.names
     a_token = tensors[f"{names['words']}.weight"].shape[1]
@@ -105,7 +105,7 @@ def _within(most: int, spec: ModelSpec, tensors: Tensors, whole: Shape, essentia
         )
     inner = ((room - tokens * a_token) // layers - bare) // a_unit if a_unit else whole.inner
     inner = whole.inner if inner >= whole.inner else inner - inner % 8
-    return Shape(min(whole.tokens, (room - layers * (bare + a_unit * inner)) // a_token), layers, inner)
+    return Dimensions(min(whole.tokens, (room - layers * (bare + a_unit * inner)) // a_token), layers, inner)
 
 
 def _layer_of(name: str) -> int | None:
@@ -120,7 +120,7 @@ def _by_unit(spec: ModelSpec, tensors: Tensors, layer: int) -> list[str]:
     return names if tensors[names[-1]].ndim == 2 else []  # A grouped convolution's units cannot be taken apart.
 
 
-def _cut(spec: ModelSpec, tensors: Tensors, shape: Shape, pieces: list[list[int]]) -> Tensors:
+def _cut(spec: ModelSpec, tensors: Tensors, shape: Dimensions, pieces: list[list[int]]) -> Tensors:
     """Keep the lowest layers, each with its strongest units. A token starts as the mean of its old pieces."""
     kept = {name: one for name, one in tensors.items() if (_layer_of(name) or 0) < shape.layers}
     names, inner = spec.family.names, spec.shape["intermediate_size"]
@@ -135,7 +135,7 @@ def _cut(spec: ModelSpec, tensors: Tensors, shape: Shape, pieces: list[list[int]
     return kept
 
 
-def _config(spec: ModelSpec, shape: Shape) -> Config:
+def _config(spec: ModelSpec, shape: Dimensions) -> Config:
     assert spec.repo
     depth, inner = (next(key for key in keys if key in spec.family.defaults) for keys in (_DEPTHS, _INNER_WIDTHS))
     config: Config = spec.config | {"vocab_size": shape.tokens, depth: shape.layers, inner: shape.inner}

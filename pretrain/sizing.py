@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from maskwright.flags import Origin
 from maskwright.models.presets import PRESETS
+from maskwright.tokenizer.tokenizer import BYTES_A_TOKEN
 from pretrain.settings import PretrainSettings
 
 AUTO = "auto"
-_MOST_EPOCHS, _BYTES_A_TOKEN = 20, 4
+_MOST_EPOCHS = 20
 
 
 class Size(NamedTuple):
@@ -37,7 +38,7 @@ def largest(operations: float, corpus_bytes: float, vocabulary: int, mask_rate: 
 
     def is_affordable(model: str) -> bool:
         body, table = weights(model, vocabulary)
-        tokens = min(operations / 6 / (body + mask_rate * table), _MOST_EPOCHS * corpus_bytes / _BYTES_A_TOKEN)
+        tokens = min(operations / 6 / (body + mask_rate * table), _MOST_EPOCHS * corpus_bytes / BYTES_A_TOKEN)
         return tokens >= SIZES[model].tokens_a_weight * (body + table) and body + table <= most
 
     return next(filter(is_affordable, reversed(SIZES)), next(iter(SIZES)))

@@ -35,9 +35,14 @@ def pytest_configure(config):
     runtime.start_tensorflow()
     cpu_tuning._HEAP_HAS_GROWN = ()  # moving this process's heap takes longer than a tiny run
     runtime.release_memory = lambda: None  # So does faulting its pages in again.
+    os.fsync = lambda descriptor: None  # No test cuts the power, and a tiny run writes hundreds of files.
     import tensorflow as tf
+    from tensorflow.python.util import tf_stack
 
-    tf.debugging.disable_traceback_filtering()  # it wraps every operation that is traced
+    # Tracing is a third of the suite's time. TensorFlow wraps each traced operation, and records its whole call stack.
+    tf.debugging.disable_traceback_filtering()
+    stack = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda stacklevel=1: stack
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
 
@@ -52,6 +57,8 @@ def _quick_collections():
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)
+    with mock.patch("finetune.pipeline.gc"):  # A tiny run's optimizer is not worth a collection of its own.
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

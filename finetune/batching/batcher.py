@@ -59,7 +59,7 @@ class Batcher:
         return -(-len(self.items) // self.size)
 
     def among(self, examples: np.ndarray) -> Self:
-        """A batcher of only these examples. Its batches have the same shapes, so that one compiled step serves both."""
+        """Return a batcher of only these examples. Its batches have the same shapes, so a compiled step serves both."""
         part = copy.copy(self)
         part.items = np.flatnonzero(np.isin(self.rows.examples[self.firsts], examples))
         return part
@@ -67,7 +67,7 @@ class Batcher:
     def __call__(
         self, seed: int, position: int | None = None, worker: int = 0, workers: int = 1
     ) -> Iterator[tuple[dict[str, np.ndarray], int]]:
-        """A worker's share of each batch, with the position after it, which is the number of batches so far."""
+        """Yield a worker's share of each batch, with the position after it, which is the number of batches so far."""
         first_epoch, skip = divmod(position or 0, self.per_epoch)
         for epoch in itertools.count(first_epoch):
             for index, items in enumerate(self.epoch(own_seed := hashed(seed, epoch))[skip:], skip):
@@ -75,7 +75,7 @@ class Batcher:
             skip = 0
 
     def epoch(self, seed: int) -> list[np.ndarray]:
-        """The items of each batch. A short batch is filled up with -1."""
+        """Return the items of each batch. A short batch is filled up with -1."""
         random = np.random.RandomState(seed % 2**32)  # This is the one NumPy generator whose stream never changes.
         order, pool = random.permutation(self.items), self.size * _BATCHES_IN_A_POOL
         batches = [batch for at in range(0, len(order), pool) for batch in self._grouped(order[at : at + pool])]
@@ -92,7 +92,7 @@ class Batcher:
         return np.split(pool, range(self.size, len(pool), self.size))
 
     def _parts(self, items: np.ndarray, seed: int) -> tuple[np.ndarray, list[np.ndarray]]:
-        """A batch's items as `[parts, each]`, and the rows of each part as `[2, rows]`, with the item of each.
+        """Return a batch's items as `[parts, each]`, and the rows of each part as `[2, rows]`, with the item of each.
 
         A part lists one row of every item, and then their other rows. An item with too many shows others each epoch.
         """
@@ -113,7 +113,7 @@ class Batcher:
         return -(-max(part.shape[1] for part in parts) * self.parts // self.size)
 
     def _share(self, items: np.ndarray, worker: int, workers: int, seed: int) -> dict[str, np.ndarray]:
-        """One worker's arrays. Their shape follows from the whole batch, so that all workers agree on it.
+        """Return one worker's arrays. Their shape follows from the whole batch, so that all workers agree on it.
 
         Pooled windows are `[items, depth, width]`. The items of a part share their places, so that one long text does
         not deepen them all, and `owner` says how many items further on a window's own is.

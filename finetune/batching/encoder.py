@@ -45,7 +45,7 @@ class RowEncoder:
         return rows
 
     def prompted(self, texts: Sequence[str], role: str | None = None) -> Rows:
-        """A row for each text, as an embedding model reads a `query`, a `document` or any other text."""
+        """Return a row for each text, as an embedding model reads a `query`, a `document` or any other text."""
         assert self.definition
         prompt = self.definition.prompt(role)
         rows = self._truncated([prompt + text for text in texts])
@@ -70,7 +70,7 @@ class RowEncoder:
         return Rows(*framer.arrays(), np.array(truncated), np.arange(len(texts)))
 
     def _clipped(self, text: str) -> str:
-        """The text without characters that are too far from its ends to be kept."""
+        """Return the text without characters that are too far from its ends to be kept."""
         if len(text) <= self.long_text:
             return text
         head = self._enough_for_a_row(lambda size: text[:size], len(text))
@@ -88,7 +88,7 @@ class RowEncoder:
         return end(size)
 
     def _kept(self, parts: list[list[int]], texts: Sequence[str], room: int) -> list[list[int]]:
-        """The tokens that fit. In a pair, the longer text is cut first, as in Transformers."""
+        """Return the tokens that fit. In a pair, the longer text is cut first, as in Transformers."""
         if len(parts) == 1 or sum(map(len, parts)) <= room:
             return [self._cut(part, room) for part in parts]
         # A clipped text's tokens do not tell its length, so long texts are compared by their bytes.

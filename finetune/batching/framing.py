@@ -32,14 +32,14 @@ class Framer:
         return columns
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ids, type ids and lengths of the rows so far."""
+        """Return the ids, type ids and lengths of the rows so far."""
         return np.array(self._ids), np.array(self._type_ids), np.array(self._lengths)
 
 
 def in_groups(
     items: Iterable[_Item], texts_of: Callable[[_Item], Sequence[str]], most: int = CHARACTERS_AT_ONCE
 ) -> Iterator[list[_Item]]:
-    """The items in groups that are small enough to be tokenized at once."""
+    """Yield the items in groups that are small enough to be tokenized at once."""
     group, size = [], 0
     for item in items:
         group.append(item)

@@ -22,7 +22,7 @@ class Shape(NamedTuple):
 
 
 def is_worth_packing(lengths: np.ndarray, size: int) -> bool:
-    """Whether the texts are short. Long ones would make rows so wide that attention costs more than padding did."""
+    """Return whether the texts are short. Long ones make rows so wide that attention costs more than padding did."""
     return bool(np.quantile(lengths, 0.99) <= _SHORT and lengths.mean() * size >= _FEWEST_TOKENS)
 
 
@@ -44,7 +44,7 @@ class Packing:
         return cls((usual, roomy) if savings[usual] > _WORTH_A_SHAPE and not one_shape else (roomy,))
 
     def arrange(self, parts: list[list[int]]) -> tuple[list[list[int]], Shape]:
-        """The row of each text in each part of a batch, and the shape that holds them."""
+        """Return the row of each text in each part of a batch, and the shape that holds them."""
         shape = next((one for one in self.shapes if _rows_needed(parts, one.width) <= one.rows), self.shapes[-1])
         rows = [_best_fit(part, shape.width) for part in parts]
         return rows, Shape(max(shape.rows, 1 + max(map(max, rows))), shape.width)
@@ -60,14 +60,14 @@ def evenly(lengths: np.ndarray, count: int) -> np.ndarray:
 
 
 def _rows_needed(parts: list[list[int]], width: int) -> float:
-    """The rows that the fullest part takes."""
+    """Return the rows that the fullest part takes."""
     if max(map(max, parts)) > width:
         return math.inf
     return 1 + max(max(_best_fit(part, width)) for part in parts)
 
 
 def _best_fit(lengths: list[int], width: int) -> list[int]:
-    """The row of each text. The longest goes first, into the fullest row that still has room for it."""
+    """Return the row of each text. The longest goes first, into the fullest row that still has room for it."""
     rooms: list[tuple[int, int]] = []
     rows = [0] * len(lengths)
     for text in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):

@@ -32,7 +32,7 @@ class Rows:
         return len(np.unique(self.examples[self.truncated]))
 
     def padded(self, chosen: np.ndarray, width: int, pad_id: int) -> dict[str, np.ndarray]:
-        """The model's inputs for the chosen rows, each `[*chosen.shape, width]`. Row -1 is all padding."""
+        """Return the model's inputs for the chosen rows, each `[*chosen.shape, width]`. Row -1 is all padding."""
         real = np.arange(width) < np.where(chosen < 0, 0, self.lengths[chosen])[..., None]
         at = (self.starts[chosen][..., None] + np.arange(width)) * real
         batch = {"ids": np.where(real, self.ids[at], pad_id), "segment_ids": real}
@@ -64,15 +64,15 @@ class Windows(Rows):
         return slice(self.first_tokens[example], self.first_tokens[example + 1])
 
     def words_of(self, example: int) -> np.ndarray:
-        """The start and end of each word, in characters: `[words, 2]`."""
+        """Return the start and end of each word, in characters: `[words, 2]`."""
         return word_bounds(self.spans[self.tokens_of(example)], self.opens[self.tokens_of(example)])
 
     def by_token(self, logits: Sequence[np.ndarray], example: int) -> np.ndarray:
-        """An example's logits as `[tokens, ...]`, each from the window that owns the token."""
+        """Return an example's logits as `[tokens, ...]`, each from the window that owns the token."""
         return np.concatenate([logits[row][slice(*self.owned[row])] for row in self.rows_of(example)])
 
     def in_rows(self, values: np.ndarray, chosen: np.ndarray, width: int) -> np.ndarray:
-        """A number or a vector for each token, laid out as the chosen rows are: `[chosen, width, ...]`, 0 elsewhere."""
+        """Return each token's number or vector, laid out as the chosen rows: `[chosen, width, ...]`, 0 elsewhere."""
         within = np.arange(width) - self.columns[chosen, None]
         real = (within >= 0) & (within < self.counts[chosen, None])
         found = np.zeros(real.shape + values.shape[1:], np.int32 if values.ndim == 1 else np.float32)
@@ -80,13 +80,13 @@ class Windows(Rows):
         return found
 
     def pooled(self, logits: np.ndarray) -> np.ndarray:
-        """The mean of each example's windows, weighted by their lengths: `[examples, outputs]`."""
+        """Return the mean of each example's windows, weighted by their lengths: `[examples, outputs]`."""
         shares = self.lengths / np.add.reduceat(self.lengths, self.first_rows[:-1])[self.examples]
         return np.add.reduceat(logits * shares[:, None].astype(np.float32), self.first_rows[:-1])
 
 
 def in_order(batches: Iterable[tuple[np.ndarray, np.ndarray]], count: int) -> Any:
-    """Each row's logits, from batches of row numbers with theirs. They make one array if they are a vector a row."""
+    """Return each row's logits, from batches of row numbers with theirs. Vectors come as one array."""
     found: Any = None
     for some, values in batches:
         values = values if values.ndim == 2 else np.fromiter(values, object)

@@ -58,7 +58,7 @@ def windows(
 
 
 def _tokenized(tokenizer: Tokenizer, texts: list[str], offsets: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Where each text's tokens end, after a 0, and the tokens of all, `[tokens, 1 or 4]`.
+    """Return where each text's tokens end, after a 0, and the tokens of all, `[tokens, 1 or 4]`.
 
     A token has its id, and with `offsets` its start, its end, and whether it begins a word.
     """
@@ -78,7 +78,7 @@ def _tokenized(tokenizer: Tokenizer, texts: list[str], offsets: bool) -> tuple[n
 
 
 def _pieces(text: str) -> Iterator[tuple[int, int]]:
-    """The bounds of a text's pieces. Each ends before a space if it can, so that its words tokenize as in the whole."""
+    """Yield the bounds of a text's pieces. Each ends before a space if it can, so words tokenize as in the whole."""
     start = 0
     while len(text) - start > _PIECE:
         found = _LAST_SPACE.match(text, start, start + _PIECE)

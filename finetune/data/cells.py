@@ -44,7 +44,7 @@ class Mark(NamedTuple):
 
 
 def structured(cell: str) -> Any:
-    """The list or object that a cell holds, as JSON, Python or NumPy prints one. Any other cell gives None."""
+    """Return the list or object that a cell holds, as JSON, Python or NumPy prints one. Any other cell gives None."""
     if cell[:1] + cell[-1:] not in ("[]", "{}"):
         return None
     if re.fullmatch(r"\[[\d\s]*\]", cell):
@@ -64,12 +64,12 @@ def _printed(cell: str) -> Any:
 
 
 def offset(value: Any) -> int:
-    """A whole number, however it was saved. Anything else raises a ValueError."""
+    """Return a whole number, however it was saved. Anything else raises a ValueError."""
     return int(str(value).removesuffix(".0"))
 
 
 def located(marks: Sequence[Mark], path: str) -> list[Bounds | None]:
-    """The characters that each of a file's marks means, without spaces at the ends, or None if it fits nowhere.
+    """Return the characters that each of a file's marks means, without spaces at the ends, or None if it fits nowhere.
 
     How the offsets count is decided once: it is the way under which they best give their quoted words, whole words,
     and spellings that recur. A mark whose words are still not at its offsets goes to the nearest place that has them.
@@ -105,7 +105,7 @@ def located(marks: Sequence[Mark], path: str) -> list[Bounds | None]:
 
 
 def _counted(marks: Sequence[Mark], unit: str, shift: str) -> Iterator[Bounds | None]:
-    """Each mark's characters if its offsets count in this way, or None if they then fall outside of its text."""
+    """Yield each mark's characters if its offsets count in this way, or None if they then fall outside of its text."""
     length, (to_start, to_end) = _LENGTHS[unit], _SHIFTS[shift]
     for text, own in itertools.groupby(marks, lambda mark: mark.text):
         whole = length(text)
@@ -119,7 +119,7 @@ def _counted(marks: Sequence[Mark], unit: str, shift: str) -> Iterator[Bounds | 
 
 
 def fit(mark: Mark, span: Bounds | None) -> int:
-    """How well these characters suit a mark: 3 for its quoted words, 2 for whole words, 1 with spaces round them."""
+    """Return how well the span suits a mark: 3 for its quoted words, 2 for whole words, 1 with spaces round them."""
     if not span or not (part := mark.text[slice(*span)]).strip():
         return 0
     # Label Studio spells out line ends, and saves what the mouse took in even if it widens that to whole words.
@@ -132,7 +132,7 @@ def fit(mark: Mark, span: Bounds | None) -> int:
 
 
 def mostly_misfit(marks: Sequence[Mark], spans: Sequence[Bounds | None]) -> bool:
-    """Whether so many of the spans cut words or lack their quoted words that their offsets must count otherwise."""
+    """Return whether so many spans cut words or lack their quoted words that their offsets must count otherwise."""
     return list(map(fit, marks, spans)).count(0) > max(len(marks) / 2, _FEW)
 
 
@@ -147,13 +147,13 @@ def _is_letter(one: str) -> bool:
 
 
 def trimmed(text: str, start: int, end: int) -> Bounds:
-    """The span without spaces at its ends, which an annotator's mouse easily takes in."""
+    """Return the span without spaces at its ends, which an annotator's mouse easily takes in."""
     part = text[start:end]
     return start + len(part) - len(part.lstrip()), end - len(part) + len(part.rstrip())
 
 
 def nearest(text: str, quoted: str, start: int) -> Bounds | None:
-    """Where the quoted words stand, nearest to `start` or else first. Other spacing or case will do if need be."""
+    """Return where the quoted words stand, nearest to `start` or else first. Other spacing or case is a last resort."""
     if start >= 0 and text.startswith(quoted, start):
         return start, start + len(quoted)
     loose = r"\s+".join(map(re.escape, quoted.split()))
@@ -167,6 +167,6 @@ def nearest(text: str, quoted: str, start: int) -> Bounds | None:
 
 
 def in_context(text: str, start: int, end: int, reach: int = 40) -> str:
-    """A span with what stands around it, as in `…words [[before]] and after…`."""
+    """Return a span with what stands around it, as in `…words [[before]] and after…`."""
     low, high = max(start - reach, 0), end + reach
     return f"{'…' * (low > 0)}{text[low:start]}[[{text[start:end]}]]{text[end:high]}{'…' * (high < len(text))}"

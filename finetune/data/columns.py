@@ -19,7 +19,7 @@ _ID = re.compile(r"(?i)[a-z]{0,12}[-_:#]?\d+|[\da-f-]{24,}")
 
 
 def unread(table: Table, columns: Mapping[str, str], header: bool | None, rows: int | None) -> dict[str, list[str]]:
-    """The cells of the first `rows`, or of all, in each column that none of these flags reads. Long ones are cut."""
+    """Return the cells of the first `rows`, or of all, in each column that no given flag reads. Long ones are cut."""
     selection = table.select(columns, header, every_field=True)
     used = {index for indices in selection.at.values() for index in indices}
     found: dict[int, list[str]] = {at: [] for at, name in enumerate(selection.names) if name.strip() and at not in used}
@@ -30,7 +30,7 @@ def unread(table: Table, columns: Mapping[str, str], header: bool | None, rows: 
 
 
 def is_prose(cells: Sequence[str]) -> bool:
-    """Whether most of a column's cells have several words, and are not just the names of a few classes."""
+    """Return whether most of a column's cells have several words, and are not just the names of a few classes."""
     prose = list(filter(_PROSE.search, sample := cells[:_SAMPLE]))
     return 2 * len(prose) > len(sample) and len(set(prose)) > len(prose) / 5
 

@@ -39,18 +39,18 @@ class Words:
         self.marks = np.frombuffer(marks, MARK)
 
     def same_pairs(self) -> np.ndarray:
-        """Rows that have the same words, each after the earliest such row, `[pairs, 2]`."""
+        """Return rows that have the same words, each after the earliest such row, `[pairs, 2]`."""
         return minhash.by_bucket(self.marks)
 
     def near_pairs(self) -> np.ndarray:
-        """Rows that are nearly the same, `[pairs, 2]`. The first of a pair is the earliest row in its bucket."""
+        """Return rows that are nearly the same, `[pairs, 2]`. The first of a pair is the earliest row in its bucket."""
         signatures = minhash.signatures(self.hashes, self.starts)
         candidates = map(minhash.by_bucket, minhash.bands(signatures).T)
         found = [pairs[minhash.are_near(signatures[pairs[:, 0]], signatures[pairs[:, 1]])] for pairs in candidates]
         return np.unique(np.concatenate(found), axis=0)
 
     def wholes_and_parts(self) -> np.ndarray:
-        """Rows with a row that is mostly a part of them, such as a phrase or a quoted message, `[pairs, 2]`.
+        """Return rows with a row that is mostly a part of them, such as a phrase or a quoted message, `[pairs, 2]`.
 
         A run of words belongs to the longest row that has it, and a part to the row that has most of its runs. So a
         common phrase does not tie together all the texts that have it. A very short text must be there entirely.
@@ -75,7 +75,7 @@ class Words:
         return np.column_stack([wholes[chosen], parts[chosen]])
 
     def neighbours(self, strata: np.ndarray) -> np.ndarray:
-        """Rows that stand close together and share a word that no other part of the file has, `[pairs, 2]`.
+        """Return rows that stand close together and share a word that no other part of the file has, `[pairs, 2]`.
 
         That is how the sentences of one document show. There are none unless the file has far more such words than
         it would with each label's rows in random order, so a shuffled file has none, nor has one sorted by label.
@@ -83,7 +83,7 @@ class Words:
         _, kinds = np.unique(self.hashes, return_inverse=True)
 
         def local_words(places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """Whether each kind of word keeps to a few neighbouring rows, and its first row, with rows so placed."""
+            """Return whether each kind of word keeps to a few nearby rows, and its first row, with rows so placed."""
             at, first, last = np.repeat(places, self.sizes), *np.full((2, kinds.max() + 1), [[len(places)], [0]])
             np.minimum.at(first, kinds, at)
             np.maximum.at(last, kinds, at)

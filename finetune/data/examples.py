@@ -27,15 +27,15 @@ _OBJECT = re.compile(r"""\[?\s*\{\s*["']""")
 @dataclasses.dataclass(frozen=True, slots=True)
 class Example:
     text: Text
-    cells: list[str]  # of the label columns
-    group: str
-    line: int  # It is 0 if the example is a whole file.
+    cells: list[str] = dataclasses.field(default_factory=list)  # of the label columns
+    group: str = ""
+    line: int = 0  # It is 0 if the example is a whole file.
     file: str = ""  # if its split has several files
     source: Row | None = dataclasses.field(default=None, compare=False)  # with all its columns, if its table is small
 
     @classmethod
     def of(cls, table: Table, row: Row, text: Text, cells: list[str]) -> "Example":
-        """An example with the group, line and file of a table's row."""
+        """Return an example with the group, line and file of a table's row."""
         file = table.format.file_of(row.line)
         return cls(text, cells, group_of(row), 0 if file else row.line, file or "", row if table.is_small else None)
 
@@ -49,7 +49,7 @@ class Example:
         return {name: place for name, place in (("file", self.file), ("line", self.line)) if place}
 
     def key(self) -> str:
-        """The text without differences of case, spacing or Unicode form, which is equal for duplicates."""
+        """Return the text without differences of case, spacing or Unicode form, which is equal for duplicates."""
         return "\t".join(" ".join(unicodedata.normalize("NFC", part).casefold().split()) for part in self.parts)
 
 
@@ -73,8 +73,12 @@ class Examples:
         return cls(table.path, labels, rows, class_names=table.class_names(labels[0]) if len(labels) == 1 else None)
 
     @classmethod
+    def without_labels(cls, texts: Iterable[Text]) -> "Examples":
+        return cls("", [], list(map(Example, texts)))
+
+    @classmethod
     def joined(cls, parts: Sequence["Examples"]) -> "Examples":
-        """The examples of several files as one split. The files must agree on what their labels mean."""
+        """Return the examples of several files as one split. The files must agree on what their labels mean."""
         first, *others = parts
         if not others:
             return first
@@ -100,7 +104,7 @@ class Examples:
         return dataclasses.replace(self, rows=[self.rows[index] for index in indices], targets=targets)
 
     def relabelled(self, change: Callable[[list[str]], list[str]]) -> "Examples":
-        """The examples with this change made to each one's label cells."""
+        """Return the examples with this change made to each one's label cells."""
         return dataclasses.replace(self, rows=[dataclasses.replace(row, cells=change(row.cells)) for row in self.rows])
 
     def grouped(self, groups: Iterable[str]) -> "Examples":
@@ -108,7 +112,7 @@ class Examples:
         return dataclasses.replace(self, rows=rows)
 
     def where(self, rows: Iterable[Example]) -> str:
-        """Where some examples stand, for a message: `dev.csv, lines 2, 7`."""
+        """Return where some examples stand, for a message: `dev.csv, lines 2, 7`."""
         files: defaultdict[str, Tally] = defaultdict(Tally)
         for row in rows:
             files[row.file or self.path].add(row.line)
@@ -124,7 +128,7 @@ Tables = Mapping[str, Sequence[Table]]  # by split
 def read_tables(
     tables: Tables, columns: dict[str, str], settings: DataSettings, labels: Sequence[str] = ()
 ) -> tuple[Splits, dict[str, Any]]:
-    """The examples, and the columns and header that they were read by.
+    """Return the examples, and the columns and header that they were read by.
 
     Flags override the given `columns`. `labels` are those that are known beforehand.
     """
@@ -139,7 +143,7 @@ def read_tables(
 
 
 def label_in(cell: str) -> str:
-    """The cell, or if it holds an object, the value that this calls its label or its score, or its only value."""
+    """Return the cell, or if it holds an object, what that calls its label or its score, or its only value."""
     if not (_OBJECT.match(cell) and isinstance(found := structured(cell), dict)):
         return cell
     keys = [key for name in ("label", "labels", "score") for key in found if fold(str(key)) == name]
@@ -147,7 +151,7 @@ def label_in(cell: str) -> str:
 
 
 def _labels_of(table: Table, row: Row) -> list[str]:
-    """A row's label cells. They are empty if an annotator turned the label down, which Prodigy notes as `answer`."""
+    """Return a row's label cells. They are empty if an annotator rejected them, which Prodigy notes as `answer`."""
     cells = list(map(label_in, row.cells("label_column")))
     if any(map(_OBJECT.match, cells)):
         raise UserError(
@@ -160,19 +164,19 @@ def _labels_of(table: Table, row: Row) -> list[str]:
 
 
 def column_among(table: Table, usual: Sequence[str]) -> str | None:
-    """The first of these names that the table has."""
+    """Return the first of these names that the table has."""
     names = set(map(fold, column_names(table)))
     return next((name for name in usual if fold(name) in names), None)
 
 
 def column_names(table: Table) -> list[str]:
-    """The table's column names. Where a title may stand above the header, any cell near the top counts."""
+    """Return the table's column names. Where a title may stand above the header, any cell near the top counts."""
     top = table.format.top(200 if table.format.always_named else ROWS_ABOVE_HEADER, SkippedErrors())
     return list(dict.fromkeys(name.strip() for row in (top[:1] if table.format.always_named else top) for name in row))
 
 
 def in_few_groups(examples: Examples) -> bool:
-    """Whether the groups are too few for a split to keep each one whole."""
+    """Return whether the groups are too few for a split to keep each one whole."""
     return len({row.group for row in examples.rows}) < _FEWEST_GROUPS
 
 

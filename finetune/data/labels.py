@@ -40,7 +40,7 @@ def read_names(path: str) -> list[str]:
 def index_labels(
     splits: Splits, lists: Lists, names: list[str] | None, settings: DataSettings
 ) -> tuple[list[str], dict[str, int]]:
-    """The labels in order, and the index of each spelling. Without `names`, they are those of the first split."""
+    """Return the labels in order, and the index of each spelling. Without `names`, they are the first split's."""
     names = names or usual_spellings(next(iter(splits.values())).path, next(iter(lists.values())), settings.show_text)
     if not 2 <= len(names) <= MOST_CLASSES:
         raise UserError(
@@ -53,14 +53,14 @@ def index_labels(
 
 
 def single_cells(splits: Splits, settings: DataSettings) -> dict[str, list[str]]:
-    """Each example's one label as it was written, by split."""
+    """Return each example's one label as it was written, by split."""
     if len(next(iter(splits.values())).label_columns) > 1:
         raise UserError(f"--label_column={settings.label_column} is several columns. Give one, or --task=multilabel.")
     return {name: [row.cells[0] for row in split.rows] for name, split in splits.items()}
 
 
 def indices_among(names: list[str], spellings: Iterable[str]) -> dict[str, int]:
-    """The index of each spelling that is one of the names, or that differs only in form from exactly one of them."""
+    """Return the index of each spelling that is one of the names, or differs only in form from exactly one of them."""
     exact, by_key = {name: at for at, name in enumerate(names)}, defaultdict(list)
     for at, name in enumerate(names):
         by_key[label_key(name)].append(at)
@@ -69,7 +69,7 @@ def indices_among(names: list[str], spellings: Iterable[str]) -> dict[str, int]:
 
 
 def usual_spellings(path: str, rows: list[list[str]], show_text: bool) -> list[str]:
-    """The commonest spelling of each label. Spellings that may be two labels, as CO and Co may, are refused.
+    """Return the commonest spelling of each label. Spellings that may be two labels, as CO and Co may, are refused.
 
     A second case is a slip if it is rare, or if most labels have one and this label is no short code.
     """
@@ -95,7 +95,7 @@ def _cases(label: str) -> list[bool]:
 
 
 def _ids(spellings: Counter[str], names: list[str], settings: DataSettings) -> dict[str, int]:
-    """The index of each spelling that means one of the names."""
+    """Return the index of each spelling that means one of the names."""
     ids = indices_among(names, spellings)
     for label, index in ids.items():
         if label != names[index]:
@@ -132,14 +132,14 @@ def _check_known(splits: Splits, lists: Lists, ids: dict[str, int], settings: Da
 
 
 def first_index(splits: Splits, names: list[str]) -> int:
-    """The index that means the first name: 1 if the labels run from 1 to the number of names, and otherwise 0."""
+    """Return the index that means the first name: 1 if the labels run from 1 to the number of names, or else 0."""
     cells = {cell for split in splits.values() for row in split.rows for cell in row.cells}
     numbers = {int(number) for cell in cells for number in re.findall(r"(?<![\w.-])\d{1,9}(?=(?:\.0)?(?![\w.]))", cell)}
     return int(bool(numbers) and min(numbers) > 0 and max(numbers) == len(names))
 
 
 def with_class_names(examples: Examples) -> Examples:
-    """The examples with the names that their file declares in place of numbers. A negative number is no label."""
+    """Return the examples with the names that their file declares for its numbers. A negative number is no label."""
     names = examples.class_names or []
 
     @functools.cache
@@ -155,7 +155,7 @@ def with_class_names(examples: Examples) -> Examples:
 
 
 def class_weights(flag: str | None, labels: list[str]) -> dict[str, float] | None:
-    """The weights that `--class_weights` gives by label, or None for `balanced`."""
+    """Return the weights that `--class_weights` gives by label, or None for `balanced`."""
     if flag == "balanced":
         return None
     weights = {}

@@ -25,7 +25,7 @@ _LARGEST = 1e18  # A label's square must fit in float32.
 
 
 def read_numbers(splits: Splits, settings: DataSettings) -> dict[str, np.ndarray]:
-    """Each split's labels, `[examples, 1]`."""
+    """Return each split's labels, `[examples, 1]`."""
     cells = single_cells(splits, settings)
     found = {name: _numbers(splits[name], cells[name], _marks(cells, name, settings)) for name in cells}
     if not settings.missing_label:
@@ -34,7 +34,7 @@ def read_numbers(splits: Splits, settings: DataSettings) -> dict[str, np.ndarray
 
 
 def without_totals(examples: Examples, settings: DataSettings) -> Examples:
-    """The examples without the rows in which a spreadsheet sums or averages the other rows of a file."""
+    """Return the examples without the rows in which a spreadsheet sums or averages the other rows of a file."""
     marks = {settings.decimal_mark} if settings.decimal_mark else decimal_marks({row.cells[0] for row in examples.rows})
     number = functools.cache(lambda cell: readings(cell, marks))
     totals = []
@@ -68,9 +68,8 @@ def _refuse_outlier(splits: Splits, found: dict[str, np.ndarray]) -> None:
     """Refuse a value such as 999 among ratings, whose squared error would outweigh all the others."""
     values = np.unique(every := np.concatenate(list(found.values())))
     for value, others in ((values[0], values[1:]), (values[-1], values[:-1])):
-        if len(every) >= _FEWEST_TO_JUDGE and 0 < _FAR * np.ptp(others if len(others) else 0) < min(
-            abs(others - value)
-        ):
+        spread = np.ptp(others) if len(others) else 0
+        if len(every) >= _FEWEST_TO_JUDGE and 0 < _FAR * spread < min(abs(others - value)):
             name = next(name for name in found if value in found[name])
             rows = [splits[name].rows[at] for at in np.flatnonzero(found[name] == value)]
             raise UserError(
@@ -81,7 +80,7 @@ def _refuse_outlier(splits: Splits, found: dict[str, np.ndarray]) -> None:
 
 
 def _marks(cells: dict[str, list[str]], split: str, settings: DataSettings) -> set[str]:
-    """The decimal marks of a split: as the user says, as its values show, or as those of the other splits do."""
+    """Return the decimal marks of a split: as the user says, as its values show, or as those of the other splits do."""
     if settings.decimal_mark:
         return {settings.decimal_mark}
     return decimal_marks(cells[split]) or decimal_marks(itertools.chain(*cells.values()))
@@ -100,7 +99,7 @@ def _numbers(split: Examples, cells: list[str], marks: set[str]) -> np.ndarray:
 
 
 def decimal_marks(column: Iterable[str]) -> set[str]:
-    """The marks that some value shows to be decimal ones, as `3,5` and `1.200.000` show the comma to be."""
+    """Return the marks that some value shows to be decimal ones, as `3,5` and `1.200.000` show the comma to be."""
     marks = set()
     for text in map(_tidy, column):
         for mark, other in (",.", ".,"):
@@ -112,7 +111,7 @@ def decimal_marks(column: Iterable[str]) -> set[str]:
 
 
 def readings(text: str, marks: set[str]) -> list[float]:
-    """What a value can mean in a column with these `decimal_marks`: nothing, one number, or two as `1,200` can."""
+    """Return what a value can mean given these `decimal_marks`: nothing, one number, or two as `1,200` can."""
     text = _tidy(text)
     found = {}
     for decimal, thousands in (".,", ",."):
@@ -124,6 +123,6 @@ def readings(text: str, marks: set[str]) -> list[float]:
 
 
 def _tidy(text: str) -> str:
-    """The value in ASCII, without gaps between thousands, and with a minus in front for an accountant's (3) or 3-."""
+    """Return the value in ASCII, without gaps between thousands, and with a minus for an accountant's (3) or 3-."""
     text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", text.strip().translate(_NARROW))
     return re.sub(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", text) if text.endswith((")", "-")) else text

@@ -13,7 +13,7 @@ from maskwright.errors import UserError
 
 
 def gives_away(scored: Splits) -> Callable[[Text], bool]:
-    """A test of whether a text shares its words with a scored example, and so would flatter the score."""
+    """Return a test of whether a text shares its words with a scored example, and so would flatter the score."""
     answers = HeldOutTexts(part for split in scored.values() for row in split.rows for part in row.parts)
     return lambda text: any(map(answers.are_in, parts_of(text)))
 
@@ -21,7 +21,7 @@ def gives_away(scored: Splits) -> Callable[[Text], bool]:
 def raw_texts(
     train: list[Text], unlabelled: Iterable[Example], corpus: Corpus | None, most: int, scored: Splits
 ) -> list[Text]:
-    """The unlabelled rows, and then a fair sample of the corpus, cut to about the length of the labelled texts."""
+    """Return the unlabelled rows, and a fair sample of the corpus, cut to about the length of the labelled texts."""
     sources: list[Iterable[Text]] = [(row.text for row in unlabelled)]
     if corpus:
         if not isinstance(train[0], str):

@@ -12,7 +12,7 @@ Strata = Sequence[Sequence[int]]  # the kinds that each row counts as
 
 
 def families(rows: Sequence[Example], near: Iterable[Sequence[int]] = ()) -> list[str]:
-    """A name for each row, shared by all rows that duplicates, groups and `near` pairs link it to."""
+    """Return a name for each row, shared by all rows that duplicates, groups and `near` pairs link it to."""
     keys = [row.key() for row in rows]
     firsts: dict[str, int] = {}
     links: list[Sequence[int]] = [
@@ -28,7 +28,7 @@ def families(rows: Sequence[Example], near: Iterable[Sequence[int]] = ()) -> lis
 
 
 def from_templates(families: Sequence[str], strata: Strata) -> set[int]:
-    """The rows of the families that are templates, and not repeats: they are too large to be kept in one split.
+    """Return the rows of the families that are templates, and not repeats: they are too large to be kept in one split.
 
     Such a family has over a fifth of its stratum, or a twenty-fifth of all rows. A small table has a few of those by
     chance, so they count only if they have many rows, or make up a third of the table.
@@ -48,7 +48,7 @@ def from_templates(families: Sequence[str], strata: Strata) -> set[int]:
 def stratified(
     strata: Strata, groups: Sequence[str], fraction: float, *seed: object, barred: Container[str] = ()
 ) -> set[int]:
-    """The rows to hold out: about `fraction` of each stratum, never all of one, and only whole groups not `barred`."""
+    """Return the rows to hold out: about `fraction` of each stratum, never all of one, in whole groups not `barred`."""
     members = defaultdict(list)
     for row, group in enumerate(groups):
         members[group].append(row)
@@ -72,7 +72,7 @@ def stratified(
 
 
 def folds(strata: Strata, groups: Sequence[str], count: int, seed: int) -> list[int]:
-    """Each row's fold. Whole groups are dealt, the largest first, each to the fold that has the least of its strata."""
+    """Return each row's fold. Whole groups are dealt, the largest first, each to the fold with least of its strata."""
     members = defaultdict[str, Counter[int]](Counter)
     for kinds, group in zip(strata, groups, strict=True):
         members[group].update(kinds)

@@ -19,7 +19,7 @@ _SENTINEL = re.compile(r"-(1|9+|100)(\.0)?")
 
 
 def means_none(cell: str, settings: DataSettings, or_may: bool = False) -> bool:
-    """Whether a cell is empty, is `--missing_label`, or is a mark such as NaN. With `or_may`, so is None or N/A."""
+    """Return whether a cell is empty, `--missing_label` or a mark such as NaN. With `or_may`, so is None or N/A."""
     if not cell or (given := settings.missing_label or "") == ONLY_BLANK:
         return not cell
     is_given = bool(given) and label_key(cell) in map(label_key, [given, *given.split(",")])
@@ -27,7 +27,7 @@ def means_none(cell: str, settings: DataSettings, or_may: bool = False) -> bool:
 
 
 def without_marks(read: Splits, names: Sequence[str], settings: DataSettings, numeric: bool) -> Splits:
-    """The examples with empty label cells wherever these mean none. A value that has two readings is refused.
+    """Return the examples with empty label cells wherever these mean none. A value that has two readings is refused.
 
     `names` are the labels that are known beforehand, and `numeric` says that the task's labels are numbers.
     """
@@ -50,7 +50,7 @@ def without_marks(read: Splits, names: Sequence[str], settings: DataSettings, nu
 
 
 def _doubtful(cells: Collection[str]) -> set[str]:
-    """The values that may mean no label. A -1 beside other negative numbers does not."""
+    """Return the values that may mean no label. A -1 beside other negative numbers does not."""
     negative = [cell for cell in cells if re.match(r"[-−][\d.,]", cell)]
     lone = set(negative) if all(map(_SENTINEL.fullmatch, negative)) else set()
     return lone | set(filter(_WORD.fullmatch, cells))

@@ -15,7 +15,7 @@ Tensors = dict[str, "tf.Tensor"]
 
 
 def of_rows(decoder: Decoder, logits: tf.Tensor) -> Tensors:
-    """The answers for rows of ids. A decoder that has no twin here gives its logits."""
+    """Return the answers for rows of ids. A decoder that has no twin here gives its logits."""
     names = tf.tile(tf.constant([decoder.labels], tf.string), [tf.shape(logits)[0], 1])
     match decoder:
         case OneLabel() | Entities():
@@ -32,7 +32,7 @@ def of_rows(decoder: Decoder, logits: tf.Tensor) -> Tensors:
 
 
 def of_windows(decoder: Decoder, windows: GraphWindows, logits: tf.Tensor) -> Tensors:
-    """The answers for texts that the graph has cut into windows. Each tensor has a row for each text."""
+    """Return the answers for texts that the graph has cut into windows. Each tensor has a row for each text."""
     match decoder:
         case Entities():
             return _entities(decoder, windows, logits)

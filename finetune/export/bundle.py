@@ -79,7 +79,7 @@ def files(served: Served, int8: bool) -> dict[str, storage.Content]:
 
 
 def _tokenizer(served: Served) -> bytes:
-    """The tokenizer with its length, and with the characters that it drops spelled out, as JavaScript needs them."""
+    """Return the tokenizer with its length, and the characters that it drops spelled out, as JavaScript needs."""
     encoder = served.predictor.encoder
     backend = tokenizers.Tokenizer.from_str(encoder.tokenizer.definition)
     backend.enable_truncation(encoder.length)

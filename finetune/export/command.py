@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from finetune.data.examples import Example, Examples, text_of
+from finetune.data.examples import Examples, text_of
 from finetune.data.texts import is_empty
 from finetune.earlier_runs import examples_behind
 from finetune.export.served import Served
@@ -105,7 +105,7 @@ def export(settings: ExportSettings) -> None:
 
 
 def _to_check(settings: ExportSettings, repo: Repo, served: Served) -> Examples:
-    """The user's texts, or else the run's own examples, with labels if they are held out."""
+    """Return the user's texts, or else the run's own examples, with labels if they are held out."""
     if settings.input or settings.text:
         with contextlib.ExitStack() as keep:
             rows = selector(settings, {} if served.gives_vectors else repo.json("config.json"), keep)()
@@ -120,7 +120,7 @@ def _to_check(settings: ExportSettings, repo: Repo, served: Served) -> Examples:
             return own.take(range(0, len(own), -(-len(own) // _CHECKED_TEXTS)))
         say("The export is checked on a few English sentences. Give texts of your own as --input.")
         texts = [(_SAMPLES[3], text) if served.takes_pairs else text for text in _SAMPLES]
-    return Examples("", [], [Example(text, [], "", 0) for text in texts])
+    return Examples.without_labels(texts)
 
 
 COMMAND = Command(ExportSettings, export, __doc__)

@@ -18,7 +18,7 @@ OPSET = 18
 
 
 def translate(function: Callable[..., dict[str, tf.Tensor]], inputs: tuple[str, ...]) -> onnx.ModelProto:
-    """Returns `function` as an ONNX model. Its inputs are `[batch, length]`: int32 there, and int64 in ONNX."""
+    """Return `function` as an ONNX model. Its inputs are `[batch, length]`: int32 there, and int64 in ONNX."""
     outputs: dict[str, tf.Tensor] = {}
 
     @tf.function(autograph=False)
@@ -56,7 +56,7 @@ def translate(function: Callable[..., dict[str, tf.Tensor]], inputs: tuple[str, 
 
 
 def _fuse_norms(graph: Graph) -> None:
-    """Replaces the nine operations of each layer norm by ONNX's one."""
+    """Replace the nine operations of each layer norm by ONNX's one."""
     inverse = _op("Reciprocal", _op("Sqrt", _op("Add", _op("ReduceMean"), "epsilon")))
     pattern = _op("Mul", _op("Mul", _op("Sub", "x", _op("ReduceMean")), inverse), "weight", name="last")
     for match in list(GraphMatcher(pattern).match_ops(graph.get_nodes())):
@@ -68,7 +68,7 @@ def _fuse_norms(graph: Graph) -> None:
 
 
 def _respell_gelus(graph: Graph) -> None:
-    """Writes each GELU in the one order of operations that ONNX Runtime fuses."""
+    """Write each GELU in the one order of operations that ONNX Runtime fuses."""
     pattern = _op("Mul", _op("Mul", _op("Add", _op("Erf"), _op("Const")), _op("Const")), "x", name="last")
     for match in list(GraphMatcher(pattern).match_ops(graph.get_nodes())):
         x = match.get_tensor("x")
@@ -78,14 +78,14 @@ def _respell_gelus(graph: Graph) -> None:
 
 
 def _segment_min(graph: Graph, node: Node, *_: Any) -> None:
-    """Converts `unsorted_segment_min` of int32. tf2onnx refuses segments that have more than one axis."""
+    """Convert `unsorted_segment_min` of int32. tf2onnx refuses segments that have more than one axis."""
     values, segments, count = (_node(graph, "Reshape", one, [-1]) for one in node.input)
     largest = _node(graph, "Expand", np.int32(2**31 - 1), _node(graph, "Cast", count, to=onnx.TensorProto.INT64))
     _become(graph, node, "ScatterElements", largest, segments, values, reduction="min")
 
 
 def _one_hot(graph: Graph, node: Node, *_: Any) -> None:
-    """Converts `one_hot`. tf2onnx would count a negative index from the end, where TensorFlow gives only zeros."""
+    """Convert `one_hot`. tf2onnx would count a negative index from the end, where TensorFlow gives only zeros."""
     (indices, _depth, on, off), rank = node.input, graph.get_rank(node.output[0])
     axis = node.get_attr_value("axis") % rank
     classes = np.arange(node.inputs[1].get_tensor_value(), dtype=np.int32).reshape([-1] + [1] * (rank - axis - 1))
@@ -93,17 +93,17 @@ def _one_hot(graph: Graph, node: Node, *_: Any) -> None:
 
 
 def _op(kind: str, *inputs: OpTypePattern | str, name: str | None = None) -> OpTypePattern:
-    """Returns a pattern for a node of this kind. An input that is a string matches anything, and names it."""
+    """Return a pattern for a node of this kind. An input that is a string matches anything, and names it."""
     return OpTypePattern(kind, name, [OpTypePattern("*", one) if isinstance(one, str) else one for one in inputs])
 
 
 def _node(graph: Graph, kind: str, *inputs: Any, **attributes: Any) -> str:
-    """Adds an ONNX node whose inputs are names or constants, and returns the name of its output."""
+    """Add an ONNX node whose inputs are names or constants, and return the name of its output."""
     names = [x if isinstance(x, str) else graph.make_const(utils.make_name("c"), np.array(x)).output[0] for x in inputs]
     return graph.make_node(kind, names, attributes).output[0]
 
 
 def _become(graph: Graph, old: Node, kind: str, *inputs: Any, **attributes: Any) -> None:
-    """Makes `old` pass on the output of a new node, in place of its own."""
+    """Make `old` pass on the output of a new node, in place of its own."""
     graph.replace_inputs(old, [_node(graph, kind, *inputs, **attributes)])
     old.type = "Identity"

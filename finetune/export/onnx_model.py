@@ -32,7 +32,7 @@ _LEAST_AGREEMENT = 0.95  # Below this, int8 must show on labelled examples that 
 
 
 def write(served: Served, folder: str, int8: bool, examples: Examples) -> list[str]:
-    """Writes the ONNX model into `folder` if it passes the check on `examples`, and returns its inputs' names."""
+    """Write the ONNX model into `folder` if it passes the check on `examples`, and return its inputs' names."""
     model = served.predictor.model
     if model.size > _MOST_WEIGHTS:
         raise UserError(
@@ -62,7 +62,7 @@ def _outputs(served: Served, ids: tf.Tensor, mask: tf.Tensor, types: tf.Tensor |
 
 
 def _quantized(graph: onnx.ModelProto) -> bytes:
-    """Returns the model's file with every weight matrix but the last in int8.
+    """Return the model's file with every weight matrix but the last in int8.
 
     Weights get a scale for each output channel, and activations get one for each batch as the model runs. Weights
     use only 7 of their bits: without VNNI, x86 adds two products in 16 bits, which would saturate.
@@ -89,7 +89,7 @@ def _without_padding(row: np.ndarray, length: int) -> np.ndarray:
 
 
 def _check(own: Predictor, exported: Runner, examples: Examples, size: int, int8: bool) -> None:
-    """Prints how the export compares with the model, and refuses one that is not the same model for its users."""
+    """Print how the export compares with the model, and refuse one that is not the same model for its users."""
     task, decoder, texts = own.task, own.decoder, examples.texts
     rows = task.reader.rows(own.encoder, texts)
     both = [own.forward(rows), exported.forward(task.reader.rows(exported.encoder, texts))]

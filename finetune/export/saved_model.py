@@ -28,13 +28,9 @@ GRAPH = "saved_model.pb"
 
 
 def write(served: Served, folder: str) -> list[str]:
-    """Writes the SavedModel into `folder`, and returns the names of its default signature's inputs."""
-    model, encoder, decoder, root = (
-        served.predictor.model,
-        served.predictor.encoder,
-        served.predictor.decoder,
-        tf.Module(),
-    )
+    """Write the SavedModel into `folder`, and return the names of its default signature's inputs."""
+    model, encoder, decoder = served.predictor.model, served.predictor.encoder, served.predictor.decoder
+    root = tf.Module()
     root.weights = list(model.variables.values())
     ids = [tf.TensorSpec([None, None], tf.int32, name) for name in INPUTS]
 
@@ -74,7 +70,7 @@ def in_graph(tokenizer: Tokenizer) -> GraphTokenizer:
 
 
 def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -> dict[str, Callable]:
-    """Returns the signatures that take raw text. `run` is the model, as a function of ids."""
+    """Return the signatures that take raw text. `run` is the model, as a function of ids."""
     encoder, decoder, pairs = served.predictor.encoder, served.predictor.decoder, served.takes_pairs
     exact, in_windows = served.predictor.task.reader.exact, encoder.truncation == "windows"
     both = [tf.TensorSpec([None], tf.string, name) for name in ("text", "text_pair")]
@@ -106,7 +102,7 @@ def _text_signatures(tokenizer: GraphTokenizer, served: Served, run: Callable) -
 
 
 def _blank_empty_texts(answers: dict[str, tf.Tensor], texts: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-    """Returns the answers with "" and NaN for each empty text, where `finetune.predict` gives null."""
+    """Return the answers with "" and NaN for each empty text, where `finetune.predict` gives null."""
     blank = escaped(filter(is_empty, map(chr, range(0x10000))))
     empty = tf.reduce_any([tf.strings.regex_full_match(text, f"[{blank}]*") for text in texts], axis=0)
 

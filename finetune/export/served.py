@@ -52,7 +52,7 @@ class Served:
     def named_outputs(
         self, ids: tf.Tensor, mask: tf.Tensor, types: tf.Tensor | None = None, long: bool = False
     ) -> dict[str, tf.Tensor]:
-        """The model's outputs, and then those that clients of Transformers look for.
+        """Return the model's outputs, and then those that clients of Transformers look for.
 
         Some tokenizers pad on the left, so real tokens move to the front and then back.
         """

@@ -13,7 +13,7 @@ import pyarrow
 
 from finetune.batching.framing import in_groups
 from finetune.indexing.index import PASSAGES, VECTORS, WORDS, Index
-from finetune.indexing.passages import Passage, Reader, fitted
+from finetune.indexing.passages import CorpusReader, Passage, fitted
 from finetune.portable.runner import Runner
 from finetune.scoring.bm25 import Bm25
 from maskwright import storage
@@ -30,7 +30,7 @@ _SCHEMA = pyarrow.schema(
 _NEW, _JOURNAL = ".new", "journal"
 
 
-def build(home: str, name: str, reader: Reader, model: Runner) -> None:
+def build(home: str, name: str, reader: CorpusReader, model: Runner) -> None:
     """Make the index `name` in the folder of one model's indexes, and then remove the others there."""
     storage.remove(stage := storage.join(home, _NEW))
     storage.make_folder(stage)
@@ -63,7 +63,7 @@ def build(home: str, name: str, reader: Reader, model: Runner) -> None:
         shutil.rmtree(storage.join(home, other), ignore_errors=True)
 
 
-def _write_passages(path: str, reader: Reader, model: Runner) -> list[str]:
+def _write_passages(path: str, reader: CorpusReader, model: Runner) -> list[str]:
     """Write the passages, say what was skipped, and return the warnings, which hold for every later search."""
     encoder, flag, count = model.encoder, f"--corpus={reader.settings.corpus}", 0
     room = min(encoder.length, _LONGEST) - int(encoder.prompted([""], "document").lengths[0])

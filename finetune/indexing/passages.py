@@ -38,7 +38,7 @@ class Passage(NamedTuple):
         return f"{self.title} {self.text}".strip()
 
 
-class Reader:
+class CorpusReader:
     """Reads a corpus once. After that, `notices` says what was skipped."""
 
     def __init__(self, found: Found, settings: CorpusSettings) -> None:

@@ -29,44 +29,44 @@ class Decoder(abc.ABC):
         return False
 
     def choices(self) -> dict[str, Any]:
-        """What the scores depend on besides the model, as keys of metrics.json."""
+        """Return what the scores depend on besides the model, as keys of metrics.json."""
         return {"threshold": self.threshold} if self.threshold else {}
 
     def outputs(self, rows: Any, logits: Sequence[np.ndarray], texts: Sequence[Any]) -> np.ndarray:
-        """Each text's output, from the logits of all the rows."""
+        """Return each text's output, from the logits of all the rows."""
         return rows.pooled(np.asarray(logits)) if isinstance(rows, Windows) else np.asarray(logits)
 
     @abc.abstractmethod
     def predictions(self, outputs: np.ndarray, top_n: int | None = None) -> list[Prediction]:
-        """What `finetune.predict` prints for each text."""
+        """Return what `finetune.predict` prints for each text."""
 
     def soft_labels(self, outputs: np.ndarray) -> Sequence[np.ndarray]:
-        """What a student learns from these outputs for each text, whatever its tokenizer."""
+        """Return what a student learns from these outputs for each text, whatever its tokenizer."""
         return list(outputs)
 
     def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
-        """For each text, a number that is higher the nearer the model is to another answer. It is 0 if none tells."""
+        """Return for each text a number that grows as the model nears another answer. It is 0 if none tells."""
         return np.zeros(len(outputs))
 
     def sample(self, top_n: int | None = None) -> Prediction:
-        """A prediction that has the keys and the types of any other."""
+        """Return a prediction that has the keys and the types of any other."""
         return self.predictions(np.zeros((1, len(self.labels)), np.float32), top_n)[0]
 
     def blank(self) -> Prediction:
-        """The prediction for an empty text."""
+        """Return the prediction for an empty text."""
         return {key: {} if isinstance(value, dict) else None for key, value in self.sample().items()}
 
     def decisions(self, outputs: np.ndarray) -> list[Any]:
         return [next(iter(one.values())) for some in in_parts(outputs) for one in self.predictions(some, top_n=1)]
 
     def agreement(self, outputs: np.ndarray, others: np.ndarray) -> float:
-        """How well two versions of a model agree, by the measure that `agreement_name` names."""
+        """Return how well two versions of a model agree, by the measure that `agreement_name` names."""
         pairs = zip(self.decisions(outputs), self.decisions(others), strict=True)
         return float(np.mean([one == other for one, other in pairs]))
 
 
 def in_parts(values: np.ndarray) -> Iterator[np.ndarray]:
-    """A few entries at a time. With thousands of labels, a copy of all outputs would take gigabytes."""
+    """Return a few entries at a time. With thousands of labels, a copy of all outputs would take gigabytes."""
     return (values[at : at + 1024] for at in range(0, len(values), 1024))
 
 
@@ -76,7 +76,7 @@ def log_sum_exp(logits: np.ndarray, axis: int) -> np.ndarray:
 
 
 def margin(logits: np.ndarray) -> np.ndarray:
-    """How much likelier each row's first choice is than its second."""
+    """Return how much likelier each row's first choice is than its second."""
     second, first = np.partition(softmax(logits), -2, axis=1)[:, -2:].T
     return first - second
 

@@ -50,7 +50,7 @@ class Entities(Decoder):
         return [self.scheme.entities(self.scheme.chunks(one.logits.argmax(axis=1)), one.words) for one in outputs]
 
     def soft_labels(self, outputs: np.ndarray) -> Sequence[np.ndarray]:
-        """For each text, `[words, 1 + labels]`: where a word starts, and the probabilities of its tags."""
+        """Return, for each text, `[words, 1 + labels]`: where a word starts, and the probabilities of its tags."""
         return [np.column_stack([one.words[:, 0], softmax(one.logits)]) for one in outputs]
 
     def uncertainty(self, outputs: np.ndarray) -> np.ndarray:

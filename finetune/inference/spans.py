@@ -33,7 +33,7 @@ class Span(Decoder):
 
     def outputs(self, rows: Windows, logits: Sequence[np.ndarray], texts: Sequence[Any]) -> np.ndarray:
         def best_in(row: int) -> tuple[float, int, int, float]:
-            """A window's best span: its summed logits, its first and last token, and its probability."""
+            """Return a window's best span: its summed logits, its first and last token, and its probability."""
             own = logits[row][rows.columns[row] : rows.columns[row] + rows.counts[row]]
             ends = np.concatenate([own[:, 1], np.full(self.longest - 1, NEVER, np.float32)])
             sums = own[:, :1] + np.lib.stride_tricks.sliding_window_view(ends, self.longest)

@@ -38,7 +38,7 @@ class Scheme:
         return cls(types, kinds, np.isin(prefixes, list("BSU")), np.isin(prefixes, list("ELSU")))
 
     def chunks(self, tags: np.ndarray, glued: np.ndarray | None = None) -> np.ndarray:
-        """The entities that these tags make, as `[entities, 3]`: the first word, the word after the last, the type.
+        """Return the entities that these tags make, as `[entities, 3]`: first word, word after the last, and type.
 
         The tag -1 means outside. A word that is `glued` to the one before it continues that word's entity.
         """
@@ -56,7 +56,7 @@ class Scheme:
 
 
 def marked(tags: Collection[str]) -> dict[str, tuple[str, str]]:
-    """The mark and the type of each tag that has them, as in `B-PER` or `PER-B`. A bare mark is of the type `entity`.
+    """Return each tag's mark and type, if it has them, as in `B-PER` or `PER-B`. A bare mark is of the type `entity`.
 
     The tags are judged together, so that the type `E_MAIL` or the part of speech `M` is not taken for a mark.
     """

@@ -46,7 +46,7 @@ class SeveralLabels(Decoder):
         return -np.abs(sigmoid(outputs) - (self.threshold or 0.5)).min(axis=1)
 
     def chosen(self, outputs: np.ndarray) -> np.ndarray:
-        """Whether each label applies: `[texts, labels]`."""
+        """Return whether each label applies: `[texts, labels]`."""
         return sigmoid(outputs) >= (self.threshold or 0.5)
 
     def names(self, chosen: np.ndarray) -> list[list[str]]:
@@ -92,7 +92,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _named(labels: list[str], scores: np.ndarray, top_n: int | None) -> dict[str, float]:
-    """One text's scores by label: all in the labels' order, or the `top_n` with the highest first."""
+    """Return one text's scores by label: all in the labels' order, or the `top_n` with the highest first."""
     shown: Iterable[Any] = range(len(scores))
     if top_n:
         shown = [scores.argmax()] if top_n == 1 else np.argsort(-scores, kind="stable")[:top_n]

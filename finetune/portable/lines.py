@@ -25,7 +25,7 @@ class Model:
         self.truncated = 0  # texts so far
 
     def __call__(self, texts: Iterable[Any]) -> list[Prediction]:
-        """The prediction for each string, or for each pair of strings."""
+        """Return the prediction for each string, or for each pair of strings."""
         found: list[Prediction] = []
         for group in in_groups(map(self.checked, [texts] if isinstance(texts, str) else texts), parts_of):
             answers, cut = self.runner.answers(group)
@@ -34,7 +34,7 @@ class Model:
         return found
 
     def checked(self, given: Any) -> Text:
-        """The text as `finetune.predict` reads it from a table. Spaces stay only where offsets count them."""
+        """Return the text as `finetune.predict` reads it from a table. Spaces stay only where offsets count them."""
         if isinstance(given, dict):
             given = next(([given[key] for key in keys] for keys in _PAIR_KEYS if given.keys() >= set(keys)), given)
         parts = ["" if part is None else part for part in (given if isinstance(given, list | tuple) else [given])]
@@ -71,7 +71,7 @@ def main(folder: pathlib.Path) -> None:
 
 
 def _arrived() -> Iterator[list[bytes]]:
-    """The lines of standard input, never waiting for more than one. The first groups are small, for a quick start."""
+    """Yield the lines of standard input, never waiting for more than one. Early groups are small, for a quick start."""
     most, unfinished = 1, list[bytes]()
     while data := sys.stdin.buffer.read1(1 << 18):  # type: ignore[union-attr]
         *lines, rest = data.split(b"\n")

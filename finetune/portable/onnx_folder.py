@@ -34,7 +34,7 @@ _SIDE_BY_SIDE = 8
 
 
 def described(runner: Runner, longest: int, takes_pairs: bool | None, unpooled: int) -> dict[str, Any]:
-    """What `opened` needs besides the tokenizer and the graph. A model from elsewhere may or may not take pairs."""
+    """Return what `opened` needs besides the tokenizer and the graph. A model from elsewhere may take pairs or not."""
     encoder, decoder = runner.encoder, runner.decoder
     if type(decoder) not in DECODERS.values():
         raise UserError(f"An ONNX export cannot carry the decoder {type(decoder).__name__}. Drop --format.")
@@ -50,7 +50,7 @@ def described(runner: Runner, longest: int, takes_pairs: bool | None, unpooled: 
 
 
 def opened(read: Callable[[str], bytes], batch_size: int = 32, graph: str | None = None) -> Runner:
-    """The export whose files `read` gives by name. None of its code is run. A `graph` on disk loads sooner."""
+    """Return the export whose files `read` gives by name. None of its code is run. A `graph` on disk loads sooner."""
     if (about := json.loads(read("config.json"))[KEY])["format"] != FORMAT:
         raise UserError(f"This export is not of format {FORMAT}. Upgrade Maskwright, or run its own predict.py.")
     tokenizer = Tokenizer(tokenizers.Tokenizer.from_buffer(read("tokenizer.json")), about["specials"])

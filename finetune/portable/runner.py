@@ -32,7 +32,7 @@ class Runner:
         return dataclasses.replace(self, encoder=dataclasses.replace(self.encoder, definition=changed))
 
     def answers(self, texts: Sequence[Text], top_n: int | None = None) -> tuple[Iterator[Prediction], int]:
-        """Each text's prediction, and how many texts were cut. An empty one gets the same keys with nothing in them."""
+        """Return each text's prediction, and how many texts were cut. An empty one gets the same keys, all empty."""
         if self.decoder.gives_vectors:
             rows = self.encoder.prompted([text for text in texts if isinstance(text, str)])
             return iter(self.decoder.predictions(self.forward(rows))), rows.truncated_examples
@@ -45,7 +45,7 @@ class Runner:
         return (self.decoder.blank() if is_empty(text) else next(found) for text in texts), rows.truncated_examples
 
     def speed(self, texts: Sequence[Text]) -> float:
-        """How many of these texts it takes to their logits in a second, judged from a sample."""
+        """Return how many of these texts it takes to their logits in a second, judged from a sample."""
         sample = [parts_of(text)[0] for text in texts] if self.decoder.gives_vectors else texts
         encode: Any = self.encoder.prompted if self.decoder.gives_vectors else self.encoder
         sample = sample[:: -(-len(sample) // _TIMED_TEXTS)]

@@ -12,7 +12,7 @@ from maskwright.models.heads import CLASSIFIER
 
 
 def ranked(report: Report) -> dict[int, float]:
-    """The doubt of each row that the folds scored, by its number, the highest first.
+    """Return the doubt of each row that the folds scored, by its number, the highest first.
 
     A classifier's baselines judge too, since a row that only one model finds hard is seldom mislabelled.
     """
@@ -26,7 +26,7 @@ def ranked(report: Report) -> dict[int, float]:
 
 
 def as_csv(report: Report, doubts: dict[int, float]) -> bytes:
-    """The user's own columns, and then each row's place, its label, the model's answer and the doubt.
+    """Return the user's own columns, and then each row's place, its label, the model's answer and the doubt.
 
     The rows that no fold could hold out come last, without a doubt.
     """
@@ -45,7 +45,7 @@ def as_csv(report: Report, doubts: dict[int, float]) -> bytes:
 
 
 def _cells(row: Example) -> dict[tuple[str, int], str]:
-    """A row's cells, or its text if it has none. Each name comes with a count, since two columns may share one."""
+    """Return a row's cells, or its text if it has none. Each name has a count, since two columns may share one."""
     names, fields = (row.source.names, row.source.fields) if row.source else (("text", "text_pair"), list(row.parts))
     cells, counts = {}, Counter[str]()
     for name, cell in zip(names, fields, strict=False):

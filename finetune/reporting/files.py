@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from finetune.dataset import FOLDS, TITLES
+from finetune.dataset import FOLDS, split_title
 from finetune.reporting import doubts, pages
 from finetune.reporting.report import Report
 from finetune.reporting.tables import csv_bytes, text_table
@@ -40,7 +40,7 @@ def write_report(report: Report, paths: RunPaths, logs: dict[str, RunPaths]) -> 
         }
         sections = [f"### {title}\n\n{as_verbatim(text)}" for title, text in parts.items() if text]
         texts[f"{name}/report"] = "\n\n".join(sections)
-        page += [f"## {TITLES.get(split, split)}", *sections]
+        page += [f"## {split_title(split)}", *sections]
         pictures[split] = card.pictures() | ({"calibration": plots.reliability(card.sureness)} if card.sureness else {})
         files |= {f"{name}_{kind}.png": png for kind, png in pictures[split].items()}
         page += [f"![{kind}]({name}_{kind}.png)" for kind in pictures[split]]
@@ -57,7 +57,7 @@ def write_report(report: Report, paths: RunPaths, logs: dict[str, RunPaths]) -> 
 
 
 def _curves(report: Report, logs: dict[str, RunPaths]) -> dict[str, bytes]:
-    """The pictures of the training loss and of the held-out score, by their titles."""
+    """Return the pictures of the training loss and of the held-out score, by their titles."""
     paths = {name: own.metric_lines for name, own in logs.items() if storage.exists(own.metric_lines)}
     lines = {name: list(map(json.loads, storage.read(path).splitlines())) for name, path in paths.items()}
     keys = {key for own in lines.values() for line in own for key in line}

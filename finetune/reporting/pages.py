@@ -12,7 +12,7 @@ from finetune.reporting import verdict
 from finetune.reporting.report import Report
 from finetune.reporting.tables import shown
 from finetune.scoring import plots
-from finetune.tasks.task import Passage
+from finetune.tasks.task import Excerpt
 
 _CASES = 20  # of doubts, and of each split's mistakes
 
@@ -68,8 +68,8 @@ def _cases(report: Report, split: str, chosen: Iterable[int]) -> list[dict[str, 
     ]
 
 
-def _pieces(passage: Passage) -> Iterator[tuple[str, list[str], list[str]]]:
-    """A text cut at the ends of its marks, which may overlap. A piece has the labels over it, and those that end."""
+def _pieces(passage: Excerpt) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Yield a text cut at its marks' ends, which may overlap. A piece has the labels over it, and those that end."""
     ends = sorted({0, len(passage.text), *(end for mark in passage.marks for end in mark[:2])})
     for start, end in itertools.pairwise(ends):
         over = [mark for mark in passage.marks if mark.start <= start < mark.end]
@@ -77,7 +77,7 @@ def _pieces(passage: Passage) -> Iterator[tuple[str, list[str], list[str]]]:
 
 
 def _placed(points: list[Point], zero: bool = False) -> dict[str, Any]:
-    """The points that have a value, with a function from a value to its place on their axis, in percent."""
+    """Return the points that have a value, with a function from a value to its place on their axis, in percent."""
     points = [point for point in points if point.value is not None]
     values = [*[0.0] * zero, *(value for point in points for value in (point.value, *(point.interval or ())))] or [0]
     low, span = min(values), max(values) - min(values) or 1

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from finetune.dataset import FOLDS, TITLES, Dataset, Scorecards
+from finetune.dataset import FOLDS, Dataset, Scorecards, split_title
 from finetune.reporting.tables import baseline_names, score_title, shown_costs, text_table
 from finetune.reporting.verdict import verdict
 from finetune.scoring.intervals import Estimate, difference, estimates
@@ -64,10 +64,10 @@ class Report:
 
     def heading(self, split: str) -> str:
         size = self.cards[split].heading() if split in self.cards else f"{self.results[split]['examples']:,} examples"
-        return f"{TITLES.get(split, split)}: {size}"
+        return f"{split_title(split)}: {size}"
 
     def table(self, split: str, show_text: bool = True) -> list[dict[str, Any]]:
-        """A split's scores, each beside its interval, the other seeds and the baselines."""
+        """Return a split's scores, each beside its interval, the other seeds and the baselines."""
         results, rows, seeds = self.results, [], self.results.get("seeds", {}).get(split, {})
         for name, (low, high) in results["intervals"][split].items():
             row = {"score": self.title(name, show_text), "model": results[split][name]}
@@ -95,8 +95,7 @@ class Report:
     @property
     def stages(self) -> list[dict[str, Any]]:
         """What each stage of a `fit` bought. It is empty for any other run."""
-        split = self.data.deciding or ""
-        title = f"{TITLES.get(split, split)} {self.title(self.metric, self.data.settings.show_text)}"
+        title = f"{split_title(self.data.deciding)} {self.title(self.metric, self.data.settings.show_text)}"
         return [
             {"stage": one["name"], title: one["score"], "gain": "" if one["gain"] is None else f"{one['gain']:+.4f}"}
             | {"kept": "yes" if one["kept"] else "no", "minutes": f"{one['minutes']:.1f}", "run": one["run"]}
@@ -129,7 +128,7 @@ class Report:
         return score_title(metric, self.results.get("positive_label"), show_text)
 
     def baseline_titles(self, split: str) -> dict[str, str]:
-        """The title of each baseline that has scores on a split, by its key."""
+        """Return the title of each baseline that has scores on a split, by its key."""
         titles = baseline_names(self.data.task.scorecard)
         return {key: title for key, title in titles.items() if split in self.results.get(key, ())}
 
@@ -139,7 +138,7 @@ class Report:
 
     def _warnings_of(self, split: str) -> Iterator[str]:
         card, name, show_text = self.cards[split], self.compared, self.data.settings.show_text
-        yield from card.warnings(called := TITLES.get(split, split), show_text)
+        yield from card.warnings(called := split_title(split), show_text)
         for key in self._rivals(split):
             ours, theirs = card.scores[name], self.results[key][split][name]
             if card.merit(name, theirs - ours) <= 0:
@@ -154,12 +153,12 @@ class Report:
                 )
 
     def _rivals(self, split: str) -> list[str]:
-        """The keys of the baselines that this command scored on a split."""
+        """Return the keys of the baselines that this command scored on a split."""
         scored = (key for key, cards in self.baselines.items() if split in cards)
         return [key for key in scored if self.compared in self.results[key][split].keys() & self.cards[split].scores]
 
     def _difference(self, split: str, key: str) -> list[float]:
-        """The 95% interval of how much higher the model scores than a baseline."""
+        """Return the 95% interval of how much higher the model scores than a baseline."""
         if (split, key) not in self._differences:
             theirs = estimates(self.baselines[key][split])[self.compared]
             self._differences[split, key] = difference([theirs], [self.estimated[split][self.compared]])

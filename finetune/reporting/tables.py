@@ -25,7 +25,7 @@ def csv_bytes(rows: Iterable[Iterable[Any]], delimiter: str = ",") -> bytes:
 
 
 def text_table(rows: Sequence[dict[str, Any]]) -> str:
-    """The rows in aligned columns, under their keys."""
+    """Return the rows in aligned columns, under their keys."""
     table = Table(*rows[0] if rows else (), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(_on_one_line, row.values()))
@@ -36,20 +36,20 @@ def text_table(rows: Sequence[dict[str, Any]]) -> str:
 
 
 def score_title(metric: str, positive_label: str | None, show_text: bool) -> str:
-    """A score's name, with the class that it is about if that is one of two."""
+    """Return a score's name, with the class that it is about if that is one of two."""
     if not positive_label or metric not in OF_ONE_CLASS:
         return metric
     return f"{metric} of {repr(positive_label) if show_text else 'the positive class'}"
 
 
 def baseline_names(scorecard: type[Scorecard]) -> dict[str, str]:
-    """What each baseline is called, by its key in metrics.json."""
+    """Return what each baseline is called, by its key in metrics.json."""
     own = {"baseline": scorecard.baseline_name, "fused": f"fused with {scorecard.baseline_name}"}
     return own | {"frozen": "frozen encoder", "majority": scorecard.constant_name}
 
 
 def distinct(names: Iterable[str], taken: Iterable[str]) -> list[str]:
-    """The names of columns that we add to the user's, each with as many underscores as make it new."""
+    """Return the names of columns that we add to the user's, each with as many underscores as make it new."""
     used, found = set(taken), []
     for name in names:
         found.append(next(new for count in itertools.count() if (new := name + "_" * count) not in used))
@@ -74,7 +74,7 @@ def _on_one_line(value: Any) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
+    """Return a spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):

@@ -15,7 +15,7 @@ RULE = (
 
 
 def beside(first: list[Estimate], own: list[Estimate]) -> dict[str, Any]:
-    """A start's score for each seed, and their mean difference from the first start's, with its 95% interval."""
+    """Return a start's score for each seed, and their mean difference from the first start's, with its 95% interval."""
     values, others = ([one.score for one in each] for each in (own, first))
     return {
         "mean": float(np.mean(values)),
@@ -26,7 +26,7 @@ def beside(first: list[Estimate], own: list[Estimate]) -> dict[str, Any]:
 
 
 def score_interval(own: list[Estimate]) -> list[float]:
-    """The 95% interval of a start's mean score over the examples, as the mean of its seeds' bounds."""
+    """Return the 95% interval of a start's mean score over the examples, as the mean of its seeds' bounds."""
     return np.mean([one.interval for one in own], axis=0).tolist()
 
 
@@ -52,7 +52,7 @@ def sentence(first: dict[str, Any], last: dict[str, Any], metric: str) -> str:
 
 
 def rows(starts: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
-    """A table of each start's recipe, scores and costs."""
+    """Return a table of each start's recipe, scores and costs."""
 
     def shown(row: dict[str, Any]) -> dict[str, Any]:
         interval, recipe = "{:+.4f} to {:+.4f}".format(*row["interval"]), row["recipe"]

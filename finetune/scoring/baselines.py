@@ -16,7 +16,7 @@ _WORD = r"""[^\s.,;:!?"()]+|[!?]"""  # \w would cut words at their vowel marks
 
 
 def ridge_baseline(splits: Splits) -> dict[str, np.ndarray]:
-    """For each held-out split, `[examples, 1]`."""
+    """Return, for each held-out split, `[examples, 1]`."""
     from sklearn.linear_model import Ridge
 
     features = _features(splits)
@@ -27,7 +27,7 @@ def ridge_baseline(splits: Splits) -> dict[str, np.ndarray]:
 def logistic_baseline(
     splits: Splits, applies: Callable[[int], np.ndarray], labels: int
 ) -> dict[str, np.ndarray] | None:
-    """For each held-out split, logits `[examples, labels]`. `applies` says which training examples have a label."""
+    """Return each held-out split's logits `[examples, labels]`. `applies` says which training examples have a label."""
     if labels > MOST_LABELS:
         say(f"The TF-IDF baseline is left out, since there are more than {MOST_LABELS} labels.")
         return None
@@ -38,7 +38,7 @@ def logistic_baseline(
 
 
 def cosine_baseline(splits: Splits) -> dict[str, np.ndarray]:
-    """For each held-out split, `[pairs, 1]`. Each split's own texts say which words are rare."""
+    """Return, for each held-out split, `[pairs, 1]`. Each split's own texts say which words are rare."""
     held_out = (name for name in splits if name != "train")
     return {name: _features({"train": splits[name]})["train"][:, -1].toarray() for name in held_out}
 

@@ -13,9 +13,8 @@ from maskwright import storage
 
 DEPTH = 100  # documents that each way of searching puts forward
 BM25_WEIGHT = 0.5
-_TERM = re.compile(
-    r"[^\s!-/:-@\[-`{-~¡«»¿،؛؟।\u2010-\u2027\u3000-\u3002\uff01\uff0c\uff1f]+"
-)  # \w cuts at vowel marks.
+# A term is a run of anything but spaces and punctuation, since \w would cut words at their vowel marks.
+_TERM = re.compile(r"[^\s!-/:-@\[-`{-~¡«»¿،؛؟।\u2010-\u2027\u3000-\u3002\uff01\uff0c\uff1f]+")
 _LANGUAGES = (
     *("english", "german", "dutch", "french", "spanish", "portuguese", "italian"),
     *("russian", "swedish", "norwegian", "danish", "turkish"),

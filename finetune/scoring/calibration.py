@@ -24,7 +24,7 @@ class Sureness(NamedTuple):
         return np.minimum((self.confidence * BINS).astype(int), BINS - 1)
 
     def gaps(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """For each bin of confidence, how far it overstates the share that is right, times its share of the answers."""
+        """Return how far each bin of confidence overstates the share that is right, times its share of the answers."""
         own = np.ones(len(self.right)) if weights is None else weights[self.examples]
         return np.bincount(self.bins, own * (self.confidence - self.right), BINS) / own.sum()
 
@@ -34,7 +34,7 @@ class Sureness(NamedTuple):
         return float(np.abs(self.gaps()).sum())
 
     def surest(self) -> list[dict[str, float]]:
-        """For some shares of the answers, the surest first: the least confidence among them, and their accuracy."""
+        """Return the least confidence and the accuracy in some shares of the answers, taking the surest first."""
         levels = np.quantile(self.confidence, 1 - np.array(_SHARES), method="higher")
         taken = {float(level): self.confidence >= level for level in levels}  # Equally sure answers go together.
         return [
@@ -44,7 +44,7 @@ class Sureness(NamedTuple):
 
 
 def temperature(total_loss: Callable[[float], float]) -> float:
-    """The divisor of the logits that gives held-out examples the least loss.
+    """Return the divisor of the logits that gives held-out examples the least loss.
 
     A log-normal prior holds it near 1, or else a few examples that are all right would make the model certain.
     """

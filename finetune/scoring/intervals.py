@@ -33,7 +33,7 @@ class Estimate:
 
 
 def estimates(card: Any, losses: np.ndarray | None = None) -> dict[str, Estimate]:
-    """Each score that a `Scorecard` defines, and with `losses` those of its probabilities too.
+    """Return each score that a `Scorecard` defines, and with `losses` those of its probabilities too.
 
     An example without a group is alone.
     """
@@ -74,7 +74,7 @@ def estimates(card: Any, losses: np.ndarray | None = None) -> dict[str, Estimate
 
 
 def difference(first: Sequence[Estimate], second: Sequence[Estimate]) -> list[float]:
-    """The 95% interval of how much higher the second model's score is. Each has an estimate for each seed.
+    """Return the 95% interval of how much higher the second model's score is. Each has an estimate for each seed.
 
     The variance is that over the examples plus that over the seeds. Student's t has the degrees of freedom of that sum
     (Satterthwaite 1946).
@@ -123,7 +123,7 @@ def _of_a_mean(loss: float, draws: list[float], groups: float, worst: float) -> 
 
 
 def _of_gaps(gaps: np.ndarray, draws: np.ndarray, groups: float) -> Estimate:
-    """The calibration error. Noise in the gaps of its bins adds to it, so the interval reaches further down than up.
+    """Return the calibration error. Noise adds to it, so the interval leans down.
 
     The margin also allows for confident mistakes that so few groups happen to lack.
     """
@@ -134,7 +134,7 @@ def _of_gaps(gaps: np.ndarray, draws: np.ndarray, groups: float) -> Estimate:
 
 
 def _widened(draws: list[float], groups: float) -> float:
-    """The variance of the draws, enlarged so that a normal interval is as wide as Student's is for so few groups."""
+    """Return the variance of the draws, enlarged to make a normal interval as wide as Student's for so few groups."""
     freedom = max(groups - 1, 1)
     wider = special.stdtrit(freedom, _LEVEL) / special.ndtri(_LEVEL)
     return float(np.var(draws) * (freedom + 2) / freedom * wider**2)

@@ -40,7 +40,7 @@ def per_label(true: np.ndarray, predicted: np.ndarray, labels: list[str]) -> lis
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """The quotient, or 0 where there is nothing to divide by."""
+    """Return the quotient, or 0 where there is nothing to divide by."""
     return above / np.where(below == 0, 1, below)
 
 
@@ -54,7 +54,7 @@ def f1_precision_recall(right: Any, true: Any, predicted: Any) -> dict[str, floa
 
 
 def macro_f1(whole: list[np.ndarray], every_label: bool = False) -> Callable[[list[np.ndarray]], float]:
-    """A function from the three counts that `f1` takes to their macro F1. `whole` counts all examples once."""
+    """Return a function from the three counts that `f1` takes to their macro F1. `whole` counts all examples once."""
     counted = (whole[1] + whole[2] > 0) | every_label
     return lambda counts: Share(f1(*counts)[counted].mean(), (counts[1] + counts[2] - counts[0])[counted])
 
@@ -67,7 +67,7 @@ def matthews(right: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> floa
 
 
 def auc(scores: np.ndarray, positive: np.ndarray) -> Callable[[np.ndarray], float]:
-    """The chance that a positive outscores a negative. Both arrays are `[examples, labels]`, and labels are pooled."""
+    """Return the chance that a positive outscores a negative. Both are `[examples, labels]`, and labels are pooled."""
     rows = np.broadcast_to(np.arange(len(scores))[:, None], scores.shape)
     order = np.argsort(scores[~positive])
     negative_scores, negative_rows, positive_rows = scores[~positive][order], rows[~positive][order], rows[positive]
@@ -93,7 +93,7 @@ def correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
 
 
 def ranks(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from weights to the values' ranks. Equal values share their mean rank."""
+    """Return a function from weights to the values' ranks. Equal values share their mean rank."""
     _, level = np.unique(values, return_inverse=True)
 
     def ranked(weights: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ def confusion(axes: Any, true: np.ndarray, predicted: np.ndarray, labels: list[s
 
 @_png
 def bars(axes: Any, table: list[dict[str, Any]], score: str, title: str, chance: float | None = None) -> None:
-    """One score of each label."""
+    """Draw one score of each label."""
     shown = sorted(sorted(table, key=lambda row: -row["examples"])[:_MOST_LABELS], key=lambda row: row[score] or 0)
     labels = [row["label"] for row in table]
     captions = dict(zip(labels, _captions(labels), strict=True))
@@ -94,7 +94,7 @@ def recall(axes: Any, shares: np.ndarray) -> None:
 
 @_png
 def by_confidence(axes: Any, scores: np.ndarray, merits: np.ndarray, threshold: float | None) -> None:
-    """How good the answers are if only the most confident are taken."""
+    """Draw how good the answers are if only the most confident are taken."""
     order, taken = np.argsort(-scores, kind="stable"), np.arange(1, len(scores) + 1)
     axes.figure.set_size_inches(6, 4)
     axes.plot(100 * taken / len(scores), np.cumsum(merits[order]) / taken)
@@ -111,7 +111,7 @@ def by_confidence(axes: Any, scores: np.ndarray, merits: np.ndarray, threshold: 
 
 @_png
 def reliability(axes: Any, sureness: Sureness) -> None:
-    """The share of right answers in each bin of confidence. A dot's area is its bin's share of the answers."""
+    """Draw the share of right answers in each bin of confidence. A dot's area is its bin's share of the answers."""
     counts = np.bincount(sureness.bins)
     x, y = (np.bincount(sureness.bins, own)[counts > 0] / counts[counts > 0] for own in sureness[1:])
     axes.figure.set_size_inches(4.6, 4.2)
@@ -123,7 +123,7 @@ def reliability(axes: Any, sureness: Sureness) -> None:
 
 @_png
 def learning(axes: Any, logs: dict[str, list[dict[str, float]]], key: str, title: str) -> None:
-    """One figure of metrics.jsonl against the step, with a line for each of these logs that has it."""
+    """Draw one figure of metrics.jsonl against the step, with a line for each of these logs that has it."""
     axes.figure.set_size_inches(4.6, 3.6)
     for at, (name, lines) in enumerate(logs.items()):
         if points := [(line["step"], line[key]) for line in lines if key in line]:
@@ -136,7 +136,7 @@ def learning(axes: Any, logs: dict[str, list[dict[str, float]]], key: str, title
 
 @_png
 def over_time(axes: Any, starts: list[dict[str, Any]], title: str) -> None:
-    """Each start's mean and its seeds. One whose pretraining time is not known is a level line."""
+    """Draw each start's mean and its seeds. One whose pretraining time is not known is a level line."""
     names = _captions([one["start"][-24:] for one in starts])
     axes.figure.set_size_inches(8, max(4, 0.25 * len(starts)))
     for at, (one, name) in enumerate(zip(starts, names, strict=True)):
@@ -153,13 +153,13 @@ def over_time(axes: Any, starts: list[dict[str, Any]], title: str) -> None:
 
 
 def key(labels: list[str]) -> list[dict[str, str]]:
-    """The labels that pictures show as numbers."""
+    """Return the labels that pictures show as numbers."""
     pairs = zip(_captions(labels), labels, strict=True)
     return [{"shown as": caption, "label": label} for caption, label in pairs if caption != _short(label)]
 
 
 def _captions(labels: list[str]) -> list[str]:
-    """How pictures show each label. A number stands for one that would be boxes, back to front, or like another."""
+    """Return how pictures show each label. A number stands for one that would be boxes, reversed, or like another."""
     from matplotlib import font_manager
 
     glyphs = font_manager.get_font(font_manager.findfont(font_manager.FontProperties())).get_charmap()

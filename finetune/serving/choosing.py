@@ -36,7 +36,7 @@ class Shortlist:
     def prune(self) -> list[Candidate]:
         """Cut the list to its size, and return it, the most uncertain first."""
         ranked = sorted(self.kept, key=lambda one: one[:2], reverse=True)
-        if rows := [*self.labelled, *(Example(one.example.text, [], "", 0) for one in ranked)]:
+        if rows := [*self.labelled, *(Example(one.example.text) for one in ranked)]:
             words = Words(rows)
             families = splits.families(rows, [*words.same_pairs().tolist(), *words.near_pairs().tolist()])
             taken, firsts = set(families[: len(self.labelled)]), dict[str, Candidate]()
@@ -49,7 +49,7 @@ class Shortlist:
 
 
 def varied(vectors: np.ndarray, count: int) -> list[int]:
-    """The numbers of `count` of these vectors, in order: the first of each cluster, and if need be others."""
+    """Return the numbers of `count` of these vectors, in order: the first of each cluster, and if need be others."""
     from sklearn.cluster import KMeans
 
     if len(vectors) <= count:

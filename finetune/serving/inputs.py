@@ -12,6 +12,7 @@ from finetune.tasks.choosing import task_of
 from maskwright.errors import UserError
 from maskwright.flags import Topic, flag
 from maskwright.models.heads import Config
+from maskwright.models.spec import remembered_in
 from maskwright.storage.text_file import suffix
 from maskwright.tables.columns import fold, names_in
 from maskwright.tables.formats.delimited import Delimited
@@ -49,8 +50,8 @@ class InputSettings(Reading):
 
 
 def columns_of(config: Config) -> dict[str, str]:
-    """The column in which a model finds its text, or the two in which it finds a pair."""
-    trained = task_of(config)[0].reader.columns | config.get("maskwright", {})
+    """Return the column in which a model finds its text, or the two in which it finds a pair."""
+    trained = task_of(config)[0].reader.columns | remembered_in(config)
     return {flag: trained[flag] for flag in COLUMNS if trained.get(flag)}
 
 
@@ -59,8 +60,8 @@ def takes_pairs(config: Config) -> bool:
 
 
 def may_take_pairs(config: Config) -> bool:
-    """Whether a model may have seen pairs. One that was trained elsewhere does not say."""
-    return takes_pairs(config) or not (task_of(config)[0].reader.exact or "text_column" in config.get("maskwright", {}))
+    """Return whether a model may have seen pairs. One that was trained elsewhere does not say."""
+    return takes_pairs(config) or not (task_of(config)[0].reader.exact or "text_column" in remembered_in(config))
 
 
 def selector(
@@ -71,7 +72,7 @@ def selector(
     flag: str = "input",
     usual: Sequence[str] = (),
 ) -> Callable[[], Selection]:
-    """A function that makes a pass over the input, for the model with this config. See `Table.select`.
+    """Return a function that makes a pass over the input, for the model with this config. See `Table.select`.
 
     `flag` is what the user called the input, and `usual` are names that its column may have in place of the model's.
     """
@@ -90,7 +91,7 @@ def selector(
     if not settings.input or settings.text_pair:
         raise UserError("Give --input with a file of texts, or --text with one. --text_pair goes with --text.")
     columns = columns_of(config) | {flag: getattr(settings, flag) for flag in COLUMNS if getattr(settings, flag)}
-    by_paragraph = (settings.documents or config.get("maskwright", {}).get("documents")) != "file"
+    by_paragraph = (settings.documents or remembered_in(config).get("documents")) != "file"
     options: dict[str, Any] = {"every_row": True, "exact": exact, "columns": list(columns.values())}
     tables = open_tables(settings.input, flag, settings, keep, by_paragraph=by_paragraph, **options)
     if usual and not settings.text_column and (named := column_among(tables[0], usual)):
@@ -99,7 +100,7 @@ def selector(
 
 
 def given_rows(settings: InputSettings, config: Config, texts: Any, may_be_pairs: bool = True) -> tuple[list[Row], str]:
-    """The rows of the table in `--input`, or else of Python's strings or pairs, with a name for their source."""
+    """Return the rows of the table in `--input`, or else of Python's strings or pairs, with a name for their source."""
     if settings.input:
         with contextlib.ExitStack() as keep:
             return list(selection := selector(settings, config, keep)()), selection.path
@@ -124,7 +125,7 @@ def _select(
             return table.select({"text_column": table.format.text_column})
         if not (settings.header or settings.delimiter) and _is_lines(table, columns):
             return table.lines()
-    likely = config.get("maskwright", {}).get("header") is not False
+    likely = remembered_in(config).get("header") is not False
     header = has_header(table, columns, config.get("label2id", {}), likely)
     return table.select(columns, header, every_field)
 

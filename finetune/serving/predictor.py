@@ -45,7 +45,7 @@ class Predictor(Runner):
 
     @classmethod
     def load(cls, repo: Repo, batch_size: int, devices: Devices | None = None, **remembered: Any) -> Self:
-        """A fine-tuned model, by default in float32. `remembered` overrides what it stored, where it is not None."""
+        """Return a fine-tuned model, by default in float32. `remembered` overrides what it stored, unless None."""
         is_fine_tuned(repo)  # This refuses another task's model. A config may not say, so the weights decide the rest.
         spec, devices = ModelSpec.saved(repo).remembering(**remembered), devices or Devices.for_predicting()
         task, decoder = task_of(repo.json("config.json") | {"maskwright": spec.remembered})
@@ -60,7 +60,7 @@ class Predictor(Runner):
 
     @classmethod
     def of_vectors(cls, spec: ModelSpec, batch_size: int, length: int | None = None) -> Self:
-        """An embedding model in float32, from a spec that has a definition. It keeps a length that it was given."""
+        """Return an embedding model in float32, from a spec with a definition. It keeps a length that it was given."""
         length = length or (spec.text_length if spec.is_embedder else learned_length(spec, spec.text_length))
         model = Model(spec.redefined(length=spec.row_length(length)), embedding.TASK.head)
         model.load(spec.weights())
@@ -68,7 +68,7 @@ class Predictor(Runner):
 
     @classmethod
     def of_states(cls, spec: ModelSpec, batch_size: int) -> Self:
-        """The encoder of any saved model, whose `forward` gives the mean of each row's states."""
+        """Return the encoder of any saved model, whose `forward` gives the mean of each row's states."""
         plain = dataclasses.replace(spec.without_labels(), definition=Definition(spec.max_length))
         return cls.of_vectors(plain, batch_size)
 
@@ -81,7 +81,7 @@ class Predictor(Runner):
 
 
 def labeller(repo: Repo, batch_size: int, threshold: float | None) -> Runner:
-    """A fine-tuned model, or its ONNX export."""
+    """Return a fine-tuned model, or its ONNX export."""
     if not (export := _export(repo, batch_size)):
         return Predictor.load(repo, batch_size, threshold=threshold)
     if export.decoder.gives_vectors:
@@ -103,7 +103,7 @@ def embedder(repo: Repo, batch_size: int, length: int | None = None) -> Runner:
 
 
 def embedding_spec(repo: Repo) -> ModelSpec:
-    """The spec of any model that has an encoder, made ready to give vectors."""
+    """Return the spec of any model that has an encoder, made ready to give vectors."""
     if not (spec := ModelSpec.saved(repo).embedding()).is_embedder:
         say(f"{repo.flag} was not trained to give vectors, so they are its plain states, and may be poor for search.")
     return spec

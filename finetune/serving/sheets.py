@@ -7,6 +7,7 @@ from finetune.serving.inputs import columns_of
 from finetune.tasks.choosing import task_of
 from maskwright.errors import UserError
 from maskwright.models.heads import Config
+from maskwright.models.spec import remembered_in
 from maskwright.tables import columns as naming
 from maskwright.tables.table import Row, Selection
 
@@ -23,7 +24,7 @@ class Layout:
     @classmethod
     def of(cls, selection: Selection, config: Config) -> Self:
         """An input of bare texts has no column worth keeping, so each text goes only where training had it."""
-        remembered, (task, decoder) = config.get("maskwright", {}), task_of(config)
+        remembered, (task, decoder) = remembered_in(config), task_of(config)
         trained = columns_of(config) | {_LABEL: remembered.get(_LABEL, task.reader.label_column)}
         names = list(selection.names) * (selection.names not in (["text"], ["0"]))
         found = {flag: _among(value, names) for flag, value in trained.items()}
@@ -59,7 +60,7 @@ class Layout:
 
 
 def _among(value: str, names: list[str]) -> list[int]:
-    """The indices of a flag's columns, or none if the table lacks any of them."""
+    """Return the indices of a flag's columns, or none if the table lacks any of them."""
     try:
         return naming.find("", value, names, True, "", False)
     except UserError:

@@ -7,6 +7,7 @@ from typing import IO
 
 import numpy as np
 
+from finetune.reporting.tables import distinct
 from maskwright.errors import UserError
 from maskwright.tables.table import Row
 
@@ -36,10 +37,8 @@ def npy(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Embedd
 def parquet(file: IO[bytes], names: list[str], width: int, embedded: Iterable[Embedded]) -> None:
     import pyarrow.parquet
 
-    own = next(name for count in range(len(names) + 1) if (name := _KEY + "_" * count) not in names)
-    schema = pyarrow.schema(
-        [*((name, pyarrow.string()) for name in names), (own, pyarrow.list_(pyarrow.float32(), width))]
-    )
+    kinds = [*[pyarrow.string()] * len(names), pyarrow.list_(pyarrow.float32(), width)]
+    schema = pyarrow.schema(zip([*names, *distinct([_KEY], names)], kinds, strict=True))
     with pyarrow.parquet.ParquetWriter(file, schema) as writer:
         for rows, vectors in embedded:
             columns = map(list, zip(*(row.fields for row in rows), strict=True))

@@ -16,21 +16,7 @@ from maskwright.tables.table import Row, Selection
 Answered = tuple[Row, dict[str, Any]]
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_CELL = 1_048_575, 16_384, 32_767  # of a workbook, below its header
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")  # A workbook spells these as _x000D_.
-_OTHER_FORMATS = (
-    ".xls",
-    ".xlsm",
-    ".ods",
-    ".arrow",
-    ".feather",
-    ".npy",
-    ".html",
-    ".xml",
-    ".zip",
-    ".gz",
-    ".bz2",
-    ".xz",
-    ".zst",
-)
+_OTHER_FORMATS = re.compile(r"\.(xlsm?|ods|arrow|feather|npy|html|xml|zip|gz|bz2|xz|zst)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +57,7 @@ class Writer:
 
 def writer_for(path: str) -> Writer:
     ending = posixpath.splitext(path.lower())[1]
-    if ending in _OTHER_FORMATS:
+    if _OTHER_FORMATS.fullmatch(ending):
         raise UserError(f"--output={path}: a {ending} file cannot be written. Choose {', '.join(_WRITERS)} or .jsonl.")
     return _WRITERS.get(ending, Writer(_json_lines, has_columns=False))
 

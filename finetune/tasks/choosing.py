@@ -11,8 +11,10 @@ from maskwright.console import say
 from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.heads import CLASSIFIER, DISCRIMINATOR, EMBEDDER, MASKED_LM, Config
+from maskwright.models.spec import remembered_in
 
 _WITH_LABELS = [task for task in TASKS.values() if task.head is not EMBEDDER]
+_LOOKS = {"multilabel": "lists", "regression": "scores"}
 
 
 class OtherTask(UserError):
@@ -34,17 +36,16 @@ def task_for(asked: str | None, examples: Examples, has_names: bool) -> Task:
         say(f"{about} come several to a row, so this is --task=multilabel.")
         return multilabel.TASK
     values = [readings(cell, set()) for cell in cells]
-    numeric, doubt = sum(map(bool, values)) > 0.9 * len(values), None
+    numeric, likely = sum(map(bool, values)) > 0.9 * len(values), []
     if any(len(parts := re.split(r"\s*[,;|]\s*", cell)) > 1 and set(parts) <= cells for cell in cells):
-        doubt = "look like lists, which need --task=multilabel"
-        doubt += ", or like scores, which need --task=regression" * numeric
+        likely = ["multilabel", *["regression"] * numeric]
     elif numeric and any(not one.is_integer() for value in values for one in value):
-        doubt = "look like scores, which need --task=regression"
-    if doubt and not asked:
+        likely = ["regression"]
+    doubt = "look " + ", or ".join(f"like {_LOOKS[task]}, which need --task={task}" for task in likely)
+    if likely and not asked:
         message = f"{about} {doubt}. If each value is a class, give --task=classification."
-        needed = re.findall(r"--task=(\w+)", doubt)
-        raise OtherTask(message, needed[0]) if len(needed) == 1 else UserError(message)
-    if doubt:
+        raise OtherTask(message, likely[0]) if len(likely) == 1 else UserError(message)
+    if likely:
         say(f"{about} {doubt}. As asked, each of the {len(values):,} values is a class.")
     elif numeric and len(values) > 2 and not has_names:
         say(f"{about} are numbers, taken for {len(values):,} classes. If they are scores, give --task=regression.")
@@ -52,7 +53,7 @@ def task_for(asked: str | None, examples: Examples, has_names: bool) -> Task:
 
 
 def is_fine_tuned(repo: Repo) -> bool:
-    """Whether a model has the head of one of the tasks. One with the head of a task that we lack is refused."""
+    """Return whether a model has the head of one of the tasks. One with the head of a task that we lack is refused."""
     saved = str(next(iter(repo.json("config.json").get("architectures") or ()), ""))
     if any(task.head.suffix in saved for task in _WITH_LABELS):
         return True
@@ -65,10 +66,10 @@ def is_fine_tuned(repo: Repo) -> bool:
 
 
 def task_of(config: Config) -> tuple[Task, Decoder]:
-    """A saved model's task and decoder, with what Transformers assumes where its config.json is silent."""
+    """Return a saved model's task and decoder, with what Transformers assumes where its config.json is silent."""
     names = config.get("id2label") or {str(id_): f"LABEL_{id_}" for id_ in range(config.get("num_labels", 2))}
-    labels, remembered = [names[id_] for id_ in sorted(names, key=int)], config.get("maskwright", {})
+    labels, remembered = [names[id_] for id_ in sorted(names, key=int)], remembered_in(config)
     saved, problem = str(config.get("architectures") or CLASSIFIER.suffix), config.get("problem_type")
     fitting = (task for task in _WITH_LABELS if task.head.suffix in saved and task.problem_type in (problem, None))
-    task = TASKS.get(remembered.get("task")) or next(fitting, (classification if labels[1:] else regression).TASK)
+    task = TASKS.get(remembered.get("task", "")) or next(fitting, (classification if labels[1:] else regression).TASK)
     return task, task.decoder(labels, *map(remembered.get, ("threshold", "positive_label", "max_answer_length")))

@@ -85,7 +85,7 @@ class ClassScores(Scorecard):
         auc = metrics.auc(outputs[:, 1:2] - outputs[:, :1], targets[:, None] == 1)
 
         def counted(weights: np.ndarray) -> list[np.ndarray]:
-            """For each class: the examples that are right, those that are of it, and those predicted to be."""
+            """Return, for each class: the examples that are right, those that are of it, and those predicted to be."""
             each = ((targets, weights * (chosen == targets)), (targets, weights), (chosen, weights))
             return [np.bincount(classes, own, count) for classes, own in each]
 

@@ -147,7 +147,7 @@ def _log_odds(targets: np.ndarray) -> np.ndarray:
 
 
 def _decided(chosen: np.ndarray, true: np.ndarray) -> Measure:
-    """The scores that depend on the threshold. `accuracy` asks for all of a row's labels to be right."""
+    """Return the scores that depend on the threshold. `accuracy` asks for all of a row's labels to be right."""
     exact = (chosen == true).all(axis=1)
     cells = [np.nonzero(which) for which in (chosen & true, true, chosen)]
     macro = metrics.macro_f1([np.bincount(labels, minlength=true.shape[1]) for _, labels in cells], every_label=True)
@@ -168,7 +168,7 @@ def is_list(cell: str) -> bool:
 
 
 def read_lists(splits: Splits, delimiter: str | None) -> tuple[Lists, list[str] | None]:
-    """Each row's labels. Where the table has a column or a place for each label, also all labels in that order."""
+    """Return each row's labels. If the table has a column or a place for each label, also all labels in that order."""
     first = next(iter(splits.values()))
     if len(first.label_columns) > 1:
         if len(set(first.label_columns)) < len(first.label_columns):
@@ -191,7 +191,7 @@ def read_lists(splits: Splits, delimiter: str | None) -> tuple[Lists, list[str] 
 
 
 def _ticked(split: Examples, row: Example) -> list[str]:
-    """The label columns that say yes. A blank cell means no, unless the row writes other noes out."""
+    """Return the label columns that say yes. A blank cell means no, unless the row writes other noes out."""
     marks = [unicodedata.normalize("NFKC", cell).casefold() for cell in row.cells]
     allowed = _YES | (_NO if _NO.intersection(marks) else {""})
     for column, mark in zip(split.label_columns, marks, strict=True):

@@ -37,7 +37,7 @@ Mistake = tuple[int, dict[str, Any]]  # an example's number, and a row of the re
 _ENOUGH_FOR_A_TEMPERATURE = 3000  # examples
 
 
-class Passage(NamedTuple):
+class Excerpt(NamedTuple):
     title: str
     text: str
     marks: Sequence[Entity] = ()  # the parts to highlight
@@ -48,7 +48,7 @@ class Case(NamedTuple):
 
     given: Any
     predicted: Any
-    passages: list[Passage]
+    passages: list[Excerpt]
     about: Mapping[str, Any] = {}  # which part of the text the answers are about, if not the whole
 
 
@@ -62,23 +62,23 @@ class Reader(abc.ABC):
     def read(
         self, tables: Tables, columns: dict[str, str], settings: DataSettings, names: Sequence[str]
     ) -> tuple[Splits, dict[str, Any]]:
-        """The examples, and what the model should remember of how they were read."""
+        """Return the examples, and what the model should remember of how they were read."""
         return read_tables(tables, self.columns | {"label_column": self.label_column} | columns, settings, names)
 
     def suits(self, examples: Examples) -> bool:
-        """Whether these examples are of this variant of a task."""
+        """Return whether these examples are of this variant of a task."""
         return True
 
     def labels_for(self, names: list[str]) -> list[str]:
-        """The labels of a model that is trained with these `--label_names`."""
+        """Return the labels of a model that is trained with these `--label_names`."""
         return names
 
     @abc.abstractmethod
     def parse(self, splits: Splits, names: list[str] | None, settings: DataSettings) -> tuple[Decoder, BySplit]:
-        """The decoder and the targets that the examples' label cells give. `names` fixes the labels and their order."""
+        """Return the decoder and the targets that the label cells give. `names` fixes the labels and their order."""
 
     def strata(self, targets: np.ndarray, labels: list[str]) -> Strata:
-        """The kinds that each example counts as, of which every split gets its share."""
+        """Return the kinds that each example counts as, of which every split gets its share."""
         return [[0]] * len(targets)
 
     def rows(self, encoder: RowEncoder, texts: Sequence[Any]) -> Rows:
@@ -98,7 +98,7 @@ class Loss(abc.ABC):
     class_weights: Mapping[str, float] | None = dataclasses.field(default_factory=dict)  # None balances the labels.
 
     def training_rows(self, encoder: RowEncoder) -> Rows | None:
-        """The rows to train on, if they are not the reader's."""
+        """Return the rows to train on, if they are not the reader's."""
         return None
 
     def row_targets(self, rows: Any, soft_labels: Sequence[np.ndarray] | None = None) -> RowTargets:
@@ -112,18 +112,18 @@ class Loss(abc.ABC):
 
     @abc.abstractmethod
     def __call__(self, outputs: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-        """Each row's loss, `[rows]`."""
+        """Return each row's loss, `[rows]`."""
 
     def counts(self, batch: Mapping[str, tf.Tensor]) -> tf.Tensor:
-        """How many predictions each row's loss is the sum of, `[rows]`. A row of padding has none."""
+        """Return how many predictions each row's loss is the sum of, `[rows]`. A row of padding has none."""
         return tf.cast(tf.reshape(batch["segment_ids"], [batch["ids"].shape[0], -1])[:, 0] > 0, tf.float32)
 
     def first_outputs(self) -> tuple[np.ndarray, float]:
-        """The bias of a new output layer, and the unit that its outputs are learned in."""
+        """Return the bias of a new output layer, and the unit that its outputs are learned in."""
         return np.zeros(len(self.decoder.labels)), 1.0
 
     def start(self, model: Model, tensors: Tensors, before: Config) -> Tensors:
-        """The weights to load. A start that had labels keeps its output rows by name, never by position."""
+        """Return the weights to load. A start that had labels keeps its output rows by name, never by position."""
         labels, (bias, model.output_unit) = self.decoder.labels, self.first_outputs()
         model.variables["classifier.bias"].assign(np.float32(bias / model.output_unit))
         old = {label: int(id_) for id_, label in before.get("id2label", {}).items()}
@@ -139,7 +139,7 @@ class Loss(abc.ABC):
         return tensors
 
     def linear(self, features: np.ndarray) -> Linear | None:
-        """The output layer that best fits these fixed features of the examples, if the task can fit one."""
+        """Return the output layer that best fits these fixed features of the examples, if the task can fit one."""
         return None
 
 
@@ -160,39 +160,39 @@ class Scorecard(abc.ABC):
 
     @classmethod
     def outputs_for(cls, splits: Splits, rows: Mapping[str, Rows], run: Run, encoder: Any, decoder: Any) -> BySplit:
-        """The model's outputs for these held-out splits."""
+        """Return the model's outputs for these held-out splits."""
         return {name: decoder.outputs(rows[name], run(rows[name]), split.texts) for name, split in splits.items()}
 
     @classmethod
     def baseline(cls, splits: Splits, decoder: Any) -> BySplit | None:
-        """For each held-out split, the outputs of a simple model that needs no pretraining."""
+        """Return, for each held-out split, the outputs of a simple model that needs no pretraining."""
         return None
 
     @classmethod
     def constant(cls, train: Examples, decoder: Any) -> np.ndarray | None:
-        """The best output for a model that does not read the text, if the task has one."""
+        """Return the best output for a model that does not read the text, if the task has one."""
         return None
 
     def fused_with(self, baseline: Scorecard) -> Self | None:
-        """The scorecard of the model and its baseline together, if the task serves them together."""
+        """Return the scorecard of the model and its baseline together, if the task serves them together."""
         return None
 
     @classmethod
     def merit(cls, metric: str, value: float) -> float:
-        """The value with the sign that makes higher better."""
+        """Return the value with the sign that makes higher better."""
         return -value if metric in ("loss", *cls.lower_is_better) else value
 
     @abc.abstractmethod
     def true(self) -> list[Any]:
-        """Each example's right answer, in the form of a decision."""
+        """Return each example's right answer, in the form of a decision."""
 
     @abc.abstractmethod
     def losses(self) -> np.ndarray:
-        """Each example's loss, without class weights."""
+        """Return each example's loss, without class weights."""
 
     @abc.abstractmethod
     def measure(self) -> Measure:
-        """The `metrics`, as a function of a weight for each example."""
+        """Return the `metrics`, as a function of a weight for each example."""
 
     def measure_with_loss(self) -> Measure:
         losses, measure = self.losses(), self.measure()
@@ -203,20 +203,24 @@ class Scorecard(abc.ABC):
         error = {calibration.ERROR: self.sureness.error} if self.sureness else {}
         return defined(self.measure_with_loss(), len(self.examples)) | error
 
+    def without_loss(self) -> dict[str, float]:
+        """Return the scores that even a model without probabilities has."""
+        return defined(self.measure(), len(self.examples))
+
     @functools.cached_property
     def sureness(self) -> calibration.Sureness | None:
         """How sure the model is of each answer, and whether that is right. It is None without such answers."""
         return None
 
     def tempered(self, temperature: float) -> Self:
-        """The scorecard with its logits divided by a temperature. An output that is an object has them as `logits`."""
+        """Return the scorecard with its logits divided by a temperature. An object as output has them as `logits`."""
         if self.outputs.dtype != object:
             return dataclasses.replace(self, outputs=self.outputs / temperature)
         each = (one if one.logits is None else one._replace(logits=one.logits / temperature) for one in self.outputs)
         return dataclasses.replace(self, outputs=np.fromiter(each, object))
 
     def temperature(self) -> float:
-        """The divisor of the logits with which the probabilities hold best on this split."""
+        """Return the divisor of the logits with which the probabilities hold best on this split."""
         if not self.has_logits:
             return 1.0
         some = range(0, len(self.examples), len(self.examples) // _ENOUGH_FOR_A_TEMPERATURE + 1)
@@ -229,22 +233,22 @@ class Scorecard(abc.ABC):
         return 1000 if self.examples.targets.size <= 200_000 else 200
 
     def defined_metrics(self) -> Sequence[str]:
-        """The metrics that this split gives a value to, whatever the model."""
+        """Return the metrics that this split gives a value to, whatever the model."""
         return self.metrics
 
     def best_threshold(self, metric: str) -> float | None:
-        """The threshold that does best on this split, if the task has one."""
+        """Return the threshold that does best on this split, if the task has one."""
         return None
 
     def decisions(self) -> list[Any]:
         return self.decoder.decisions(self.outputs)
 
     def gives_one_answer(self) -> bool:
-        """Whether every example gets the same answer, though their true answers differ."""
+        """Return whether every example gets the same answer, though their true answers differ."""
         return len(set(map(repr, self.decisions()))) == 1 and len(set(map(repr, self.true()))) > 1
 
     def mistakes(self, show_text: bool) -> Iterator[Mistake]:
-        """The wrong answers, the worst first."""
+        """Yield the wrong answers, the worst first."""
         losses, true, predicted = self.losses(), self.true(), self.decisions()
         for at in np.argsort(-losses, kind="stable"):
             if predicted[at] != true[at]:
@@ -252,14 +256,14 @@ class Scorecard(abc.ABC):
                 yield at, {"true": true[at], "predicted": predicted[at], "loss": round(float(losses[at]), 4), **texts}
 
     def doubts(self) -> np.ndarray:
-        """How far each example's label goes against the outputs, as the loss of its least likely part."""
+        """Return how far each example's label goes against the outputs, as the loss of its least likely part."""
         return self.losses()
 
     def cases(self, chosen: Iterable[int], show_text: bool) -> Iterator[Case]:
         """These examples. Their passages hold the user's text even without `show_text`, but their answers do not."""
         true, predicted = self.true(), self.decisions()
         for at in chosen:
-            yield Case(true[at], predicted[at], [Passage("", part) for part in self.examples.rows[at].parts])
+            yield Case(true[at], predicted[at], [Excerpt("", part) for part in self.examples.rows[at].parts])
 
     def heading(self) -> str:
         return f"{len(self.examples):,} examples"
@@ -283,7 +287,7 @@ class Scorecard(abc.ABC):
             )
 
     def finding_nothing(self, split: str) -> Iterator[str]:
-        """The `warnings` of a task whose answers are parts of a text."""
+        """Yield the `warnings` of a task whose answers are parts of a text."""
         if any(self.true()) and not any(self.decisions()):
             yield f"the model finds nothing in any {split} example. Try more --epochs, or another --learning_rate."
 
@@ -310,7 +314,7 @@ class Task:
         return self.loss.linear is not Loss.linear
 
     def config(self, labels: list[str]) -> Config:
-        """What the task adds to config.json."""
+        """Return what the task adds to config.json."""
         if not labels or self.head.outputs:
             return {}
         names = {"id2label": {str(id_): label for id_, label in enumerate(labels)}}

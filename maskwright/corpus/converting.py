@@ -23,7 +23,7 @@ Found = Sequence[str | ArchiveFiles]
 
 
 def converted(found: Found, settings: CorpusSettings, errors: SkippedErrors) -> tuple[str, int, Account]:
-    """Returns the cached UTF-8 file with a line for each document, its source's lines or rows, and what was read."""
+    """Return the cached UTF-8 file with a line for each document, its source's lines or rows, and what was read."""
     stem = storage.join(folder := cache_folder(settings.cache_dir), stamp(found, settings))
     text, record = f"{stem}.txt", f"{stem}.json"
     # Workers on one host, or with one home folder, all come here at once.
@@ -47,7 +47,7 @@ def extraction_for(found: Found, settings: CorpusSettings) -> Extraction:
 
 
 def text_files(found: Found, settings: CorpusSettings, extraction: Extraction) -> Iterator[str]:
-    """Yields the files of plain text and the tables, each readable until the next. The others go to `extraction`."""
+    """Yield the files of plain text and the tables, each readable until the next. The others go to `extraction`."""
     as_it_is = settings.strip_markup is False
     for path, is_part in _each_file(found):
         extraction.add(path, kind := kinds.PAGE_PART if is_part and not as_it_is else kinds.kind_of(path, as_it_is))
@@ -56,7 +56,7 @@ def text_files(found: Found, settings: CorpusSettings, extraction: Extraction) -
 
 
 def _each_file(found: Found) -> Iterator[tuple[str, bool]]:
-    """Yields each file, also from within archives, and whether it is a part of a web page."""
+    """Yield each file, also from within archives, and whether it is a part of a web page."""
     parts = kinds.parts_of_pages([one for one in found if isinstance(one, str)])
     for one in found:
         names: list[str] = []
@@ -66,7 +66,7 @@ def _each_file(found: Found) -> Iterator[tuple[str, bool]]:
 
 
 def _convert(found: Found, settings: CorpusSettings, target: str) -> dict[str, Any]:
-    """Writes the documents to `target`, and returns the counts and notices that are kept beside it."""
+    """Write the documents to `target`, and return the counts and notices that are kept beside it."""
     errors, lines, between = SkippedErrors(), 0, " " if settings.documents == "file" else "\n"
     with storage.creating(target) as file, extraction_for(found, settings) as extraction:
         with progress_bar(desc="Converting", unit="B", unit_scale=True, delay=1) as bar:
@@ -84,7 +84,7 @@ def _convert(found: Found, settings: CorpusSettings, target: str) -> dict[str, A
 
 
 def stamp(found: Found, settings: CorpusSettings) -> str:
-    """Returns a name that changes when the files do, or the flags for reading them."""
+    """Return a name that changes when the files do, or the flags for reading them."""
     options = (settings.text_column, settings.documents, settings.encoding, settings.header, settings.sheet)
     dialect = (settings.delimiter, settings.quote, settings.strip_markup)
     paths = [one if isinstance(one, str) else one.path for one in found]

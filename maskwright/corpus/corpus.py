@@ -77,26 +77,26 @@ class Corpus:
         self._check_sample(self.sampled)
 
     def read(self, block: int) -> list[str]:
-        """Returns the documents of a block, stripped and never blank."""
+        """Return the documents of a block, stripped and never blank."""
         return self._documents(*self._fetch(block, self._page))
 
     def expect(self, block: int) -> None:
-        """Starts to fetch a block that will soon be read. If that fails, the reading tries again."""
+        """Start to fetch a block that will soon be read. If that fails, the reading tries again."""
         if self._remote:
             pool.submit(self._fetch, block, self._page)
 
     def each(self, blocks: Iterable[int]) -> Iterator[list[str]]:
-        """Yields each block's documents, fetched ahead of need. Consecutive blocks come many to a request."""
+        """Yield each block's documents, fetched ahead of need. Consecutive blocks come many to a request."""
         return itertools.starmap(self._documents, self._fetched(blocks))
 
     def placed(self, blocks: Iterable[int]) -> Iterator[tuple[np.ndarray, list[str]]]:
-        """Works as `each` does, but leaves nothing out, and gives each document a number that no other has."""
+        """Work as `each` does, but leaves nothing out, and give each document a number that no other has."""
         for block, file, start, data in self._fetched(blocks):
             documents = self._parsed(block, file, start, data)
             yield np.arange(len(documents), dtype=np.int64) + (block << 32), documents
 
     def at(self, place: int) -> str:
-        """Returns the document that `placed` gives this number."""
+        """Return the document that `placed` gives this number."""
         return next(self.placed([place >> 32]))[1][place & 0xFFFFFFFF]
 
     def _fetched(self, blocks: Iterable[int]) -> Iterator[tuple[int, LineFile, int, bytes]]:
@@ -130,42 +130,42 @@ class Corpus:
         return documents
 
     def scattered(self, first: int = 0) -> Iterator[list[str]]:
-        """Yields every block once, in a fixed random order, so that the first few are a fair sample."""
+        """Yield every block once, in a fixed random order, so that the first few are a fair sample."""
         return self.each(map(self.drawn, range(first, self.blocks)))
 
     def drawn(self, index: int) -> int:
-        """Returns the block that has this index in the order of `scattered`."""
+        """Return the block that has this index in the order of `scattered`."""
         return permuted(index, self.blocks, "scattered")
 
     def blocks_in(self, size: float) -> int:
-        """Returns how many blocks make about this many bytes, or all of the corpus."""
+        """Return how many blocks make about this many bytes, or all of the corpus."""
         return min(self.blocks, math.ceil(self.blocks * size / self.size))
 
     def sample(self, size: float) -> Iterator[str]:
-        """Yields the documents of a fair sample of about this many bytes."""
+        """Yield the documents of a fair sample of about this many bytes."""
         return itertools.chain.from_iterable(itertools.islice(self.scattered(), self.blocks_in(size)))
 
     def fingerprint(self) -> str:
-        """Returns a hash of the sizes and a sample of the text. It is cheap at any size, and survives a move."""
+        """Return a hash of the sizes and a sample of the text. It is cheap at any size, and survives a move."""
         digest = hashlib.sha256(repr([file.size for file in self.files]).encode() + self.left_out.tobytes())
         for documents in itertools.islice(self.scattered(), 64):
             digest.update("\n".join(documents).encode())
         return digest.hexdigest()[:16]
 
     def checksum(self) -> str:
-        """Returns a hash of all the text."""
+        """Return a hash of all the text."""
         digest = hashlib.sha256()
         for documents in self.each(range(self.blocks)):
             digest.update("".join(document + "\n" for document in documents).encode())
         return digest.hexdigest()
 
     def sum_up(self) -> None:
-        """Says how many damaged lines were skipped. A command calls this at its end."""
+        """Say how many damaged lines were skipped. A command calls this at its end."""
         if self.damage.count:
             say(f"warning: {self.damage.count:,} damaged line(s) of {self.flag} were skipped.")
 
     def _check_sample(self, blocks: int) -> None:
-        """Reads some blocks, so that damage and markup are reported now, and not in the middle of the work."""
+        """Read some blocks, so that damage and markup are reported now, and not in the middle of the work."""
         known = self.damage.count
         sample = [document for block in itertools.islice(self.scattered(), blocks) for document in block]
         documents = len(sample)
@@ -183,7 +183,7 @@ class Corpus:
         self._tell_of_damage()
 
     def _check_words(self, sample: list[str]) -> None:
-        """Refuses a corpus that is mostly not text, and has the ids that start its documents left out."""
+        """Refuse a corpus that is mostly not text, and have the ids that start its documents left out."""
         if markup.start_with_ids(sample):
             self._has_ids, sample = True, markup.without_ids(sample)
         if (codes := sum(map(is_code, sample))) > len(sample) / 2:
@@ -203,7 +203,7 @@ class Corpus:
 
 
 def refuse_many(flag: str, errors: SkippedErrors, damaged: int, lines: float, allowed: int = 0) -> None:
-    """Stops the command if too large a share of the lines is damaged, and more than are always `allowed`."""
+    """Stop the command if too large a share of the lines is damaged, and more than are always `allowed`."""
     if damaged > max(MOST_DAMAGE * lines, allowed):
         raise UserError(
             f"{flag}: {damaged / lines:.1%} of the lines are damaged, and at most {MOST_DAMAGE:.0%} may be. "
@@ -212,7 +212,7 @@ def refuse_many(flag: str, errors: SkippedErrors, damaged: int, lines: float, al
 
 
 def shares_of(settings: MixtureSettings) -> list[tuple[str, float]]:
-    """Returns each part of `--corpus` with its share of the text. Without weights, all of it is one part."""
+    """Return each part of `--corpus` with its share of the text. Without weights, all of it is one part."""
     if not settings.corpus_weights:
         return [(settings.corpus, 1.0)]
     patterns = split_patterns(settings.corpus)

@@ -56,7 +56,7 @@ class LineFile:
         self._ending = self._read_ending()
 
     def fetch(self, block: int, page: int) -> tuple[int, bytes]:
-        """Returns where a block really starts, and its bytes. `page` is as for `storage.listed`."""
+        """Return where a block really starts, and its bytes. `page` is as for `storage.listed`."""
         start = max(block * self.block_size - 1, 0)
         window = _Window(storage.listed(self.path, page), self.size, start, self.block_size + 1 + _REACH)
         if self._read_ending() != self._ending or len(window.data) < min(self.block_size, self.size - start):
@@ -66,7 +66,7 @@ class LineFile:
         return self._bytes(block, window)
 
     def _read_ending(self) -> bytes:
-        """Returns what were a local file's last bytes. They change if it is cut or rewritten, but not if it grows."""
+        """Return what were a local file's last bytes. They change if it is cut or rewritten, but not if it grows."""
         length = 0 if storage.is_remote(self.path) else min(self.size, 256)
         return storage.read(self.path, self.size - length, length)
 
@@ -85,7 +85,7 @@ class LineFile:
         return found
 
     def where(self, offset: int) -> str:
-        """Returns the file and the line at this byte, for a message."""
+        """Return the file and the line at this byte, for a message."""
         if offset > (_COUNTED_IN_A_BUCKET if storage.is_remote(self.path) else _COUNTED_UP_TO):
             return f"{self.path}, the line at byte {offset:,}"
         ends = {b"\n": 0, b"\r": 0}
@@ -102,7 +102,7 @@ class LineFile:
         return start, window.read(start, end - start)
 
     def _cut(self, offset: int, window: _Window) -> int:
-        """Returns the next place where a block can start: a line's end, or else a space, or else a character."""
+        """Return the next place where a block can start: a line's end, or else a space, or else a character."""
         if offset <= 0 or offset >= self.size:
             return min(offset, self.size)
         for reach in (_REACH, 4 * _REACH, 12 * _REACH, LONGEST_LINE):
@@ -149,7 +149,7 @@ class JsonFile(LineFile):
 
 
 def document_of(cells: Iterable[str], settings: CorpusSettings) -> str:
-    """Returns a row's text cells as one line. A page loses its scripts here, before it may be cut within one."""
+    """Return a row's text cells as one line. A page loses its scripts here, before it may be cut within one."""
     as_it_is = settings.strip_markup is False
     texts = (cell if as_it_is and not isinstance(cell, Nested) else words_in(cell) for cell in cells)
     texts = (text if as_it_is or not is_page(text) else markup.words_of_page(text) for text in texts)

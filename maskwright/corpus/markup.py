@@ -15,14 +15,14 @@ _ID = re.compile(r"\A(?=[\w.-]{0,60}\d)[\w.-]{1,80}+(?:[|\t]|[,;](?![\s\d]))", r
 
 
 def words_of_page(page: str) -> str:
-    """Returns the main content of a web page that a table's cell holds."""
+    """Return the main content of a web page that a table's cell holds."""
     from maskwright.documents.formats import web_page
 
     return " ".join(one.text for one in web_page.read(page).paragraphs)
 
 
 def stripped(document: str, keeps_marks: bool) -> str:
-    """Returns a document without tags and scripts, and with entities decoded.
+    """Return a document without tags and scripts, and with entities decoded.
 
     With `keeps_marks`, a tag that is never closed and is not HTML's stays, since <NAME> marks a removed name.
     """
@@ -39,7 +39,7 @@ def stripped(document: str, keeps_marks: bool) -> str:
 
 
 def start_with_ids(lines: list[str]) -> bool:
-    """Returns whether most of the lines start with an id and a delimiter, as in `a17|The text`."""
+    """Return whether most of the lines start with an id and a delimiter, as in `a17|The text`."""
     return sum(bool(_ID.match(line)) for line in lines) > len(lines) / 2
 
 

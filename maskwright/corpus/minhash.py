@@ -15,12 +15,12 @@ _AT_ONCE = 1 << 17  # products, which then stay in the processor's cache
 
 
 def of_texts(texts: Sequence[str]) -> np.ndarray:
-    """Returns each text's signature, `[texts, VALUES]`."""
+    """Return each text's signature, `[texts, VALUES]`."""
     return signatures(*hashed_words(texts))
 
 
 def signatures(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Returns the signatures of texts whose hashed words stand end to end."""
+    """Return the signatures of texts whose hashed words stand end to end."""
     pairs = np.roll(words, 1) * np.uint32(0x85EBCA6B) + words
     pairs[starts] = words[starts]
     groups = np.array_split(_FACTORS[:, None], min(VALUES, 1 + len(words) * VALUES // _AT_ONCE))
@@ -28,7 +28,7 @@ def signatures(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def bands(signatures: np.ndarray) -> np.ndarray:
-    """Returns a key for each band, `[texts, bands]`."""
+    """Return a key for each band, `[texts, bands]`."""
     return signatures.reshape(-1, _BANDS, _BAND).astype(np.uint64) @ _MIXED
 
 
@@ -37,7 +37,7 @@ def are_near(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def by_bucket(keys: np.ndarray) -> np.ndarray:
-    """Returns each index whose key an earlier one has, after the earliest such index, `[pairs, 2]`."""
+    """Return each index whose key an earlier one has, after the earliest such index, `[pairs, 2]`."""
     _, firsts, bucket = np.unique(keys, return_index=True, return_inverse=True)
     later = np.flatnonzero(firsts[bucket] < np.arange(len(keys)))
     return np.column_stack([firsts[bucket[later]], later])
@@ -55,7 +55,7 @@ class Index:
         self._keys, self._firsts = np.unique(bands(self._signatures), return_index=True)
 
     def has_near(self, texts: Sequence[str]) -> np.ndarray:
-        """Returns whether each text is nearly the same as one here."""
+        """Return whether each text is nearly the same as one here."""
         own = of_texts(texts)
         candidates = self._firsts[np.searchsorted(self._keys, bands(own), "right") - 1] // _BANDS
         return np.asarray(are_near(self._signatures[candidates], own[:, None]).any(axis=1))

@@ -22,7 +22,7 @@ _DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab")
 
 
 def in_place(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Callable[[int], LineFile] | None:
-    """Returns a function that opens the file with a block size, or None if the file has to be converted."""
+    """Return a function that opens the file with a block size, or None if the file has to be converted."""
     if storage.is_on_hub(path) or kind_of(path, settings.strip_markup is False):  # The Hub allows too few requests.
         return None
     table, is_plain = opened(path, settings, errors)
@@ -38,7 +38,7 @@ def in_place(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Call
 
 
 def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
-    """Yields the file as text with a document a line, in parts, each with how many lines or rows it came from."""
+    """Yield the file as text with a document a line, in parts, each with how many lines or rows it came from."""
     table, is_plain = opened(path, settings, errors)
     if is_plain:
         yield from _joined(table.file, table.file.lines(LONGEST_LINE), settings.documents, errors)
@@ -55,7 +55,7 @@ def as_plain_text(path: str, settings: CorpusSettings, errors: SkippedErrors) ->
 
 
 def opened(path: str, settings: CorpusSettings, errors: SkippedErrors) -> tuple[Table, bool]:
-    """Returns the file as a table, and whether it is just plain text. Flags that it has no use for get a warning."""
+    """Return the file as a table, and whether it is just plain text. Flags that it has no use for get a warning."""
     table = Table(path, "corpus", settings, errors, sample=HEAD, columns=[settings.text_column or "text"])
     is_plain = isinstance(table.format, Delimited) and _is_plain(table, settings)
     kind, unused = ("plain text", ["text_column", "delimiter", "quote"]) if is_plain else ("a table", ["documents"])
@@ -65,7 +65,7 @@ def opened(path: str, settings: CorpusSettings, errors: SkippedErrors) -> tuple[
 
 
 def _is_plain(table: Table, settings: CorpusSettings) -> bool:
-    """Returns whether a file is just lines, whatever its name: it has one column, no header and no quoting."""
+    """Return whether a file is just lines, whatever its name: it has one column, no header and no quoting."""
     lines = [line for line in re.split("[\r\n]+", table.file.head) if line.strip()][:200]
     if not lines:
         return True
@@ -90,7 +90,7 @@ def _is_plain(table: Table, settings: CorpusSettings) -> bool:
 
 
 def _joined(file: TextFile, parts: Iterable[str], documents: str, errors: SkippedErrors) -> Iterator[tuple[str, int]]:
-    """Works as `as_plain_text` does, for plain text whose `documents` are lines, paragraphs or the whole file."""
+    """Work as `as_plain_text` does, for plain text whose `documents` are lines, paragraphs or the whole file."""
     number, at_start = 1, True
     for part in parts:
         ends = part.endswith(("\n", "\r"))

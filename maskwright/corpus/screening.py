@@ -29,13 +29,13 @@ class HeldOutTexts:
         self._keys = np.unique(np.concatenate([np.zeros(1, np.uint64), *map(_keys, texts)]))
 
     def are_in(self, document: str) -> bool:
-        """Returns whether the document is one of the texts, or shares a run of words with one."""
+        """Return whether the document is one of the texts, or shares a run of words with one."""
         keys = _keys(document)
         return bool((self._keys[np.searchsorted(self._keys, keys, "right") - 1] == keys).any())
 
 
 def exclude(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
-    """Leaves out what `--exclude` names, in one pass before training, so that the stream has nothing to remember."""
+    """Leave out what `--exclude` names, in one pass before training, so that the stream has nothing to remember."""
     if not settings.exclude:
         return
     answers = HeldOutTexts(_labelled_texts(settings.exclude, settings.show_text))
@@ -50,14 +50,14 @@ def exclude(corpora: Sequence[Corpus], settings: ScreeningSettings) -> None:
 
 
 def _keys(text: str) -> np.ndarray:
-    """Returns a hash of each run of words, or of all of a shorter text."""
+    """Return a hash of each run of words, or of all of a shorter text."""
     words = plain_words(text)
     hashes = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64, len(words))
     return np.correlate(hashes, _WEIGHTS[: len(words)]) if words else hashes
 
 
 def _labelled_texts(files: str, show_text: bool) -> Iterator[str]:
-    """Yields every cell, so that no column has to be named, and the sentences that run down a CoNLL file."""
+    """Yield every cell, so that no column has to be named, and the sentences that run down a CoNLL file."""
     with contextlib.ExitStack() as keep:
         for table in open_tables(files, "exclude", Reading(show_text=show_text), keep):
             is_lines = isinstance(table.format, Delimited) and suffix(table.path) != ".csv"

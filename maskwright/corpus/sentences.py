@@ -8,7 +8,9 @@ import unicodedata
 import zlib
 from collections.abc import Callable, Iterator, Set
 
-END = re.compile(r"[.!?؟।۔。！？](?:\s|(?<=[。！？]))")
+from maskwright.tokenizer.words import STOPS
+
+END = re.compile(rf"[{STOPS}](?:\s|(?<=[。！？]))")
 _IGNORED = (string.punctuation + " \t").encode()
 _SHORTEST = 40  # bytes of a sentence's letters and digits; shorter ones recur by chance
 

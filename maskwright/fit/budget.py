@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from finetune.data.texts import Text, parts_of
+from finetune.data.texts import Text, rough_tokens
 from finetune.plan import Plan
 from maskwright.fit.stages import Flags, Stage
 from maskwright.hardware.speed import training_rate
@@ -32,13 +32,12 @@ class Round:
 
 def expected_seconds(plan: Plan, trains: bool = True) -> float:
     """Return about how long a fine-tuning run takes here with its folds, or else how long its scoring alone does."""
-    shape, data, folds = plan.start.shape, plan.data, len(plan.folds)
-    a_token = 2 * plan.start.bulk * (4 * shape["hidden_size"] + 2 * shape["intermediate_size"])
+    data, folds = plan.data, len(plan.folds)
     tokens, epochs = int(plan.rows.lengths.sum()), trains * (plan.steps or 0) / plan.per_epoch
     trainings = max(folds, 1) + (folds >= 5)  # Fewer folds take as many epochs as the model, each of fewer rows.
     held_out = {name: len(split) / len(data.splits["train"]) for name, split in data.held_out.items()}
     passes = 3 * epochs * trainings + 7 * bool(folds) + (epochs + 3) * held_out.get("dev", 0) + held_out.get("test", 0)
-    arithmetic = passes * tokens * a_token / training_rate(plan.settings)
+    arithmetic = passes * tokens * 2 * plan.start.layer_weights / training_rate(plan.settings)
     return arithmetic + _STEP_SECONDS * trainings * epochs * plan.per_epoch + _SET_UP_SECONDS
 
 
@@ -52,13 +51,16 @@ def plain_length(plan: Plan, seconds: float) -> Flags:
 
 def pretraining_minutes(seconds: float, plain: Stage, is_new: bool, teaches: bool) -> float | None:
     """Return how much of these seconds leaves time to fine-tune again and to teach, or None if that is too little."""
-    seconds = (seconds - plain.seconds) * (_NEW_SHARE if is_new else _ADAPTING_SHARE if teaches else 1)
-    return round(seconds / 60, 2) if seconds >= _SHORTEST_PRETRAINING else None
+    return _worth_pretraining((seconds - plain.seconds) * (_NEW_SHARE if is_new else _ADAPTING_SHARE if teaches else 1))
 
 
 def small_minutes(seconds: float) -> float | None:
     """Return how much of these seconds a new student is pretrained for, or None if that is too little."""
-    return round(_SMALL_SHARE * seconds / 60, 2) if _SMALL_SHARE * seconds >= _SHORTEST_PRETRAINING else None
+    return _worth_pretraining(_SMALL_SHARE * seconds)
+
+
+def _worth_pretraining(seconds: float) -> float | None:
+    return round(seconds / 60, 2) if seconds >= _SHORTEST_PRETRAINING else None
 
 
 def can_teach_in(seconds: float, teacher: Stage) -> bool:
@@ -69,7 +71,7 @@ def taught_length(seconds: float, teacher: Stage, texts: list[Text]) -> Flags:
     """Return the flags with which a student as slow as its teacher takes these seconds. Labelling gets a third."""
     scoring = teacher.seconds - teacher.compiling_seconds - teacher.training_seconds * max(teacher.folds, 1)
     minutes = _minutes_each(seconds - max(scoring, 0), teacher.folds, teacher.compiling_seconds)
-    tokens_a_text = 2 + sum(len(part.encode()) for text in texts for part in parts_of(text)) / len(texts) / 4
+    tokens_a_text = 2 + sum(map(rough_tokens, texts)) / len(texts)
     raw = 60 * minutes * teacher.tokens_per_second / tokens_a_text - len(texts)  # Labelling is thrice as fast.
     return {"train_minutes": minutes, "corpus_texts": max(FEWEST_RAW, round(raw))}
 

@@ -24,11 +24,9 @@ from maskwright.tables.sources import open_tables
 from maskwright.tables.table import Table
 
 _LABELS = ("labels", "class", "category", "target", "intent", "sentiment", "topic", "score", "rating", "quality")
-_PAIRS: tuple[tuple[str, str], ...]
-_PAIRS = (("premise", "hypothesis"), ("question", "sentence"), ("#1 string", "#2 string"), ("text", "text pair"))
-_PAIRS += tuple(
-    (one + a, one + b) for one in ("text", "sentence", "question") for a, b in ("12", (" 1", " 2"), (" a", " b"))
-)
+_NUMBERED = (("1", "2"), (" 1", " 2"), (" a", " b"))
+_PAIRS = [("premise", "hypothesis"), ("question", "sentence"), ("#1 string", "#2 string"), ("text", "text pair")]
+_PAIRS += [(name + a, name + b) for name in ("text", "sentence", "question") for a, b in _NUMBERED]
 _NOT_A_LABEL = re.compile(r"(.* )?(id|idx|index|date|time|split)|unnamed.*")
 _ROWS = 100_000
 

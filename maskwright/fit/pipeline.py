@@ -19,12 +19,12 @@ from maskwright.fit.recipes import Recipes
 from maskwright.fit.record import Record
 from maskwright.fit.settings import FitSettings
 from maskwright.fit.stages import Flags, Stage, Steps
-from maskwright.hardware.cluster import join_cluster
+from maskwright.hardware.cluster import require_one_host
 from maskwright.hardware.speed import training_rate
 from maskwright.models.heads import EMBEDDER
 from maskwright.models.spec import ModelSpec
 from maskwright.models.weights import fingerprint
-from maskwright.training.run_folder import RunPaths, find_model
+from maskwright.training.run_folder import FIT, RunPaths, find_model
 from pretrain import sizing
 from pretrain.shrink import TooSmall
 
@@ -36,13 +36,12 @@ _USUAL_VOCABULARY, _SMALLEST_VOCABULARY = 8192, 256
 def fit(settings: FitSettings) -> dict[str, Any]:
     """Return what metrics.json holds."""
     started, root = time.monotonic(), settings.output_dir
-    if not storage.exists(storage.join(root, "fit.json")):
+    if not storage.exists(storage.join(root, FIT)):
         outputs.refuse_others(root, "")
     found, data = examples.read(settings)
     data.deciding_for("the steps")
     corpus, given = settings.open_corpus(), settings.init_from and find_model("init_from", settings.init_from)
-    if join_cluster(settings).size > 1:
-        raise UserError("`fit` runs on one host. Give --strategy=mirrored, or start a single process.")
+    require_one_host(settings, "`fit`")
     identity = settings.identity() | {
         "labelled data": data.fingerprint(data.splits),
         "raw text": [corpus.fingerprint() if corpus else None, len(data.unlabelled)],

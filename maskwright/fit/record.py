@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from maskwright import storage
-from maskwright.training.run_folder import read_record, refuse_another
+from maskwright.training.run_folder import FIT, read_record, refuse_another
 
 FORMAT = 1
 T = TypeVar("T")
@@ -14,7 +14,7 @@ T = TypeVar("T")
 class Record:
     def __init__(self, folder: str, identity: dict[str, Any], started: float) -> None:
         """`started` is the `time.monotonic()` of the command's start."""
-        self.path = storage.join(folder, "fit.json")
+        self.path = storage.join(folder, FIT)
         stored = read_record(self.path, FORMAT) if storage.exists(self.path) else {}
         refuse_another("fit", folder, stored.get("identity", {}), identity)
         self.identity, self.noted = identity, dict[str, Any](stored.get("noted", {}))

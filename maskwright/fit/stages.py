@@ -62,7 +62,7 @@ class Steps:
         return dataclasses.replace(Stage(name, given, **found), scores=Scores(**found["scores"]))
 
     def is_new(self, stage: Stage) -> bool:
-        """Whether this command has finished the stage, or an earlier one was killed before it had any model to show."""
+        """Return whether this command has finished the stage, or an earlier one was killed before it had a model."""
         return stage.paths.root in self._finished or not storage.exists(storage.join(self.root, "metrics.json"))
 
     def finished(self, given: Flags) -> pipeline.Finished:

@@ -58,7 +58,7 @@ def _is_english(texts: list[str], tokenizer: Tokenizer) -> bool:
 
 
 def _is_known(texts: list[str], tokenizer: Tokenizer) -> bool:
-    """Whether a tokenizer knows the text's characters, and does not have to spell its words out."""
+    """Return whether a tokenizer knows the text's characters, and does not have to spell its words out."""
     ids = tokenizer.split(texts).ids
     is_spelled = sum(len(text.encode()) for text in texts) < _FEWEST_BYTES * len(ids)
     return bool(len(ids)) and not is_spelled and bool(np.mean(ids == tokenizer.unk_id) <= _MOST_UNKNOWN)

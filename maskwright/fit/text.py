@@ -35,7 +35,9 @@ def gather(data: Dataset, corpus: Corpus | None, folder: str, searched: float, s
         alike, field = found.alike, iter(found.others)
         field = itertools.filterfalse(is_barred, corpus.sample(sampled)) if sampled else field
         corpus.sum_up()
-    say(f"Raw text: {len(rows):,} unlabelled rows, and {len(alike):,} passages of the corpus that are like your texts.")
+    if corpus or rows:
+        others = f", {len(alike):,} passages of the corpus that read like your texts, and the next most alike"
+        say(f"Raw text: {len(rows):,} unlabelled rows{others * bool(corpus)}.")
 
     def written(name: str, texts: Iterable[str]) -> str | None:
         if (first := next(rest := iter(texts), None)) is None:

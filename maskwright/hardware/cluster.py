@@ -139,13 +139,9 @@ class Workers(Cluster):
         with self.waiting(), runtime.silenced():
             place.wait_for_all()
             # Unless NCCL is asked for, the gradients of GPUs go round a ring of gRPC calls.
-            kinds, has_gpus = (
-                tf.distribute.experimental.CommunicationImplementation,
-                tf.config.get_visible_devices("GPU"),
-            )
-            options = tf.distribute.experimental.CommunicationOptions(
-                implementation=kinds.NCCL if has_gpus else kinds.AUTO
-            )
+            kinds = tf.distribute.experimental.CommunicationImplementation
+            kind = kinds.NCCL if tf.config.get_visible_devices("GPU") else kinds.AUTO
+            options = tf.distribute.experimental.CommunicationOptions(implementation=kind)
             self.strategy = strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the strategy's own handler would swallow it
@@ -211,6 +207,11 @@ def join_cluster(settings: DeviceSettings) -> Cluster:
     """Return this process's cluster. The first call must come before any TensorFlow operation."""
     may_join = settings.strategy in ("auto", "multi_worker")
     return _joined(settings.strategy, settings.peer_timeout) if may_join else Cluster()
+
+
+def require_one_host(settings: DeviceSettings, what: str) -> None:
+    if join_cluster(settings).size > 1:
+        raise UserError(f"{what} runs on one host. Give --strategy=mirrored, or start a single process.")
 
 
 @functools.cache

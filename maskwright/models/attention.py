@@ -260,6 +260,6 @@ def _softmax(scores: tf.Tensor, visible: tf.Tensor, drop: Mask) -> list[tf.Tenso
 def _by_score(
     weights: tf.Tensor, by_weight: tf.Tensor, context: tf.Tensor, upstream: tf.Tensor, drop: Mask
 ) -> tf.Tensor:
-    """The softmax's gradient in one pass. Its sum over the keys equals a far shorter one (Dao et al. 2022, B.4)."""
+    """Return the softmax's gradient in one pass. Its sum over keys equals a far shorter one (Dao et al. 2022, B.4)."""
     mean = tf.reduce_sum(tf.cast(context, tf.float32) * tf.cast(upstream, tf.float32), axis=-1, keepdims=True)
     return cast(tf.cast(weights, tf.float32) * (drop(tf.cast(by_weight, tf.float32)) - mean), weights.dtype)

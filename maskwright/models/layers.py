@@ -165,10 +165,8 @@ def _summed(values: tf.Tensor, rows: tf.Tensor, count: tf.Tensor | int) -> tf.Te
     """Return the sum of the values that go to each row, as differences of a running sum over them in sorted order."""
     values, rows = tf.reshape(values, [-1, values.shape[-1]]), tf.reshape(rows, [-1])
     ordered = tf.cast(tf.gather(values, tf.argsort(rows, stable=True)), tf.float64)
-    running, sizes = (
-        tf.pad(tf.cumsum(ordered), [(1, 0), (0, 0)]),
-        tf.math.unsorted_segment_sum(rows * 0 + 1, rows, count),
-    )
+    running = tf.pad(tf.cumsum(ordered), [(1, 0), (0, 0)])
+    sizes = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, count)
     ends = tf.cumsum(sizes)
     return tf.cast(tf.gather(running, ends) - tf.gather(running, ends - sizes), values.dtype)
 
@@ -209,7 +207,7 @@ def _standardize(x: tf.Tensor, epsilon: float) -> tf.Tensor:
 
 
 def gelu(x: tf.Tensor) -> tf.Tensor:
-    """The exact GELU, which Transformers calls "gelu". In this spelling, oneDNN fuses it with a product."""
+    """Return the exact GELU, which Transformers calls "gelu". In this spelling, oneDNN fuses it with a product."""
     return (tf.math.erf(x * math.sqrt(0.5)) + 1) * 0.5 * x
 
 

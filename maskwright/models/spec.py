@@ -152,6 +152,12 @@ class ModelSpec:
         """Its layers times their width. One step of Adam changes its outputs about in proportion to this."""
         return self.shape["num_hidden_layers"] * self.shape["hidden_size"]
 
+    @property
+    def layer_weights(self) -> int:
+        """About how many weights its layers have."""
+        inner = self.shape["intermediate_size"] * (2 + self.shape.get("is_gated", 0))
+        return self.bulk * (4 * self.shape["hidden_size"] + inner)
+
     def finetuning_rate(self, for_vectors: bool = False) -> float:
         """Return the usual learning rate, which falls as the model's bulk grows. Vectors take a lower one."""
         highest, of_base = self.family.finetuning_rates
@@ -160,13 +166,7 @@ class ModelSpec:
 
     @property
     def remembered(self) -> dict[str, Any]:
-        """What fine-tuning kept in the config, so that predicting reads texts and decides as training did."""
-        return self.config.get("maskwright", {})
-
-    @property
-    def temperature(self) -> float:
-        """What its output layer has been divided by, so that its probabilities hold."""
-        return self.remembered.get("temperature", 1.0)
+        return remembered_in(self.config)
 
     def remembering(self, **values: Any) -> "ModelSpec":
         return self.changed(maskwright=self.remembered | {k: v for k, v in values.items() if v is not None})
@@ -192,11 +192,7 @@ class ModelSpec:
     def framed(self, strictly: bool = False) -> "ModelSpec":
         """Return a copy with `Tokenizer.framed`. A model that is already fine-tuned must keep its own tokenizer."""
         if (tokenizer := self.tokenizer.framed(strictly)) is not self.tokenizer:
-            log(
-                "The tokenizer does not put {cls} and {sep} around a text, so they are added.".format(
-                    **tokenizer.specials
-                )
-            )
+            log("The tokenizer puts no {cls} and {sep} around a text, so they are added.".format(**tokenizer.specials))
         return dataclasses.replace(self, tokenizer=tokenizer)
 
     def without_labels(self) -> "ModelSpec":
@@ -211,6 +207,16 @@ class ModelSpec:
         if length > self.max_length:
             raise UserError(f"--seq_length={length} is past this model's {self.max_length} positions. Lower it.")
         return length
+
+
+def remembered_in(config: Config) -> dict[str, Any]:
+    """Return what fine-tuning kept in a config, so that predicting reads texts and decides as training did."""
+    return config.get("maskwright", {})
+
+
+def temperature_of(repo: Repo) -> float:
+    """Return what a saved model's output layer has been divided by, so that its probabilities hold."""
+    return remembered_in(repo.json("config.json")).get("temperature", 1.0)
 
 
 def trained_on(repo: Repo) -> bytes:

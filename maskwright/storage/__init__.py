@@ -50,7 +50,7 @@ class _Listed(str):
 
 @contextlib.contextmanager
 def standing_in(name: str, local: str) -> Iterator[str]:
-    """Lets a local file be read under the name that messages should show, such as that of an archive's member."""
+    """Let a local file be read under the name that messages should show, such as that of an archive's member."""
     outer, _stand_ins[name] = _stand_ins.get(name), local
     try:
         yield name
@@ -68,7 +68,7 @@ def _local(path: str) -> str:
 
 
 def is_pipe(path: str) -> bool:
-    """Returns whether this is a pipe, a broken link, or anything else that cannot be read twice."""
+    """Return whether this is a pipe, a broken link, or anything else that cannot be read twice."""
     return not (is_remote(path) or os.path.isfile(_local(path)) or os.path.isdir(path))
 
 
@@ -81,7 +81,7 @@ def is_on_hub(path: str) -> bool:
 
 
 def listed(path: str, page: int | None = None) -> str:
-    """Returns the path with its size remembered, for a file that will be read in parts.
+    """Return the path with its size remembered, for a file that will be read in parts.
 
     A short read of it fetches and caches whole pages of `page` bytes. With 0, it fetches only what is asked for.
     """
@@ -117,14 +117,14 @@ def size(path: str) -> int:
 
 
 def modified(path: str) -> object:
-    """Returns a value that changes when the file does, or None if there is none."""
+    """Return a value that changes when the file does, or None if there is none."""
     if is_stand_in(path):
         return None
     return _info(path).modified if is_remote(path) else os.stat(path).st_mtime_ns
 
 
 def entries(folder: str) -> dict[str, str]:
-    """Returns the paths in a folder, by sorted name. A folder that does not exist has none."""
+    """Return the paths in a folder, by sorted name. A folder that does not exist has none."""
     if is_remote(folder):
         return _listing(folder, deep=False)
     return {name: join(folder, name) for name in sorted(os.listdir(folder))} if is_folder(folder) else {}
@@ -135,7 +135,7 @@ def children(folder: str) -> list[str]:
 
 
 def _listing(folder: str, deep: bool) -> dict[str, str]:
-    """Returns a remote folder's entries, or if `deep` its files at any depth, by their sorted paths within it."""
+    """Return a remote folder's entries, or if `deep` its files at any depth, by their sorted paths within it."""
     try:
         with systems.reaching(folder) as system:
             infos = system.find(folder, detail=True).values() if deep else system.ls(folder, detail=True)
@@ -149,7 +149,7 @@ def _listing(folder: str, deep: bool) -> dict[str, str]:
 
 
 def matches(pattern: str) -> list[str]:
-    """Returns the sorted paths that a glob matches. In a bucket, a folder below the first level gives its files."""
+    """Return the sorted paths that a glob matches. In a bucket, a folder below the first level gives its files."""
     if exists(pattern):  # A real name may hold brackets.
         return [pattern]
     if not is_remote(pattern):
@@ -164,7 +164,7 @@ def matches(pattern: str) -> list[str]:
 
 
 def glob_matches(names: list[str], parts: list[str]) -> bool:
-    """Returns whether a glob matches a path or a folder above it, both cut at slashes. Hidden names need a dot."""
+    """Return whether a glob matches a path or a folder above it, both cut at slashes. Hidden names need a dot."""
     if not names or not parts:
         return parts in ([], ["**"]) and not any(name.startswith(".") for name in names)
     visible = not names[0].startswith(".")
@@ -175,7 +175,7 @@ def glob_matches(names: list[str], parts: list[str]) -> bool:
 
 
 def files_under(path: str) -> Iterator[str]:
-    """Yields the path if it is a file, or else the files below it that are not hidden."""
+    """Yield the path if it is a file, or else the files below it that are not hidden."""
     if not is_folder(path):
         yield path
         return
@@ -245,7 +245,7 @@ def make_folder(folder: str) -> None:
 
 
 def upload(local: str, path: str) -> None:
-    """Copies a local file to a remote path. An older object stays there until this one is complete."""
+    """Copy a local file to a remote path. An older object stays there until this one is complete."""
     make_folder(posixpath.dirname(path))
     with systems.reaching(path) as system:
         system.put_file(local, path)
@@ -253,7 +253,7 @@ def upload(local: str, path: str) -> None:
 
 @contextlib.contextmanager
 def creating(path: str) -> Iterator[IO[bytes]]:
-    """Opens a file for writing, which then appears whole or not at all."""
+    """Open a file for writing, which then appears whole or not at all."""
     if is_remote(path):
         with tempfile.NamedTemporaryFile() as staged:
             yield staged
@@ -289,7 +289,7 @@ def write_all(folder: str, files: Mapping[str, Content]) -> None:
 
 
 def append(path: str, data: bytes) -> None:
-    """Adds to a local file. For a file in a bucket, append to its copy in a `Mirror`."""
+    """Add to a local file. For a file in a bucket, append to its copy in a `Mirror`."""
     with open(path, "ab") as file:
         file.write(data)
 
@@ -304,7 +304,7 @@ def truncate(path: str, length: int) -> None:
 
 
 def remove(path: str) -> None:
-    """Removes a file or a whole folder, if it is there."""
+    """Remove a file or a whole folder, if it is there."""
     if not (found := _info_if_there(path) if is_remote(path) else exists(path) and path):
         return
     if is_folder(found) and systems.is_bucket(path):

@@ -59,7 +59,7 @@ class CachedArrays:
         self.path = storage.join(folder, f"{digest(key)}.npz")
 
     def read(self, names: Iterable[str]) -> list[np.ndarray]:
-        """The arrays with these names, or none if the file is missing or damaged."""
+        """Return the arrays with these names, or none if the file is missing or damaged."""
         try:
             stored = np.load(io.BytesIO(storage.read(self.path)))
             return [stored[name] for name in names]

@@ -16,7 +16,7 @@ class StrictErrors:
             say(message)
 
     def damaged(self, where: str, problem: str, lines: int = 1) -> None:
-        """Reports damaged lines, which the reader skips if this returns. `problem` ends with its remedy."""
+        """Report damaged lines, which the reader skips if this returns. `problem` ends with its remedy."""
         raise UserError(f"{where}: {problem}.")
 
 
@@ -35,7 +35,7 @@ class SkippedErrors(StrictErrors):
         return len(self.places) < self._SHOWN
 
     def note(self, message: str) -> None:
-        """Keeps the first few notices, and the first few warnings."""
+        """Keep the first few notices, and the first few warnings."""
         alike = sum(note.startswith("warning") == message.startswith("warning") for note in self.notes)
         if alike < self._SHOWN and message not in self.notes:
             self.notes.append(message)

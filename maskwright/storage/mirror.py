@@ -39,7 +39,7 @@ class Mirror:
         self.close(upload=failure is None)
 
     def upload(self) -> int:
-        """Sends the files that are new or have grown, and returns their total size."""
+        """Send the files that are new or have grown, and return their total size."""
         with self._lock:
             if not self._remote or self._closed.is_set():
                 return 0

@@ -16,7 +16,7 @@ pool = ThreadPoolExecutor(REQUESTS)  # Its threads start when they are first nee
 def overlapped(
     function: Callable[[_Item], _Result], items: Iterable[_Item], remote: bool = True, ahead: int = REQUESTS
 ) -> Iterator[_Result]:
-    """Works as `map` does, with `ahead` calls under way if they are `remote`. Threads only slow a local disk."""
+    """Work as `map` does, with `ahead` calls under way if they are `remote`. Threads only slow a local disk."""
     if not remote:
         yield from map(function, items)
         return

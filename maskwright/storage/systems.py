@@ -40,7 +40,7 @@ def connected(scheme: str) -> fsspec.AbstractFileSystem:
 
 @contextlib.contextmanager
 def reaching(path: str) -> Iterator[fsspec.AbstractFileSystem]:
-    """Yields the path's file system. Whatever fails in a bucket, except a missing file, becomes a UserError."""
+    """Yield the path's file system. Whatever fails in a bucket, except a missing file, becomes a UserError."""
     scheme, system = _scheme(path), None
     try:
         yield (system := connected(scheme))
@@ -56,7 +56,7 @@ def reaching(path: str) -> Iterator[fsspec.AbstractFileSystem]:
 
 
 def _explained(scheme: str, error: Exception) -> str:
-    """Returns the cause of a failure, followed by its remedy."""
+    """Return the cause of a failure, followed by its remedy."""
     said = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     if scheme == "hf":
         return f"{said}. Check the name and the network. For a private or gated data set, run `hf auth login` first"

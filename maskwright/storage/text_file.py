@@ -51,7 +51,7 @@ class Truncated(UserError):
 
 
 def suffix(path: str) -> str:
-    """Returns the suffix that tells a file's format: `.csv` for `notes.CSV.gz`."""
+    """Return the suffix that tells a file's format: `.csv` for `notes.CSV.gz`."""
     return posixpath.splitext(re.sub(r"\.(gz|gzip|bz2|xz|zstd?)$", "", path.lower()))[1]
 
 
@@ -76,7 +76,7 @@ def decompressed(path: str) -> Iterator[IO[bytes]]:
 
 
 def _detected(data: bytes) -> str:
-    """Returns chardet's choice. It allows UTF-8 no damaged line, and without evidence it would read £5 as Ł5."""
+    """Return chardet's choice. It allows UTF-8 no damaged line, and without evidence it would read £5 as Ł5."""
     import chardet
 
     found = chardet.detect(data, max_bytes=LARGE_SAMPLE, include_encodings=_ENCODINGS, compat_names=False)
@@ -87,7 +87,7 @@ def _detected(data: bytes) -> str:
 
 
 def decoded(data: bytes, encoding: str | None) -> tuple[str, str | None]:
-    """Returns a whole file's text as `TextFile` reads it, and its encoding if that is a guess."""
+    """Return a whole file's text as `TextFile` reads it, and its encoding if that is a guess."""
     name, is_guessed = _encoding_of(data[:LARGE_SAMPLE], encoding)
     if _is_binary((text := data.decode(name, "replace").removeprefix("\ufeff"))[:HEAD]):
         raise ValueError("this is not text")
@@ -131,7 +131,7 @@ class TextFile:
             raise UserError(f"{path} is not plain text but binary. Convert it to text, or leave it out.")
 
     def lines(self, longest: int) -> Iterator[str]:
-        """Yields the lines with their ends, cut into parts of at most `longest` characters."""
+        """Yield the lines with their ends, cut into parts of at most `longest` characters."""
         # Windows reads the five bytes that cp1252 leaves open as invisible characters.
         errors = "ignore" if self.encoding == "cp1252" else "maskwright"
         with decompressed(self.path) as file:
@@ -144,7 +144,7 @@ class TextFile:
                 raise UserError(f"{self.path}: {error}. Give the file's --encoding, such as utf-16-le.") from None
 
     def whole(self, longest: int = LONGEST_RECORD, remedy: str = "Split it") -> str:
-        """Returns all the text, and refuses a file of more than `longest` characters."""
+        """Return all the text, and refuse a file of more than `longest` characters."""
         text = io.StringIO()
         for part in self.lines(1 << 20):
             text.write(part)
@@ -153,14 +153,14 @@ class TextFile:
         return text.getvalue()
 
     def records(self) -> Iterator[str]:
-        """Yields whole lines with their ends, and refuses one that is too long for a table."""
+        """Yield whole lines with their ends, and refuse one that is too long for a table."""
         for number, line in enumerate(self.lines(LONGEST_RECORD + 1), 1):
             if len(line) > LONGEST_RECORD:
                 raise UserError(f"{self.path}, line {number}: this is over {LONGEST_RECORD:,} characters. Split it.")
             yield line
 
     def is_decoded(self, text: str, line: int, errors: StrictErrors) -> bool:
-        """Returns whether this text of the file was decoded in full. If not, its line is reported as damaged."""
+        """Return whether this text of the file was decoded in full. If not, its line is reported as damaged."""
         if found := UNDECODED.search(text):
             errors.damaged(f"{self.path}, line {line}", self.undecoded)
         return not found

@@ -39,7 +39,7 @@ def is_archive(path: str) -> bool:
 
 
 def unpacked(path: str, choose: Callable[[list[str]], list[str]], keep: contextlib.ExitStack | None) -> Iterator[str]:
-    """Yields the files that `choose` picks from all, as paths below the archive's own, such as `a.zip/train.csv`.
+    """Yield the files that `choose` picks from all, as paths below the archive's own, such as `a.zip/train.csv`.
 
     Each can be read until the next is asked for, or with `keep` until that closes. Sizes are checked beforehand.
     """
@@ -78,7 +78,7 @@ def unpacked(path: str, choose: Callable[[list[str]], list[str]], keep: contextl
 
 
 def _members(path: str) -> Iterator[tuple[str, int, Any]]:
-    """Yields each member's path, its declared size, and a function that opens it, which a link lacks."""
+    """Yield each member's path, its declared size, and a function that opens it, which a link lacks."""
     if storage.read(path, 0, 4) in _ZIP_STARTS:
         with _explaining_damage(path), storage.open_bytes(path) as file:
             for one in (archive := zipfile.ZipFile(file)).infolist():
@@ -94,7 +94,7 @@ def _members(path: str) -> Iterator[tuple[str, int, Any]]:
 
 
 def _shown(archive: str, name: str, is_folder: bool) -> str:
-    """Returns a member's printable path below the archive's, or an empty one for a folder or a hidden file."""
+    """Return a member's printable path below the archive's, or an empty one for a folder or a hidden file."""
     parts = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
     if not parts or is_folder or any(part.startswith(".") or part == "__MACOSX" for part in parts):
         return ""
@@ -120,7 +120,7 @@ class _Header(tarfile.TarInfo):
 
 
 def _zip_name(member: zipfile.ZipInfo) -> str:
-    """Returns a member's name. macOS and Linux write it in UTF-8 without setting the bit that says so."""
+    """Return a member's name. macOS and Linux write it in UTF-8 without setting the bit that says so."""
     with contextlib.suppress(UnicodeError):
         return member.filename if member.flag_bits & 0x800 else member.filename.encode("cp437").decode()
     return member.filename

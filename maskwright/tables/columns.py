@@ -8,29 +8,29 @@ from maskwright.errors import UserError
 
 
 def fold(name: str) -> str:
-    """Returns a name without regard to case, spacing and underscores, for comparing."""
+    """Return a name without regard to case, spacing and underscores, for comparing."""
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
 def value_of(record: Mapping[str, str], key: str) -> str | None:
-    """Returns the value under this key, or else under a key that folds to the same."""
+    """Return the value under this key, or else under a key that folds to the same."""
     if key in record:
         return record[key]
     return next((value for name, value in record.items() if fold(name) == fold(key)), None)
 
 
 def names_in(values: Iterable[str]) -> set[str]:
-    """Returns, folded, everything in these flag values that could be a column's name."""
+    """Return, folded, everything in these flag values that could be a column's name."""
     return {fold(name) for value in values if _named_parts(value) for name in (value, *_named_parts(value))}
 
 
 def is_among(value: str, folded_names: set[str]) -> bool:
-    """Returns whether every column that a flag's value names is among these."""
+    """Return whether every column that a flag's value names is among these."""
     return fold(value) in folded_names or set(map(fold, _named_parts(value))) <= folded_names
 
 
 def find(flag: str, value: str, first: list[str], named: bool, path: str, show_text: bool, hint: str = "") -> list[int]:
-    """Returns the indices that a flag means in a table whose first row is `first`, a header if `named`."""
+    """Return the indices that a flag means in a table whose first row is `first`, a header if `named`."""
 
     def one(column: str) -> int | None:
         exact = [index for index, name in enumerate(first) if name == column]
@@ -63,10 +63,10 @@ def _named_parts(value: str) -> list[str]:
 
 
 def label_key(label: str) -> str:
-    """Returns what all spellings of a label share: `Spam.` and `spam` are one class, as are `1` and `1.0`."""
+    """Return what all spellings of a label share: `Spam.` and `spam` are one class, as are `1` and `1.0`."""
     return re.sub(r"(?<=\d)\.0$|(?<=\w)\.$", "", " ".join(unicodedata.normalize("NFKC", label).split()).casefold())
 
 
 def is_number(cell: str) -> bool:
-    """Returns whether a cell looks like a number, a date or a time."""
+    """Return whether a cell looks like a number, a date or a time."""
     return bool(re.fullmatch(r"[-+.]?\d[-+\d.,:/ eETZ]*", cell[:50]))

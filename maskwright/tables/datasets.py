@@ -29,7 +29,7 @@ _NOT_DATA = re.compile(
 
 
 def data_files(paths: list[str], root: str, flag: str, labelled: bool) -> list[str]:
-    """Returns the paths that hold the flag's rows. Only data sets and `labelled` folders are divided into splits."""
+    """Return the paths that hold the flag's rows. Only data sets and `labelled` folders are divided into splits."""
     rows = without_saved_state(paths)
     if labelled or storage.is_on_hub(root) or len(rows) < len(paths):
         paths = [path for path in rows if path == root or not _NOT_DATA.fullmatch(posixpath.basename(path))]
@@ -43,7 +43,7 @@ def data_files(paths: list[str], root: str, flag: str, labelled: bool) -> list[s
 
 
 def without_saved_state(paths: list[str]) -> list[str]:
-    """Returns the paths without the JSON files that `save_to_disk` writes, and the copies that `map` leaves."""
+    """Return the paths without the JSON files that `save_to_disk` writes, and the copies that `map` leaves."""
     known, folders = set(paths), {posixpath.dirname(path) for path in paths if path.endswith(".arrow")}
     if not (saved := {folder for folder in folders if f"{folder}/state.json" in known}):
         return paths
@@ -58,7 +58,7 @@ def without_saved_state(paths: list[str]) -> list[str]:
 
 
 def _of_split(paths: list[str], root: str, flag: str) -> list[str]:
-    """Returns the files of the split that the flag asks for. Joining splits would train on the test examples."""
+    """Return the files of the split that the flag asks for. Joining splits would train on the test examples."""
     loose = Counter(posixpath.dirname(path) for path in paths if suffix(path) not in TABLE_SUFFIXES)
 
     def split_of(path: str) -> str | None:
@@ -85,7 +85,7 @@ def _of_split(paths: list[str], root: str, flag: str) -> list[str]:
 
 
 def class_names_beside(path: str, column: str) -> list[str] | None:
-    """Returns a column's class names from a saved data set's dataset_info.json, or from its card on the Hub."""
+    """Return a column's class names from a saved data set's dataset_info.json, or from its card on the Hub."""
     with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
         if path.endswith(".arrow") and storage.exists(info := f"{posixpath.dirname(path)}/dataset_info.json"):
             return declared_names(storage.read_json(info)["features"][column])

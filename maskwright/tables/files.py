@@ -45,7 +45,7 @@ class ArchiveFiles:
     labelled: bool = False
 
     def files(self, keep: contextlib.ExitStack | None = None, listed: list[str] | None = None) -> Iterator[str]:
-        """Yields their paths. Each can be read until the next is asked for, or with `keep` until that closes.
+        """Yield their paths. Each can be read until the next is asked for, or with `keep` until that closes.
 
         All the paths are put into `listed` before the first is yielded.
         """
@@ -69,7 +69,7 @@ class ArchiveFiles:
 
 
 def find_files(patterns: str, flag: str, labelled: bool = False) -> list[str | ArchiveFiles]:
-    """Returns the flag's files, sorted and each once. A path may go on into an archive, as in `a.zip/train`."""
+    """Return the flag's files, sorted and each once. A path may go on into an archive, as in `a.zip/train`."""
     inside: dict[str, list[str]] = {}  # For each file, the patterns within it, or "" for all of it.
     for pattern in split_patterns(patterns):
         outer, inner = pattern, ""
@@ -98,13 +98,13 @@ def find_files(patterns: str, flag: str, labelled: bool = False) -> list[str | A
 
 
 def is_there(patterns: str) -> bool:
-    """Returns whether each pattern matches something, without looking into archives."""
+    """Return whether each pattern matches something, without looking into archives."""
     outer = (cut[1] if (cut := _ARCHIVE.fullmatch(one)) else one for one in split_patterns(patterns))
     return all(map(storage.matches, outer))
 
 
 def _matching(pattern: str, flag: str, labelled: bool) -> list[str]:
-    """Returns the files that one pattern matches, without those that our own commands wrote."""
+    """Return the files that one pattern matches, without those that our own commands wrote."""
     exists, roots = functools.cache(storage.exists), storage.matches(pattern)
     groups: Iterator[list[str]] = overlapped(list, map(storage.files_under, roots), storage.is_remote(pattern))
     found = [path for group in groups for path in group]
@@ -117,7 +117,7 @@ def _matching(pattern: str, flag: str, labelled: bool) -> list[str]:
 
 
 def _is_output(path: str, pattern: str, exists: Callable[[str], bool]) -> bool:
-    """Returns whether one of our commands wrote this file. What the pattern spells out is wanted all the same."""
+    """Return whether one of our commands wrote this file. What the pattern spells out is wanted all the same."""
     parts = path.split("/")
     spelled = len(list(itertools.takewhile(lambda part: not glob.has_magic(part), pattern.rstrip("/").split("/"))))
     return any(

@@ -16,7 +16,7 @@ _ROWS_AT_ONCE = 1024
 
 @contextlib.contextmanager
 def as_file(flag: str, data: Any) -> Iterator[str]:
-    """Yields a name under which `data` can be read. It follows from the content, so a corpus is converted once."""
+    """Yield a name under which `data` can be read. It follows from the content, so a corpus is converted once."""
     import pyarrow.ipc
 
     if isinstance(data, Mapping) and any(map(has_columns, data.values())):
@@ -38,12 +38,12 @@ def as_file(flag: str, data: Any) -> Iterator[str]:
 
 
 def has_columns(data: Any) -> bool:
-    """Returns whether this is a table whose iteration gives its columns or their names, and not its rows."""
+    """Return whether this is a table whose iteration gives its columns or their names, and not its rows."""
     return isinstance(data, Mapping) or any(hasattr(type(data), name) for name in ("columns", "column_names", "schema"))
 
 
 def _as_arrow(data: Any) -> tuple[Any, Iterable[Any]]:
-    """Returns the Arrow schema of any kind of table, and its rows in batches."""
+    """Return the Arrow schema of any kind of table, and its rows in batches."""
     import pyarrow
 
     if hasattr(type(data), "features") and hasattr(data, "with_format"):

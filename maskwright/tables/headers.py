@@ -23,7 +23,7 @@ _SENTENCE_END = re.compile(r"[.!?。]\s*$")
 def has_header(
     table: Table, columns: Mapping[str, str], labels: Iterable[str] = (), likely: bool = False, rows: Rows | None = None
 ) -> bool:
-    """Returns whether the table has a header. A notice says so if that had to be judged from its first row.
+    """Return whether the table has a header. A notice says so if that had to be judged from its first row.
 
     `columns` maps flags such as label_column to their values. `labels` are known from a model, --label_names or
     other files (see `labels_in`). A header is `likely` if, say, the model's training file had one. `rows` are the
@@ -44,7 +44,7 @@ def has_header(
 
 
 def labels_in(table: Table, columns: Mapping[str, str]) -> set[str]:
-    """Returns the labels below a table's first row, for judging other files. It is empty if a header is declared."""
+    """Return the labels below a table's first row, for judging other files. It is empty if a header is declared."""
     if _declared(table, columns) is not None or not (rows := _first_rows(table, labelled=True)):
         return set()
     below = _columns_below(rows)
@@ -52,14 +52,14 @@ def labels_in(table: Table, columns: Mapping[str, str]) -> set[str]:
 
 
 def starts_with_names(line: str, text_column: str | None, or_usual: bool) -> bool:
-    """Returns whether a file's first line, at any delimiter, names --text_column `or_usual` text columns."""
+    """Return whether a file's first line, at any delimiter, names --text_column `or_usual` text columns."""
     cells = {fold(cell.strip('" ')) for cell in re.split("[\t,;|]", line)}
     is_usual = or_usual and len(line) < 100 and any(map(is_text_name, cells))
     return is_usual or bool(names_in([text_column or "0"]) & cells)
 
 
 def first_below_title(rows: Rows) -> int:
-    """Returns the index of the row that is the header, if the table has one. A title fills only one cell."""
+    """Return the index of the row that is the header, if the table has one. A title fills only one cell."""
     filled = [[index for index, field in enumerate(row) if field.strip()] for row in rows]
     at = next((index for index, own in enumerate(filled) if len(own) > 1), 0)
     # A title starts at the table's left edge. pandas leaves that very cell empty, above its index.
@@ -71,12 +71,12 @@ def could_be_names(row: list[str]) -> bool:
 
 
 def is_text_name(cell: str) -> bool:
-    """Returns whether this is a usual name for a column of texts, such as `Sentence` or `notes`."""
+    """Return whether this is a usual name for a column of texts, such as `Sentence` or `notes`."""
     return fold(cell.strip('"\r\n')).removesuffix("s") in _TEXT_NAMES
 
 
 def _declared(table: Table, columns: Mapping[str, str]) -> bool | None:
-    """Returns what the format, --header or a column's name says, or None if only the rows can tell."""
+    """Return what the format, --header or a column's name says, or None if only the rows can tell."""
     if table.format.always_named:
         return True
     if table.reading.header is not None:
@@ -85,7 +85,7 @@ def _declared(table: Table, columns: Mapping[str, str]) -> bool | None:
 
 
 def _first_rows(table: Table, labelled: bool) -> Rows:
-    """Returns the rows from the possible header on. A label may recur anywhere, so all labelled rows are read."""
+    """Return the rows from the possible header on. A label may recur anywhere, so all labelled rows are read."""
     if not (rows := table.format.top(sys.maxsize if labelled else 200, SkippedErrors())):
         return []
     if labelled:
@@ -95,7 +95,7 @@ def _first_rows(table: Table, labelled: bool) -> Rows:
 
 
 def _is_header(rows: Rows, chosen: Mapping[str, list[int]], labels: set[str], likely: bool) -> bool:
-    """Judges the first of the rows by the strongest evidence that there is. `chosen` has column indices by flag."""
+    """Judge the first of the rows by the strongest evidence that there is. `chosen` has column indices by flag."""
     first, below = rows[0], _columns_below(rows)
     # A corpus chooses its column later, and is judged by the last test alone, on which its fingerprint rests.
     if chosen:
@@ -116,7 +116,7 @@ def _is_header(rows: Rows, chosen: Mapping[str, list[int]], labels: set[str], li
 
 
 def _columns_below(rows: Rows) -> list[list[str]]:
-    """Returns each column's filled cells below the first row, without the headers that joined files repeat."""
+    """Return each column's filled cells below the first row, without the headers that joined files repeat."""
     first, *rest = rows
     if any(is_text_name(cell) or fold(cell) in _LABEL_NAMES for cell in first):
         rest = [row for row in rest if row != first] or rest
@@ -124,7 +124,7 @@ def _columns_below(rows: Rows) -> list[list[str]]:
 
 
 def _stands_out(cell: str, column: list[str]) -> bool:
-    """Returns whether a cell is a usual name, a word above numbers, or a few words above much longer texts."""
+    """Return whether a cell is a usual name, a word above numbers, or a few words above much longer texts."""
     if not (cell and column):
         return False
     if is_text_name(cell) or all(map(is_number, column)):
@@ -133,5 +133,5 @@ def _stands_out(cell: str, column: list[str]) -> bool:
 
 
 def _single_labels(cells: Iterable[str]) -> set[str]:
-    """Returns the labels in cells that may each list several, as in `a;b` or `['a', 'b']`."""
+    """Return the labels in cells that may each list several, as in `a;b` or `['a', 'b']`."""
     return set(map(label_key, re.findall(r"[^,;|\[\]'\" ][^,;|\[\]'\"]*", ",".join(map(str.strip, cells)))))

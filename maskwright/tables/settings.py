@@ -36,11 +36,8 @@ class Reading(Settings):
         super().__post_init__()
         if self.separator and (len(self.separator) > 1 or self.separator in "\r\n"):
             raise UserError(f"--delimiter={self.delimiter}: it must be one character, or `tab`.")
-        if (
-            self.quote
-            and self.quote != "none"
-            and (len(self.quote) > 1 or self.quote in f" \r\n{self.separator or ','}")
-        ):
+        taken = f" \r\n{self.separator or ','}"
+        if self.quote and self.quote != "none" and (len(self.quote) > 1 or self.quote in taken):
             raise UserError(f"--quote={self.quote}: it must be one character that is not the delimiter, or `none`.")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")

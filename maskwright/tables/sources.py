@@ -28,7 +28,7 @@ def open_tables(
     by_paragraph: bool = False,
     **options: Any,
 ) -> list[Table]:
-    """Returns a table for each file or, if `documents` allows, one table for a folder with a text in each file.
+    """Return a table for each file or, if `documents` allows, one table for a folder with a text in each file.
 
     `by_paragraph` gives a row to each paragraph of a PDF, Word, HTML or Markdown file.
     Files from an archive can be read until `keep` closes. `options` are fields of `Format`.
@@ -66,7 +66,7 @@ def open_tables(
 def _extracted(
     paths: list[str], flag: str, reading: Reading, keep: contextlib.ExitStack, errors: StrictErrors
 ) -> tuple[Extraction | None, list[str]]:
-    """Reads the documents among the files, if there are any, and returns the files that have text."""
+    """Read the documents among the files, if there are any, and return the files that have text."""
     parts = kinds.parts_of_pages(paths)
     sorts = [kinds.PAGE_PART if path in parts else kinds.by_name(path) for path in paths]
     if not any(sorts):
@@ -83,7 +83,7 @@ def _extracted(
 
 
 def _documents(paths: list[str], needs_classes: bool) -> tuple[list[str], str]:
-    """Returns the files that are one text each, if most are, and the folder that holds them or their classes."""
+    """Return the files that are one text each, if most are, and the folder that holds them or their classes."""
     texts = [path for path in paths if suffix(path) not in TABLE_SUFFIXES]
     while len(texts) > max(len(paths) / 2, 1):
         root = "".join(os.path.commonprefix(texts).rpartition("/")[:2])  # noqa: RUF071, as commonpath would spoil s3://

@@ -31,7 +31,7 @@ class Row:
     origins: Sequence[str] = ()  # as for `Format`
 
     def origin(self) -> dict[str, str | int]:
-        """Returns the keys that an answer in JSON adds to say which text it is about."""
+        """Return the keys that an answer in JSON adds to say which text it is about."""
         cells = {name: self.fields[self.names.index(name)] for name in self.origins}
         return {name: int(cell) if name == "page" else cell for name, cell in cells.items() if cell}
 
@@ -39,7 +39,7 @@ class Row:
         return [self.fields[index].strip() for index in self.at.get(flag, ())]
 
     def text(self, flag: str, exact: bool = False) -> str:
-        """Returns a flag's cells joined by spaces. With `exact`, a single cell keeps the spaces around it."""
+        """Return a flag's cells joined by spaces. With `exact`, a single cell keeps the spaces around it."""
         if exact and len(self.at[flag]) == 1:
             return self.fields[self.at[flag][0]]
         return " ".join(filter(None, self.cells(flag)))
@@ -102,7 +102,7 @@ class Table:
                 self.errors.note(f"warning: --{name} has no effect on {path}, given its format.")
 
     def class_names(self, column: str) -> list[str] | None:
-        """Returns the names that the file, or its data set, declares a column's numbers to stand for."""
+        """Return the names that the file, or its data set, declares a column's numbers to stand for."""
         return self.format.class_names(column) or class_names_beside(self.path, column)
 
     @functools.cached_property
@@ -116,7 +116,7 @@ class Table:
         return self.format.file
 
     def lines(self) -> Selection:
-        """Returns a pass over the file as one text a line, including blank lines."""
+        """Return a pass over the file as one text a line, including blank lines."""
         records = (
             (number, [line.rstrip("\r\n") if self.format.exact else line.strip()])
             for number, line in enumerate(self.file.records(), 1)
@@ -125,7 +125,7 @@ class Table:
         return Selection(self.path, ["text"], {"text_column": [0]}, records)
 
     def select(self, columns: Mapping[str, str], header: bool | None = None, every_field: bool = False) -> Selection:
-        """Returns a pass over the table. `columns` maps flags to their values, and a name among them implies `header`.
+        """Return a pass over the table. `columns` maps flags to their values, and a name among them implies `header`.
 
         Other columns may come out empty, unless `every_field` is set. That costs JSON a pass to find all its keys.
         """
@@ -140,7 +140,7 @@ class Table:
         return Selection(self.path, names, at, records, self.errors, self.format.origins)
 
     def locate(self, columns: Mapping[str, str], first: list[str], header: bool) -> dict[str, list[int]]:
-        """Returns the indices of each flag's columns, given the table's first row."""
+        """Return the indices of each flag's columns, given the table's first row."""
         shown = self.reading.show_text
         hint = " If its fields are cut wrongly, give --delimiter and --quote." * ("quote" in self.format.flags)
         hint += " For a label, a space and a text, give --delimiter=space." * (bool(hint) and len(first) == 1)
@@ -151,7 +151,7 @@ class Table:
     def _unspilled(
         self, records: Iterator[Fields], names: list[str], at: Mapping[str, list[int]], delimiter: str
     ) -> Iterator[Fields]:
-        """Yields the rows with their texts whole. A spreadsheet spills a misquoted one into nameless columns."""
+        """Yield the rows with their texts whole. A spreadsheet spills a misquoted one into nameless columns."""
         last = max(itertools.chain(*at.values(), (index for index, name in enumerate(names) if name.strip())))
         is_text = any(last in indices for flag, indices in at.items() if flag.startswith("text"))
         top, count, first = list(itertools.islice(records, 200)), 0, 0

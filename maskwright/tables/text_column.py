@@ -23,7 +23,7 @@ _CLEAR_LEAD = 10  # The text column must be this many times as long as any other
 
 
 def select_text(table: Table, given: str | None, every_field: bool = False) -> Selection | None:
-    """Returns a pass over the table's text column, or None if it has no rows. `given` is --text_column."""
+    """Return a pass over the table's text column, or None if it has no rows. `given` is --text_column."""
     if not any(top := table.format.top(200, SkippedErrors())):
         return None
     if given and not re.fullmatch(r"[\d,: ]+", given):
@@ -36,7 +36,7 @@ def select_text(table: Table, given: str | None, every_field: bool = False) -> S
 
 
 def words_in(cell: str) -> str:
-    """Returns a cell's text. That of a list is its items, and that of an object is its prose, at any depth."""
+    """Return a cell's text. That of a list is its items, and that of an object is its prose, at any depth."""
     if isinstance(cell, Nested) or re.match(r'\s*(\[\s*)*[\[{]\s*"', cell):
         with contextlib.suppress(ValueError, RecursionError):
             return as_text(_words(json.loads(cell, strict=False)))
@@ -55,12 +55,12 @@ def _words(value: Any) -> str:
 
 
 def is_code(text: str) -> bool:
-    """Returns whether this is an id, an address, numbers or JSON, and so has no words to learn."""
+    """Return whether this is an id, an address, numbers or JSON, and so has no words to learn."""
     return bool(_CODE.fullmatch(text))
 
 
 def _without_titles(rows: Rows, named: bool) -> Rows:
-    """Returns the rows from the header on, or from the first row of data, cut to the table's usual width."""
+    """Return the rows from the header on, or from the first row of data, cut to the table's usual width."""
     width = max(Counter(map(len, rows)).most_common(2), key=lambda item: (item[1], item[0]))[0]
     filled = min(statistics.median_low(sum(map(bool, row)) for row in rows), 2)
     rows = [row[:width] for row in rows if len(row) >= width]
@@ -69,7 +69,7 @@ def _without_titles(rows: Rows, named: bool) -> Rows:
 
 
 def _groups_the_columns(first: list[str], second: list[str], *below: list[str]) -> bool:
-    """Returns whether the first row stands above the header. The second must show that it is no short row of data."""
+    """Return whether the first row stands above the header. The second must show that it is no short row of data."""
     if any(map(is_text_name, first)) or not (could_be_names(first) and could_be_names(second)):
         return False
     return any(
@@ -79,7 +79,7 @@ def _groups_the_columns(first: list[str], second: list[str], *below: list[str]) 
 
 
 def _clear_column(table: Table, rows: Rows, header: bool) -> str:
-    """Returns the name or index of the column that is called `text`, or else of the only one that could be."""
+    """Return the name or index of the column that is called `text`, or else of the only one that could be."""
     names = [name if header and name.strip() else str(index) for index, name in enumerate(rows[0])]
     columns = [list(filter(None, map(words_in, column))) for column in zip(*rows[1:] or rows, strict=True)]
     candidates = [index for index, name in enumerate(names) if fold(name) == "text"] or _candidates(columns)
@@ -98,7 +98,7 @@ def _clear_column(table: Table, rows: Rows, header: bool) -> str:
 
 
 def _candidates(columns: list[list[str]]) -> list[int]:
-    """Returns the columns of prose, or else those of varied strings. One far longer than the rest stands alone."""
+    """Return the columns of prose, or else those of varied strings. One far longer than the rest stands alone."""
     textual = {
         index: column
         for index, column in enumerate(columns)
@@ -111,13 +111,13 @@ def _candidates(columns: list[list[str]]) -> list[int]:
 
 
 def has_more_than_prose(rows: Rows) -> bool:
-    """Returns whether nearly all rows have one width, with prose in some columns and something else in others."""
+    """Return whether nearly all rows have one width, with prose in some columns and something else in others."""
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     columns = zip(*(row for row in rows if len(row) == width), strict=True)
     return count >= 0.95 * len(rows) and len({sum(map(_is_prose, one)) > count / 2 for one in columns}) > 1
 
 
 def _is_prose(cell: str) -> bool:
-    """Returns whether a cell has three words or more, or is in a script whose characters take three bytes."""
+    """Return whether a cell has three words or more, or is in a script whose characters take three bytes."""
     letters = sum(map(str.isalpha, cell[:200]))
     return letters >= 8 and (len(cell.split(maxsplit=3)) > 2 or len(cell[:200].encode()) > 2 * len(cell[:200]))

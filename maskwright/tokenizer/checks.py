@@ -9,7 +9,7 @@ _MOST_LOST = 0.1  # This share of the entries may be out of the normalizer's rea
 
 
 def tokenizer_problems(tokenizer: Tokenizer, trained_entries: int) -> Iterator[str]:
-    """Yields a message for each problem. `trained_entries` is the size of the model's embedding table, or 0."""
+    """Yield a message for each problem. `trained_entries` is the size of the model's embedding table, or 0."""
     if tokenizer.size < trained_entries / 2:
         yield (
             f"the tokenizer has {tokenizer.size:,} entries and the model {trained_entries:,}, so it is probably not "

@@ -10,7 +10,7 @@ from maskwright.tokenizer.wordpiece import segment
 
 
 def extended(tokenizer: Tokenizer, entries: list[str], merges: Sequence[tuple[str, str]] = ()) -> Tokenizer:
-    """Returns the tokenizer with these entries after its last id. BPE also needs the `merges` that make them."""
+    """Return the tokenizer with these entries after its last id. BPE also needs the `merges` that make them."""
     definition = json.loads(tokenizer.definition)
     # Added tokens become entries of the model too, since the library would otherwise number them after the new ones.
     definition["model"]["vocab"] = tokenizer.vocabulary | {
@@ -22,14 +22,14 @@ def extended(tokenizer: Tokenizer, entries: list[str], merges: Sequence[tuple[st
 
 
 def keeping(tokenizer: Tokenizer, tokens: list[str]) -> Tokenizer:
-    """Returns the tokenizer with these as special tokens, which are never split and never masked."""
+    """Return the tokenizer with these as special tokens, which are never split and never masked."""
     backend = extended(tokenizer, [token for token in tokens if token not in tokenizer.vocabulary]).backend
     backend.add_special_tokens(tokens)
     return Tokenizer(backend, tokenizer.specials)
 
 
 def pieces(tokenizer: Tokenizer, entry: str) -> list[str]:
-    """Returns the tokens that a new entry replaces."""
+    """Return the tokens that a new entry replaces."""
     if tokenizer.is_wordpiece:
         return segment(entry, tokenizer.vocabulary)
     return [token.value for token in tokenizer.backend.model.tokenize(entry)] or [entry]

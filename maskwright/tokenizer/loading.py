@@ -39,7 +39,7 @@ class BareVocabulary(Settings):
 
 
 def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | None = None) -> Tokenizer:
-    """Returns the tokenizer that a value of `--tokenizer` names."""
+    """Return the tokenizer that a value of `--tokenizer` names."""
     if not storage.exists(name) or storage.is_folder(name):
         return tokenizer_of(Repo.named("tokenizer", name), cased, strip_accents)
     folder, file_name = posixpath.split(name)
@@ -60,7 +60,7 @@ def load_tokenizer(name: str, cased: bool | None = None, strip_accents: bool | N
 def tokenizer_of(
     repo: Repo, cased: bool | None = None, strip_accents: bool | None = None, by_its_files: bool = False
 ) -> Tokenizer:
-    """Returns a folder's tokenizer. `by_its_files` is for when only the ids matter: config.json is passed over."""
+    """Return a folder's tokenizer. `by_its_files` is for when only the ids matter: config.json is passed over."""
     declared = repo.json("special_tokens_map.json") | repo.json("tokenizer_config.json")
     kind, in_config = declared.get("tokenizer_class"), repo.json("config.json").get("tokenizer_class")
     if not kind and not by_its_files and not _is_berts_class(in_config):
@@ -103,7 +103,7 @@ def _is_berts_class(kind: str | None) -> bool:
 
 
 def _declares_only_bert(declared: dict[str, Any]) -> bool:
-    """Returns whether BERT's own pipeline around a vocab.txt does all that the settings declare."""
+    """Return whether BERT's own pipeline around a vocab.txt does all that the settings declare."""
     renamed = any(_token(declared, role) not in (None, usual) for role, usual in wordpiece.SPECIALS.items())
     return not (renamed or declared.get("do_basic_tokenize") is False or any(map(declared.get, _BEYOND_BERT)))
 
@@ -126,7 +126,7 @@ def _from_definition(repo: Repo, path: str, declared: dict[str, Any]) -> Tokeniz
 
 
 def _built_by_transformers(repo: Repo, kind: str | None, options: dict[str, Any]) -> Tokenizer:
-    """Returns the tokenizer that a model's own class in Transformers builds from several files."""
+    """Return the tokenizer that a model's own class in Transformers builds from several files."""
     files = filter(_TOKENIZER_FILE.fullmatch, storage.children(repo.location))
     try:
         with (

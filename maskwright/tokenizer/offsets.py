@@ -59,7 +59,7 @@ class WordSplitter(Splitter):
         return found
 
     def _split(self, words: list[str]) -> list[bytes]:
-        """Returns each word's tokens as bytes. All go as one text, since a call costs more than a word does."""
+        """Return each word's tokens as bytes. All go as one text, since a call costs more than a word does."""
         _, tokens = super().__call__([" ".join(words)])
         starts = np.cumsum([0, *(len(word) + 1 for word in words)])
         bounds = np.searchsorted(tokens[:, 1], starts)
@@ -69,7 +69,7 @@ class WordSplitter(Splitter):
 
 
 def splitter(backend: tokenizers.Tokenizer) -> Splitter:
-    """Returns a `WordSplitter` if nothing in the pipeline looks across a space, and else a plain one."""
+    """Return a `WordSplitter` if nothing in the pipeline looks across a space, and else a plain one."""
     definition = json.loads(backend.to_str())
     splitters = stages(definition["pre_tokenizer"])
     by_words = (
@@ -87,7 +87,7 @@ def splitter(backend: tokenizers.Tokenizer) -> Splitter:
 
 
 def stages(part: dict | None) -> list[dict]:
-    """Returns a normalizer's or pre-tokenizer's definition as a flat list."""
+    """Return a normalizer's or pre-tokenizer's definition as a flat list."""
     if part and part["type"] == "Sequence":
         return [stage for inner in part.get("normalizers", part.get("pretokenizers", ())) for stage in stages(inner)]
     return [part] if part else []

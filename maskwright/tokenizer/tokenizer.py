@@ -14,6 +14,7 @@ from maskwright.tokenizer.offsets import Splitter, splitter, stages
 from maskwright.tokenizer.words import word_starts
 
 GENERIC_CLASS = "PreTrainedTokenizerFast"  # The model-specific classes rebuild the normalizer their own way.
+BYTES_A_TOKEN = 4  # This sizes a job before any text is tokenized.
 _MOST_AT_ONCE = 1 << 18  # characters, for each of which the library takes hundreds of bytes
 
 
@@ -41,7 +42,7 @@ class Tokenizer:
         )
 
     def __reduce__(self) -> tuple[type, tuple[tokenizers.Tokenizer, dict[str, str]]]:
-        """Pickles without the cached properties, since `plain` would forget how it treats special tokens."""
+        """Pickle without the cached properties, since `plain` would forget how it treats special tokens."""
         return Tokenizer, (self.backend, self.specials)
 
     @property
@@ -91,7 +92,7 @@ class Tokenizer:
         return plain
 
     def split(self, documents: list[str]) -> Tokenized:
-        """Tokenizes documents for pretraining."""
+        """Tokenize documents for pretraining."""
         if not documents:
             return Tokenized(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0, int))
         if len(documents) > 1 and sum(map(len, documents)) > _MOST_AT_ONCE:
@@ -111,11 +112,11 @@ class Tokenizer:
         return splitter(self.backend)
 
     def encode(self, texts: Sequence[str | tuple[str, str]]) -> list[tokenizers.Encoding]:
-        """Tokenizes texts or pairs as Transformers does with the saved tokenizer, special tokens included."""
+        """Tokenize texts or pairs as Transformers does with the saved tokenizer, special tokens included."""
         return self.backend.encode_batch(list(texts))
 
     def frame(self, texts: int) -> list[tuple[int, int, int | None]]:
-        """Returns a row's layout for one text or two: (id, type, None) for a special token, (_, type, n) for text n."""
+        """Return a row's layout for one text or two: (id, type, None) for a special token, (_, type, n) for text n."""
         mask = self.specials["mask"]
         (found,) = self.encode([mask if texts == 1 else (mask, mask)])
         numbers = itertools.count()
@@ -123,7 +124,7 @@ class Tokenizer:
         return [(id_, type_id, None if special else next(numbers)) for id_, type_id, special in places]
 
     def framed(self, strictly: bool = False) -> "Tokenizer":
-        """Returns a tokenizer that puts [CLS] and [SEP] around a text, as they are in pretraining's rows.
+        """Return a tokenizer that puts [CLS] and [SEP] around a text, as they are in pretraining's rows.
 
         One that adds other special tokens is left as it is, unless `strictly`.
         """
@@ -139,7 +140,7 @@ class Tokenizer:
         return self.backend.id_to_token(id_) or self.specials["unk"]
 
     def fingerprint(self) -> str:
-        """Returns a hash of the entries and the normalizer. Library versions spell the rest differently."""
+        """Return a hash of the entries and the normalizer. Library versions spell the rest differently."""
         normalizer = json.loads(self.definition)["normalizer"]
         content = json.dumps([sorted(self.vocabulary.items()), normalizer, *self.kept], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:16]
@@ -147,7 +148,7 @@ class Tokenizer:
     def files(
         self, max_length: int | None = None, token_types: bool = True, padding_side: str = "right"
     ) -> dict[str, bytes]:
-        """Returns the files of a Transformers tokenizer folder, for a model whose longest input is `max_length`."""
+        """Return the files of a Transformers tokenizer folder, for a model whose longest input is `max_length`."""
         config = {
             "tokenizer_class": GENERIC_CLASS,
             "model_input_names": ["input_ids", *["token_type_ids"] * token_types, "attention_mask"],
@@ -166,7 +167,7 @@ class Tokenizer:
 
 
 def framing(backend: tokenizers.Tokenizer, cls: str, sep: str) -> tokenizers.processors.PostProcessor:
-    """Returns the step that puts `cls` before a text or a pair, and `sep` after each text."""
+    """Return the step that puts `cls` before a text or a pair, and `sep` after each text."""
     return tokenizers.processors.TemplateProcessing(
         single=f"{cls} $A {sep}",
         pair=f"{cls} $A {sep} $B:1 {sep}:1",

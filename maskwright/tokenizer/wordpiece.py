@@ -20,7 +20,7 @@ _RESERVED = re.compile(r"\[.+\]|<.+>")
 
 
 def learned(entries: list[str], cased: bool, strip_accents: bool) -> Tokenizer:
-    """Returns our own vocabularies' tokenizer. Unlike BERT's, it composes marks, keeps joiners and cuts long words."""
+    """Return our own vocabularies' tokenizer. Unlike BERT's, it composes marks, keeps joiners and cuts long words."""
     bert = normalizers.BertNormalizer(clean_text=False, strip_accents=strip_accents, lowercase=not cased)
     normalizer = normalizers.Sequence([normalizers.Replace(Regex(INVISIBLE), ""), bert, normalizers.NFC()])
     cut_long_words = pre_tokenizers.Split(Regex(f".{{{LONGEST_WORD}}}"), "isolated")
@@ -28,7 +28,7 @@ def learned(entries: list[str], cased: bool, strip_accents: bool) -> Tokenizer:
 
 
 def from_vocab_file(path: str, cased: bool | None, strip_accents: bool | None, split_chinese: bool = True) -> Tokenizer:
-    """Returns BERT's own pipeline around a bare `vocab.txt`. What is not given is inferred from the entries."""
+    """Return BERT's own pipeline around a bare `vocab.txt`. What is not given is inferred from the entries."""
     entries, inferred = read_entries(path), cased is None
     if cased is None:
         cased = is_cased(entries)
@@ -50,7 +50,7 @@ def is_cased(entries: list[str]) -> bool:
 
 
 def segment(word: str, entries: Container[str]) -> list[str]:
-    """Splits a word or a `##` token into the longest entries first. An unknown character is a token by itself."""
+    """Split a word or a `##` token into the longest entries first. An unknown character is a token by itself."""
     tokens: list[str] = []
     prefix = CONTINUATION if word.startswith(CONTINUATION) and word != CONTINUATION else ""
     rest = word.removeprefix(prefix)
@@ -70,7 +70,7 @@ def read_lines(path: str) -> list[str]:
 
 
 def read_entries(path: str) -> list[str]:
-    """Returns the entries of a `vocab.txt`, where an id is a line number."""
+    """Return the entries of a `vocab.txt`, where an id is a line number."""
     entries = read_lines(path)
     if missing := [token for token in SPECIALS.values() if token not in entries]:
         raise UserError(f"{path} lacks {', '.join(missing)}. Add each on a line of its own, or run `make vocab`.")
@@ -84,7 +84,7 @@ def read_entries(path: str) -> list[str]:
 
 
 def _common(entries: list[str], test: Callable[[str], bool]) -> bool:
-    """Returns whether more entries pass the test than the stray one or two in an edited vocabulary."""
+    """Return whether more entries pass the test than the stray one or two in an edited vocabulary."""
     words = [entry for entry in entries if not _RESERVED.fullmatch(entry)]
     return sum(map(test, words)) >= min(5, len(words) / 100 + 1e-9)
 

@@ -1,5 +1,6 @@
 """Which tokens begin a word. It is judged from the text and the offsets, so it suits every kind of tokenizer."""
 
+import bisect
 import re
 import string
 import sys
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _UNSEEN, _SPACE, _LETTER, _PUNCTUATION, _UNSPACED, _MARK = range(6)
+STOPS = ".!?؟।۔。！？"  # These may end a sentence.
 # Scripts that are written without spaces: Thai and Lao, Myanmar, Khmer, kana, and the Han blocks.
 UNSPACED_RANGES = (
     (0x0E00, 0x0EFF),
@@ -33,13 +35,13 @@ _PLAIN_WORD = re.compile(
 
 
 def plain_words(text: str) -> list[str]:
-    """Returns a text's words without case or punctuation. In a script without spaces, each character is a word."""
+    """Return a text's words without case or punctuation. In a script without spaces, each character is a word."""
     text = unicodedata.normalize("NFKC", text).casefold()
     return (_ASCII_WORD if text.isascii() else _PLAIN_WORD).findall(text)
 
 
 def hashed_words(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a hash of each word, without regard to case, and where each text's words start among them.
+    """Return a hash of each word, without regard to case, and where each text's words start among them.
 
     It is much faster than `plain_words`, since it makes no strings. A text without a word counts as one word.
     """
@@ -57,7 +59,7 @@ def hashed_words(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Returns whether each token begins a word, `[tokens]`, for all the documents' tokens in a row.
+    """Return whether each token begins a word, `[tokens]`, for all the documents' tokens in a row.
 
     `lengths` is each document's number of tokens, and `offsets` `[tokens, 2]` their spans in their own document.
     A word is a run of letters, digits and marks, or one punctuation sign.
@@ -82,7 +84,7 @@ def word_starts(documents: list[str], lengths: np.ndarray, offsets: np.ndarray) 
 
 
 def visible_spans(text: str, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns tokens' `offsets` without leading spaces and with trailing marks, and whether each begins a word.
+    """Return tokens' `offsets` without leading spaces and with trailing marks, and whether each begins a word.
 
     Words are as in `word_starts`, except that a token of spaces belongs to no word, and spans nothing.
     """
@@ -98,13 +100,18 @@ def visible_spans(text: str, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def word_bounds(spans: np.ndarray, opens: np.ndarray) -> np.ndarray:
-    """Returns each word's start and end, `[words, 2]`, from the two results of `visible_spans`."""
+    """Return each word's start and end, `[words, 2]`, from the two results of `visible_spans`."""
     ends = np.where(spans[:, 0] < spans[:, 1], spans[:, 1], 0)
     return np.column_stack([spans[opens, 0], np.maximum.reduceat(ends, np.flatnonzero(opens))])
 
 
+def touched(spans: np.ndarray, start: int, end: int) -> slice:
+    """Return which of these ordered words or tokens, `[spans, 2]`, have a character from `start` to `end`."""
+    return slice(bisect.bisect_right(spans[:, 1], start), bisect.bisect_left(spans[:, 0], end))
+
+
 def words_of(text: str) -> np.ndarray:
-    """Returns each word's start and end, `[words, 2]`, without a tokenizer."""
+    """Return each word's start and end, `[words, 2]`, without a tokenizer."""
     return word_bounds(*visible_spans(text, np.arange(len(text))[:, None] + [0, 1]))
 
 
@@ -113,18 +120,18 @@ def is_unspaced(character: str) -> bool:
 
 
 def goes_on(text: str) -> bool:
-    """Returns whether this text, put right after a letter, would be more of the same word."""
+    """Return whether this text, put right after a letter, would be more of the same word."""
     return bool(text) and not np.isin(_kinds(text), (_SPACE, _PUNCTUATION)).any()
 
 
 def is_unsegmented(document: str) -> bool:
-    """Returns whether this is mostly in a script without spaces, and no segmenter has put any in."""
+    """Return whether this is mostly in a script without spaces, and no segmenter has put any in."""
     kinds = _kinds(document)
     return bool((kinds == _UNSPACED).mean() > 0.5 and not _segmented(kinds, np.array([0]))[0])
 
 
 def _segmented(kinds: np.ndarray, beginnings: np.ndarray) -> np.ndarray:
-    """Returns whether spaces mark each document's words. Segmented Chinese or Japanese has one every few characters."""
+    """Return whether spaces mark each document's words. Segmented Chinese or Japanese has one every few characters."""
     unspaced = kinds == _UNSPACED
     spaces = np.add.reduceat((kinds == _SPACE) & np.roll(unspaced, 1), beginnings, dtype=int)
     spaces -= unspaced[np.append(beginnings[1:], len(kinds)) - 2]  # The line end does not count.

@@ -194,7 +194,7 @@ def publish(folder: str, models: Models, settings: TrainingSettings, step: int, 
 
 
 def is_published(folder: str, subfolders: Iterable[str] = ("",)) -> bool:
-    """Whether a model's folder is whole, and is the result of the run at its present length."""
+    """Return whether a model's folder is whole, and is the result of the run at its present length."""
     if not storage.exists(storage.join(folder, "config.json")) or outputs.is_outdated(folder):
         return False
     try:

@@ -236,7 +236,7 @@ class Loop:
 
 
 def is_best(evaluation: Evaluation, state: State, chooses: bool) -> bool:
-    """Whether this evaluation's weights replace the best so far. The start must not win by chance on a few examples.
+    """Return whether this evaluation's weights replace the best so far. The start must not win by chance on few rows.
 
     So it loses a tie unless the loss has doubled. Where a run `chooses` nothing by its held-out examples, since they
     may be few, the start stays only if its loss is better too.

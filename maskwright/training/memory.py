@@ -20,8 +20,8 @@ _A_WEIGHT = 22  # bytes: itself, Adam's two means, a part's gradient, their sum,
 def fitted(settings: S, specs: Iterable[ModelSpec], devices: Devices, tokens: float, guessed: float = 0.0) -> S:
     """Return the settings with as few parts as fit. A row has so many `tokens`, and a share of them is `guessed`."""
     specs, rows = list(specs), settings.batch_size // devices.strategy.num_replicas_in_sync // devices.shards
-    room = _USABLE * devices.memory
-    room -= _A_WEIGHT * devices.shards * sum(map(_weights, specs))
+    weights = sum(spec.layer_weights + spec.shape["vocab_size"] * spec.shape["hidden_size"] for spec in specs)
+    room = _USABLE * devices.memory - _A_WEIGHT * devices.shards * weights
     splits = [parts for parts in range(settings.accumulation_steps, rows + 1) if rows % parts == 0]
     for recompute in (settings.recompute, True):
         a_token = sum(_kept(spec, settings.seq_length or 0, devices.dtype, recompute) for spec in specs)
@@ -38,11 +38,6 @@ def described(settings: DeviceSettings, devices: Devices) -> str:
     rows = devices.rows_at_once(settings) * devices.shards
     again = ", with each layer computed again for its gradient" * settings.recompute
     return f"taken in {settings.accumulation_steps:,} part(s) of {rows:,} row(s) on a device{again}"
-
-
-def _weights(spec: ModelSpec) -> int:
-    hidden, inner = spec.shape["hidden_size"], spec.shape["intermediate_size"] * (2 + spec.shape.get("is_gated", 0))
-    return spec.bulk * (4 * hidden + inner) + spec.shape["vocab_size"] * hidden
 
 
 def _kept(spec: ModelSpec, length: int, dtype: tf.DType, recompute: bool) -> float:

@@ -14,7 +14,7 @@ from maskwright.errors import UserError
 from maskwright.flags import Origin, S
 from maskwright.hub import Repo
 from maskwright.models.families import complete
-from maskwright.models.spec import ModelSpec
+from maskwright.models.spec import ModelSpec, remembered_in
 from maskwright.tokenizer.loading import tokenizer_of
 from maskwright.training.checkpoints import Checkpoints
 from maskwright.training.run_folder import RunPaths, stored_flags
@@ -76,7 +76,7 @@ def choices(paths: RunPaths) -> dict[str, Any]:
     if not (checkpoint := Checkpoints(paths.checkpoints).peek()):
         return {}
     config = Repo(f"--output_dir={paths.root}", checkpoint.folder).json("config.json")
-    kept = {"positive_label": config.get("id2label", {}).get("1")} | config.get("maskwright", {})
+    kept = {"positive_label": config.get("id2label", {}).get("1")} | remembered_in(config)
     return {name: kept.get(name) for name in ("positive_label", "max_answer_length")}
 
 
@@ -111,7 +111,7 @@ def _keeping(settings: S, stored: dict[str, Any], given_then: Collection[str] | 
 
 
 def _is_of_another_recipe(settings: flags.Settings, stored: dict[str, Any]) -> bool:
-    """Whether the stored flags differ from the recipe that is asked for, and are as near to another or to none.
+    """Return whether the stored flags differ from the recipe that is asked for, and are as near to another or to none.
 
     A run does not record its recipe's name. A recipe that has changed is still nearer to its runs than any other is.
     """

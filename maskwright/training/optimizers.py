@@ -45,13 +45,8 @@ class Optimizer:
 
     def handles(self) -> Handles:
         """Return this replica's copy of each variable and its slots. A compiled function would capture the first's."""
-        return [
-            [
-                one.handle
-                for one in (variable, *(own[id(variable)] for own in self.slots.values() if id(variable) in own))
-            ]
-            for variable in self.variables
-        ]
+        each = ([variable, *(own.get(id(variable)) for own in self.slots.values())] for variable in self.variables)
+        return [[one.handle for one in own if one is not None] for own in each]
 
     def apply(
         self,

@@ -13,12 +13,13 @@ from maskwright.errors import UserError
 from maskwright.hub import Repo
 from maskwright.models.heads import is_tied
 from maskwright.models.spec import ModelSpec
+from maskwright.models.weights import fingerprint
 from maskwright.storage.mirror import Mirror
 from maskwright.tables.files import RUN_OUTPUTS
-from maskwright.training.checkpoints import Checkpoint, Checkpoints
+from maskwright.training.checkpoints import WEIGHTS, Checkpoint, Checkpoints
 from maskwright.training.settings import LENGTHS, TrainingSettings
 
-LOG = "run.log"
+LOG, FIT = "run.log", "fit.json"
 _DATA = {"corpus", "evaluation text", "labelled data", "raw text"}  # the parts of an identity that files give
 _OTHER_DATA = "Either the files have changed, or this version reads other examples or text from them."
 
@@ -112,10 +113,10 @@ def resume_point(paths: RunPaths, identity: dict[str, Any], settings: TrainingSe
     raise UserError(f"--output_dir={output_dir} holds a different run: {differences}. {remedy}")
 
 
-def read_record(path: str, format: int) -> dict[str, Any]:
-    """Return the JSON file in which a search or a comparison records its runs, if it has this format."""
+def read_record(path: str, format: int, flag: str = "output_dir") -> dict[str, Any]:
+    """Return the JSON file in which a command records its work in the folder of `flag`, if it has this format."""
     if (record := storage.read_json(path)).get("format") != format:
-        raise UserError(f"{path} is not of format {format}. Upgrade Maskwright, or choose a new --output_dir.")
+        raise UserError(f"{path} is not of format {format}. Upgrade Maskwright, or choose a new --{flag}.")
     return record
 
 
@@ -147,10 +148,15 @@ def find_model(flag: str, value: str) -> Repo:
 
 
 def run_of(repo: Repo) -> RunPaths | None:
-    """Return the paths of the run that this model is the result or a checkpoint of, if there is one."""
+    """Return the run that this model is the result or a checkpoint of, if any. A fit's model is of one of its steps."""
     location = repo.location.rstrip("/") if storage.is_remote(repo.location) else os.path.realpath(repo.location)
-    found = not repo.on_hub and re.fullmatch(r"(.*)/(model|checkpoints/step-\d+)", location)
-    return paths if found and storage.exists((paths := RunPaths.under(found[1])).flags) else None
+    if repo.on_hub or not (found := re.fullmatch(r"(.*)/(model|checkpoints/step-\d+)", location)):
+        return None
+    if not storage.exists(storage.join(found[1], FIT)):
+        return paths if storage.exists((paths := RunPaths.under(found[1])).flags) else None
+    steps = map(RunPaths.under, storage.entries(storage.join(found[1], "steps")).values())
+    whole = (step for step in steps if storage.exists(storage.join(step.model, WEIGHTS)))
+    return next((step for step in whole if fingerprint(Repo("", step.model)) == fingerprint(repo)), None)
 
 
 def run_identity(stage: str, settings: TrainingSettings, spec: ModelSpec, **data: str | None) -> dict[str, Any]:

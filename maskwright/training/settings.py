@@ -125,16 +125,13 @@ class TrainingSettings(DeviceSettings, BareVocabulary, Reading):
         return False
 
     def idle(self) -> dict[str, str | None]:
-        prompts = dict.fromkeys(
-            ("query_prompt", "document_prompt"), None if self.embeds else "where no vectors are learned"
-        )
-        return (
-            super().idle()
-            | prompts
-            | {"patience": "with --eval_every=0" if self.eval_every == 0 else None}
-            | {"tensorboard_text": None if self.show_text else "with --show_text=false"}
-            | {"muon_momentum": None if self.optimizer == "muon" else "without --optimizer=muon"}
-        )
+        no_vectors = None if self.embeds else "where no vectors are learned"
+        return super().idle() | {
+            **dict.fromkeys(("query_prompt", "document_prompt"), no_vectors),
+            "patience": "with --eval_every=0" if self.eval_every == 0 else None,
+            "tensorboard_text": None if self.show_text else "with --show_text=false",
+            "muon_momentum": None if self.optimizer == "muon" else "without --optimizer=muon",
+        }
 
     def __post_init__(self) -> None:
         super().__post_init__()

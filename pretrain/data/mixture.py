@@ -124,10 +124,8 @@ class Mixture:
                 window = min(MOST_SORTED, sum(one.corpus.size for one in self.sources) // (8 * settings.seq_length))
                 return prefetched(grouped(stream.batches, window, size, position, cluster.index, readers))
             return prefetched(stream.batches(size, position, cluster.index, readers))
-        first, most = (
-            position["row"] if position else 0,
-            settings.eval_rows and max(settings.eval_rows, _KEPT_FROM_RECORDS),
-        )
+        first = position["row"] if position else 0
+        most = settings.eval_rows and max(settings.eval_rows, _KEPT_FROM_RECORDS)
         # Each folder was packed without its own slice, but knowing nothing of other text.
         others = [self.evaluation.scattered()] if self.evaluation else []
         others += [source.blocks() for source in self.sources] if len(self.sources) > 1 else []

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +10,13 @@ import numpy as np
 from maskwright.models.definition import Definition
 from maskwright.randomness import hashed
 from maskwright.tokenizer.tokenizer import Tokenized, Tokenizer
+from maskwright.tokenizer.words import STOPS
 from maskwright.training.contrast import key_of
 from pretrain.data.packing import Packer
 
 QUERIES = 4  # the most in one row; several share the cost of encoding their document
 _SHORTEST, _LONGEST = 8, 24  # tokens in a query
 _STAYS = 0.7  # the chance that a query is left in its document, so that shared words go on counting
-_SENTENCE_END = re.compile(r"[.!?。！？؟।۔]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -124,4 +123,4 @@ def _cropped(sentence: tuple[int, int], opens: np.ndarray, most: int, random: np
 def _stops(tokenizer: Tokenizer) -> np.ndarray:
     """Return, by id, 1 for a token that may end a sentence, -1 for a digit, which continues a number, and else 0."""
     texts = (text.strip() for text in tokenizer.backend.decode_batch([[id_] for id_ in range(tokenizer.size)]))
-    return np.array([bool(_SENTENCE_END.fullmatch(text[-1:])) - text[:1].isdigit() for text in texts], np.int8)
+    return np.array([text.endswith(tuple(STOPS)) - text[:1].isdigit() for text in texts], np.int8)

@@ -62,7 +62,7 @@ class Records(Source):
 
 
 def folder_of(pattern: str) -> str | None:
-    """Returns the folder of records that the pattern names, or whose files it matches, or else None."""
+    """Return the folder of records that the pattern names, or whose files it matches, or else None."""
     if storage.is_folder(pattern) and storage.exists(storage.join(pattern, MANIFEST)):
         return pattern
     if not (files := [path for path in storage.matches(pattern) if path.endswith(".tfrecord")]):
@@ -98,7 +98,7 @@ def read_records(
     lanes: int = LANES,
     native: bool = False,
 ) -> tf.data.Dataset:
-    """Returns a worker's rows of each batch from row `first` on, without end.
+    """Return a worker's rows of each batch from row `first` on, without end.
 
     Local files are read with TensorFlow's operations alone. With `native` so is a bucket, for a host without Python.
 
@@ -112,7 +112,7 @@ def read_records(
     own = lanes // workers
 
     def places(turn: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Returns the file and the byte offset of the block that each lane reads in this turn."""
+        """Return the file and the byte offset of the block that each lane reads in this turn."""
         source, dealt = _shared_out(turn * lanes + tf.range(worker, lanes, workers, tf.int64), shares)
         start, blocks = tf.gather(sizes.cumsum() - sizes, source), tf.gather(sizes, source)
         block = start + _permuted(dealt % blocks, blocks, randomness.bits(seed, dealt // blocks))
@@ -129,7 +129,7 @@ def read_records(
         return block.batch(BLOCK, drop_remainder=True).apply(tf.data.experimental.assert_cardinality(1))
 
     def parse(turn: tf.Tensor, by_lane: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Turns a block of each lane into rows in their order. Parsing so many at once halves a row's cost."""
+        """Turn a block of each lane into rows in their order. Parsing so many at once halves a row's cost."""
         numbers = turn * lanes * BLOCK + tf.range(worker, lanes * BLOCK, workers, tf.int64)
         passed = tf.reduce_sum(tf.cast(numbers < first, tf.int32))
         records = tf.reshape(tf.transpose(by_lane), [-1])[passed:]
@@ -154,7 +154,7 @@ def read_records(
 
 
 def _fetched(turns: tf.data.Dataset, paths: list[str], record_bytes: int, lanes: int) -> tf.data.Dataset:
-    """Returns each turn's `[lanes, BLOCK]` records, at a request a block. TensorFlow would fetch 64 MiB for one."""
+    """Return each turn's `[lanes, BLOCK]` records, at a request a block. TensorFlow would fetch 64 MiB for one."""
     page = storage.SMALL if sum(map(storage.size, paths)) <= storage.SMALL else 0
     paths = [storage.listed(path, page) for path in paths]
 
@@ -172,7 +172,7 @@ def _fetched(turns: tf.data.Dataset, paths: list[str], record_bytes: int, lanes:
 
 
 def _payload(record: bytes, path: str) -> bytes:
-    """Returns a TFRecord's checked payload, which lies between 12 bytes for its length and its masked CRC-32C."""
+    """Return a TFRecord's checked payload, which lies between 12 bytes for its length and its masked CRC-32C."""
     crc = google_crc32c.value(payload := record[12:-4])
     if (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little") != record[-4:]:
         raise UserError(f"{path} is damaged. Copy it again, or prepare the records anew.")
@@ -180,7 +180,7 @@ def _payload(record: bytes, path: str) -> bytes:
 
 
 def with_plain_errors(batches: Iterable[Any]) -> Iterator[Any]:
-    """Yields the batches, and turns a failure to read them into a UserError, which tf.data would bury."""
+    """Yield the batches, and turn a failure to read them into a UserError, which tf.data would bury."""
     try:
         yield from batches
     except runtime.errors("DataLoss", "FailedPrecondition", "NotFound") as error:
@@ -195,7 +195,7 @@ def with_plain_errors(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def _shared_out(numbers: tf.Tensor, shares: Sequence[float]) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the source of each of these blocks of the stream, and how many blocks that source has given before.
+    """Return the source of each of these blocks of the stream, and how many blocks that source has given before.
 
     The first source takes a block whenever its rounded share of all so far goes up. The others share the rest alike.
     """
@@ -208,7 +208,7 @@ def _shared_out(numbers: tf.Tensor, shares: Sequence[float]) -> tuple[tf.Tensor,
 
 
 def _permuted(index: tf.Tensor, count: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
-    """Works as `randomness.permuted` does, on `[lanes]` tensors and with a hash that TensorFlow has."""
+    """Work as `randomness.permuted` does, on `[lanes]` tensors and with a hash that TensorFlow has."""
     half = tf.reduce_sum(tf.cast(count[:, None] > 4 ** np.arange(1, 17), tf.int64), axis=1) + 1
     base = tf.bitwise.left_shift(tf.ones_like(half), half)
 

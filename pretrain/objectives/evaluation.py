@@ -44,7 +44,7 @@ class HeldOutRows:
         return itertools.islice(pack_once(self.blocks(), self.tokenizer, self.length, self.cutter), self.most or None)
 
     def any_word(self) -> bool:
-        """Whether the rows hold any token that could be masked."""
+        """Return whether the rows hold any token that could be masked."""
         return any(self.tokenizer.ordinary[row.ids].any() for row in self)
 
 

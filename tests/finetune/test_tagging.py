@@ -47,7 +47,7 @@ def found_in(text):
 
 def one_split(path, **flags):
     """As both the training and the dev examples, so that none is split off."""
-    with mock.patch("finetune.reading._check_training"), mock.patch("finetune.reading.Splitter", lambda *_: dict):
+    with mock.patch("finetune.reading._check_training"), mock.patch("finetune.reading.HoldOut", lambda *_: dict):
         return loaded(path, dev_file=path, **{"task": "tagging"} | flags)
 
 

@@ -65,6 +65,9 @@ def test_it_tries_each_step_resumes_and_ends_with_a_student(quick, files, pretra
     monkeypatch.setattr("maskwright.training.step.Step.__call__", None)  # Nothing more may be trained.
     again = api.finetune(flagfile=run / f"{stages[2]['run']}.flags")
     assert again["cross_validation"]["accuracy"] == stages[2]["score"]
+    scored = api.finetune(evaluate_only=True, output_dir=run)
+    assert scored["test"]["accuracy"] == found["test"]["accuracy"] and (run / "evaluation/metrics.json").exists()
+    assert found == json.loads((run / "metrics.json").read_text())
     with pytest.raises(UserError, match="differs in --max_parameters"):
         api.fit(**given | {"max_parameters": 2900})
 

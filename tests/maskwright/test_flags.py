@@ -47,7 +47,6 @@ def test_settings_come_back_from_their_own_flagfile(tmp_path):
         (["--learning_rate=nan"], "finite"),
         (["--precision=int4"], "one of auto"),
         (["--epochs=1", "--train_steps=5"], "alternatives"),
-        (["--edition=2"], "--edition is gone"),
         (["second.txt"], "glob in quotes"),
         (["--flagfile=missing.flags"], "no such file"),
     ],

@@ -16,10 +16,10 @@ from maskwright.models.heads import DISCRIMINATOR, MASKED_LM
 from maskwright.models.model import Model
 from pretrain.evaluate import EvaluateSettings, evaluate
 from pretrain.fill_mask import FillMaskSettings, fill_mask
-from pretrain.objectives import open_model
 from pretrain.objectives.masking import IGNORED, Masking
 from pretrain.objectives.mlm import masked_logits
 from pretrain.objectives.rtd import ReplacedTokenDetection
+from pretrain.objectives.saved import open_model
 from tests.commands import during_step, finetune, logged, pretrain, terminate, weights
 from tests.events import events
 from tests.models import assert_close, packed, padded, tiny

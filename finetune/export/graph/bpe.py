@@ -24,7 +24,7 @@ class BytePairs(GraphTokenizer):
     size_unit = "BYTE"
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        """Raises `UnsupportedTokenizer` if the tokenizer has a part that is not rebuilt here."""
+        """Raise `UnsupportedTokenizer` if the tokenizer has a part that is not rebuilt here."""
         definition = json.loads(tokenizer.definition)
         model, added = definition["model"], definition["added_tokens"]
         splitter, *more = stages(definition["pre_tokenizer"])
@@ -74,7 +74,7 @@ class BytePairs(GraphTokenizer):
         return tf.searchsorted(raw_ends, tf.gather(starts, holders), "right")
 
     def _merged(self, words: tf.Tensor) -> tf.RaggedTensor:
-        """Returns each word's ids. In each round, every word makes its best-ranked merge wherever that pair occurs."""
+        """Return each word's ids. In each round, every word makes its best-ranked merge wherever that pair occurs."""
 
         def ranked(ids: tf.Tensor, owners: tf.Tensor) -> tuple[tf.Tensor, ...]:
             ranks = self.ranks.lookup(ids * self.size + tf.roll(ids, -1, 0))
@@ -102,14 +102,14 @@ def _nfd_length(characters: tf.Tensor) -> tf.Tensor:
 
 @functools.cache
 def _symbols() -> dict[str, int]:
-    """Returns the byte that each symbol of the vocabulary stands for, for all bytes that can occur in UTF-8."""
+    """Return the byte that each symbol of the vocabulary stands for, for all bytes that can occur in UTF-8."""
     probe = "".join(chr(code) for code in [*range(0x800), *range(0x800, sys.maxunicode, 0x800)] if code != 0xD800)
     return dict(zip("".join(word for word, _ in _SPLITTER.pre_tokenize_str(probe)), probe.encode(), strict=True))
 
 
 @functools.cache
 def _classes() -> dict[str, str]:
-    """Returns the ranges of characters that the library takes for letters, numbers, spaces and others, for RE2."""
+    """Return the ranges of characters that the library takes for letters, numbers, spaces and others, for RE2."""
     blocks = [range(code, code + 1) for code in range(128)]
     blocks += [range(max(at, 128), at + _BLOCK) for at in range(0, sys.maxunicode, _BLOCK) if at != 0xD800]
     found = dict.fromkeys(("letter", "number", "other", "space"), "")

@@ -56,14 +56,14 @@ def valid_utf8(texts: tf.Tensor) -> tf.Tensor:
 
 
 def split_around(texts: tf.Tensor, pattern: str, keep_whole: tf.Tensor | bool = False) -> tf.RaggedTensor:
-    """Returns each text cut before and after every match. tensorflow-text's `regex_split` would stop at a NUL."""
+    """Return each text cut before and after every match. tensorflow-text's `regex_split` would stop at a NUL."""
     marked = tf.strings.regex_replace(texts, pattern, _CUT + rb"\0" + _CUT)
     parts = tf.strings.split(tf.where(keep_whole, texts, marked), _CUT)
     return tf.ragged.boolean_mask(parts, parts != "")
 
 
 def escaped(characters: Iterable[str]) -> str:
-    """Returns a regular expression that matches these characters literally."""
+    """Return a regular expression that matches these characters literally."""
     return "".join(f"\\x{{{ord(character):x}}}" for character in characters)
 
 
@@ -89,7 +89,7 @@ def _normalize_each(normalizer: normalizers.Normalizer, probes: list[str]) -> li
 
 @functools.cache
 def changes_of(stage: str) -> Changes:
-    """Returns what a normalizer, given as its JSON, does to each character of Unicode."""
+    """Return what a normalizer, given as its JSON, does to each character of Unicode."""
     empty = json.loads(tokenizers.Tokenizer(tokenizers.models.WordPiece()).to_str())
     normalizer = tokenizers.Tokenizer.from_str(json.dumps(empty | {"normalizer": json.loads(stage)})).normalizer
     characters = _characters()
@@ -100,7 +100,7 @@ def changes_of(stage: str) -> Changes:
 
 @functools.cache
 def word_breaks() -> Changes:
-    """Returns the changes that put a plain space wherever BERT ends a word: at any space, and around punctuation."""
+    """Return the changes that put a plain space wherever BERT ends a word: at any space, and around punctuation."""
     changes: Changes = {}
     characters = _characters()
     for at in range(0, len(characters), _PROBES_AT_ONCE):
@@ -114,7 +114,7 @@ def word_breaks() -> Changes:
 
 @functools.cache
 def _newer_characters() -> list[str]:
-    """Returns the characters that tensorflow-text and `tokenizers` normalize differently."""
+    """Return the characters that tensorflow-text and `tokenizers` normalize differently."""
 
     def both(form: str, probes: list[str]) -> tuple[list[str], list[str]]:
         ours = [answer.decode() for answer in text.normalize_utf8(probes, form).numpy()]

@@ -12,7 +12,7 @@ _BYTES_A_TOKEN = 400  # WordPiece's longest word, in its widest characters
 
 
 def ends_of_long_texts(encoder: RowEncoder, texts: tf.Tensor) -> tf.Tensor:
-    """Returns the texts without the parts of long ones that truncation is sure to drop, so as not to tokenize those."""
+    """Return the texts without the parts of long ones that truncation is sure to drop, so as not to tokenize those."""
     tokens, keeps_tail = encoder.length + MARGIN, encoder.truncation != "head"
     by_words = encoder.tokenizer.is_wordpiece  # there spaces make no tokens, and each visible word at least one
 
@@ -32,7 +32,7 @@ def ends_of_long_texts(encoder: RowEncoder, texts: tf.Tensor) -> tf.Tensor:
 
 
 def truncated_rows(encoder: RowEncoder, texts: list[tf.RaggedTensor], sizes: list[tf.Tensor]) -> Batch:
-    """Returns the model's inputs for one text or a pair, each `[batch, (tokens)]`. `sizes` are the raw texts' bytes."""
+    """Return the model's inputs for one text or a pair, each `[batch, (tokens)]`. `sizes` are the raw texts' bytes."""
     shown = []
     for tokens, kept in zip(texts, _kept(encoder, [one.row_lengths() for one in texts], sizes), strict=True):
         head = kept if encoder.truncation == "head" else tf.minimum(tf.maximum(1, kept // 4), kept)
@@ -42,7 +42,7 @@ def truncated_rows(encoder: RowEncoder, texts: list[tf.RaggedTensor], sizes: lis
 
 
 def padded_rows(tokenizer: Tokenizer, texts: list[tf.RaggedTensor]) -> tuple[Batch, list[tf.Tensor], tf.Tensor]:
-    """Returns the model's inputs for texts that fit, the column at which each text begins, and the column of [CLS]."""
+    """Return the model's inputs for texts that fit, the column at which each text begins, and the column of [CLS]."""
     frame, ones = tokenizer.frame(len(texts)), tf.ones([texts[0].nrows()], tf.int32)
     ids = tf.concat([id_ * ones[:, None] if text is None else texts[text] for id_, _, text in frame], axis=1)
     sizes = tf.stack([ones if text is None else texts[text].row_lengths() for *_, text in frame], axis=1)
@@ -59,17 +59,17 @@ def padded_rows(tokenizer: Tokenizer, texts: list[tf.RaggedTensor]) -> tuple[Bat
 
 
 def room_for_text(encoder: RowEncoder, texts: int) -> int:
-    """Returns how many tokens fit in a row beside the special tokens of one text or of two."""
+    """Return how many tokens fit in a row beside the special tokens of one text or of two."""
     return encoder.length - len(encoder.tokenizer.frame(texts)) + texts
 
 
 def slices(values: tf.Tensor, starts: tf.Tensor, sizes: tf.Tensor) -> tf.RaggedTensor:
-    """Returns `values[start : start + size]` for each start and size."""
+    """Return `values[start : start + size]` for each start and size."""
     return tf.gather(values, tf.ragged.range(starts, starts + sizes, row_splits_dtype=tf.int32))
 
 
 def _kept(encoder: RowEncoder, lengths: list[tf.Tensor], sizes: list[tf.Tensor]) -> list[tf.Tensor]:
-    """Returns how many tokens of each text stay. Of a pair the longer is cut first; very long ones go by bytes."""
+    """Return how many tokens of each text stay. Of a pair the longer is cut first; very long ones go by bytes."""
     room = room_for_text(encoder, len(lengths))
     if len(lengths) == 1:
         return [tf.minimum(lengths[0], room)]

@@ -33,7 +33,7 @@ class Pieces(NamedTuple):
     owners: tf.Tensor  # the number of the text that the piece is from
 
     def split(self, pattern: str) -> Pieces:
-        """Returns these pieces cut before and after each match. Added tokens stay whole."""
+        """Return these pieces cut before and after each match. Added tokens stay whole."""
         parts = split_around(self.strings, pattern, keep_whole=self.added_ids >= 0)
         return Pieces(parts.values, *(tf.gather(field, parts.value_rowids()) for field in self[1:]))
 
@@ -63,24 +63,24 @@ class GraphTokenizer(tf.Module):
     size_unit: str  # what a token's size counts, as `tf.strings.length` names it
 
     def cut(self, texts: Pieces) -> Pieces:
-        """Returns whole texts cut into added tokens, and pieces that can each be encoded alone."""
+        """Return whole texts cut into added tokens, and pieces that can each be encoded alone."""
         raise NotImplementedError
 
     def encode(self, strings: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        """Returns the ids of each piece, `[pieces, (tokens)]`, and the size of every token, `[tokens]`."""
+        """Return the ids of each piece, `[pieces, (tokens)]`, and the size of every token, `[tokens]`."""
         raise NotImplementedError
 
     def origins(self, pieces: Pieces, characters: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        """Returns which of the raw `characters` each position comes from, where positions add up tokens' sizes."""
+        """Return which of the raw `characters` each position comes from, where positions add up tokens' sizes."""
         raise NotImplementedError
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Returns the ids of each text without special tokens, `[batch, (tokens)]`."""
+        """Return the ids of each text without special tokens, `[batch, (tokens)]`."""
         _, ids, _, owners = self._tokenize(texts)
         return tf.RaggedTensor.from_value_rowids(tf.cast(ids, tf.int32), owners, tf.size(texts), validate=False)
 
     def spans(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Returns every token's start and end in its text, and whether it begins a word, as `visible_spans` does."""
+        """Return every token's start and end in its text, and whether it begins a word, as `visible_spans` does."""
         pieces, _, sizes, owners = self._tokenize(texts)
         characters = tf.strings.unicode_split(valid_utf8(texts), "UTF-8").with_row_splits_dtype(tf.int32)
         edges = tf.concat([tf.cumsum(sizes, exclusive=True), tf.cumsum(sizes) - 1], 0)
@@ -101,14 +101,14 @@ class GraphTokenizer(tf.Module):
         return starts - offsets, ends - offsets, visible & ((starts > reached) | (starts == reached) & ~in_word)
 
     def check(self, saved: Tokenizer, *texts: str) -> None:
-        """Raises `UnsupportedTokenizer` unless this gives the saved tokenizer's ids for these and some hard texts."""
+        """Raise `UnsupportedTokenizer` unless this gives the saved tokenizer's ids for these and some hard texts."""
         trials = [*_TRIALS, *texts]
         expected = [one.ids for one in saved.backend.encode_batch(trials, add_special_tokens=False)]
         if self(tf.constant(trials)).to_list() != expected:
             raise UnsupportedTokenizer("the two give different ids on a trial text")
 
     def _tokenize(self, texts: tf.Tensor) -> tuple[Pieces, tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Returns the pieces, and for every token its id, its size and the number of its text."""
+        """Return the pieces, and for every token its id, its size and the number of its text."""
         numbers = tf.range(tf.size(texts))
         pieces = self.cut(Pieces(valid_utf8(texts), -tf.ones_like(numbers, tf.int64), numbers))
         # An added token is encoded as a full stop, which is always one token, and then gets its own id and size.
@@ -119,6 +119,6 @@ class GraphTokenizer(tf.Module):
 
 
 def _next_true(flags: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
-    """Returns, for each index, the first one from there on whose flag is set. The last flag must be set."""
+    """Return, for each index, the first one from there on whose flag is set. The last flag must be set."""
     flagged = tf.cast(tf.where(flags)[:, 0], tf.int32)
     return tf.gather(flagged, tf.searchsorted(flagged, indices))

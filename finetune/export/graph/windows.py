@@ -53,7 +53,7 @@ class GraphWindows:
             self.starts, self.ends, self.opens = spans(texts[-1])
 
     def run(self, model: Callable[..., tf.Tensor]) -> tf.Tensor:
-        """Returns the model's outputs for all rows. It runs a few at a time, so a long text needs little memory."""
+        """Return the model's outputs for all rows. It runs a few at a time, so a long text needs little memory."""
 
         def run_part(index: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
             rows = slice(index * _ROWS_AT_ONCE, (index + 1) * _ROWS_AT_ONCE)
@@ -65,12 +65,12 @@ class GraphWindows:
         return tf.ensure_shape(parts.concat(), model.get_concrete_function().structured_outputs.shape)  # type: ignore[attr-defined]
 
     def pooled(self, outputs: tf.Tensor) -> tf.Tensor:
-        """Returns the mean of each text's windows, weighted by their lengths, `[texts, outputs]`."""
+        """Return the mean of each text's windows, weighted by their lengths, `[texts, outputs]`."""
         lengths = tf.cast(tf.reduce_sum(self.batch["attention_mask"], axis=1, keepdims=True), tf.float32)
         return tf.math.segment_sum(outputs * lengths, self.examples) / tf.math.segment_sum(lengths, self.examples)
 
     def by_token(self, outputs: tf.Tensor) -> tf.Tensor:
-        """Returns each token's outputs from the window that shows the most around it, `[tokens, outputs]`."""
+        """Return each token's outputs from the window that shows the most around it, `[tokens, outputs]`."""
         owners, places = self._tokens.value_rowids(), self._tokens.values
         overlap, step, windows, first = (
             tf.gather(one, owners) for one in (self._overlap, self._step, self._windows, self._first_rows)
@@ -79,14 +79,14 @@ class GraphWindows:
         return tf.gather_nd(outputs, tf.stack([rows, places + tf.gather(self.columns - self._skipped, rows)], axis=1))
 
     def words(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Returns, for every word, the number of its text, its start and its end. A token of spaces is in no word."""
+        """Return, for every word, the number of its text, its start and its end. A token of spaces is in no word."""
         opens = tf.cast(self.opens, tf.int32)
         numbers = tf.where(self.starts < self.ends, tf.cumsum(opens) - 1, -1)
         ends = tf.math.unsorted_segment_max(self.ends, numbers, tf.reduce_sum(opens))
         return tf.boolean_mask(self._tokens.value_rowids(), self.opens), tf.boolean_mask(self.starts, self.opens), ends
 
     def cut(self, owners: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-        """Returns the substrings from `starts` to `ends`, in characters, of the texts numbered `owners`."""
+        """Return the substrings from `starts` to `ends`, in characters, of the texts numbered `owners`."""
         codes = tf.strings.unicode_decode(self._texts, "UTF-8").with_row_splits_dtype(tf.int32)
         chosen = slices(codes.values, tf.gather(codes.row_starts(), owners) + starts, ends - starts)
         return tf.strings.unicode_encode(chosen.with_row_splits_dtype(tf.int64), "UTF-8")

@@ -19,7 +19,7 @@ class WordPiece(GraphTokenizer):
     size_unit = "UTF8_CHAR"
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        """Raises `UnsupportedTokenizer` if the tokenizer has a part that is not rebuilt here."""
+        """Raise `UnsupportedTokenizer` if the tokenizer has a part that is not rebuilt here."""
         definition = json.loads(tokenizer.definition)
         model, added = definition["model"], definition["added_tokens"]
         if model["type"] != "WordPiece":
@@ -62,12 +62,12 @@ class WordPiece(GraphTokenizer):
 
 
 def _size(texts: tf.Tensor) -> tf.Tensor:
-    """Returns how many characters each text has once it is decomposed, not counting spaces."""
+    """Return how many characters each text has once it is decomposed, not counting spaces."""
     return tf.strings.length(tf.strings.regex_replace(text.normalize_utf8(texts, "NFD"), " ", ""), "UTF8_CHAR")
 
 
 def _steps(definition: dict[str, Any]) -> list[Callable[[tf.Tensor], tf.Tensor]]:
-    """Returns the functions that, one after another, normalize texts and put a space between every two words."""
+    """Return the functions that, one after another, normalize texts and put a space between every two words."""
 
     def replacing(stage: dict[str, Any], **options: bool) -> ReplaceCharacters:
         return ReplaceCharacters(changes_of(json.dumps(stage | options)))

@@ -83,7 +83,7 @@ class RankingLoss(_VectorLoss):
 
 
 def side_by_side(parts: Sequence[tuple[Rows, np.ndarray]], examples: np.ndarray) -> Rows:
-    """Rows with a segment from each part. A part is some rows, and which of them each new row takes, or -1 for none."""
+    """Return rows with a segment from each part. A part is some rows, and which one each new row takes, or -1."""
     lengths = np.column_stack([np.where(at >= 0, rows.lengths[at], 0) for rows, at in parts])
     shifts = np.cumsum([0, *(len(rows.ids) for rows, _ in parts)])
     starts = np.column_stack([rows.starts[at] + shift for (rows, at), shift in zip(parts, shifts, strict=False)])

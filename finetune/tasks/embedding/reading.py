@@ -125,7 +125,7 @@ def _columns(table: Table, given: dict[str, str], settings: DataSettings) -> dic
 
 
 def _of_table(table: Table, columns: dict[str, str], settings: DataSettings) -> Examples:
-    """An example for each row. A cell may hold one document or a list of them."""
+    """Return an example for each row. A cell may hold one document or a list of them."""
     wanted = dict(columns)
     negatives = settings.negative_column or ",".join(filter(_NEGATIVE.fullmatch, column_names(table)))
     wanted |= {"negative_column": negatives} if negatives else {}
@@ -187,7 +187,7 @@ def _refuse_unread(path: str, others: dict[str, list[str]], is_right: bool, sett
 
 
 def _texts(value: Any, is_settled: bool) -> Iterator[str]:
-    """The documents in a cell: itself, those in each item of a list, or an object's title and text.
+    """Yield the documents in a cell: itself, those in each item of a list, or an object's title and text.
 
     A score within an object raises a ValueError, unless it `is_settled` whether the documents are right.
     """
@@ -212,7 +212,7 @@ def _texts(value: Any, is_settled: bool) -> Iterator[str]:
 
 
 def _merged(examples: Examples) -> Examples:
-    """One example for all rows of a query, since its other right documents would otherwise count as wrong."""
+    """Return one example for all rows of a query, since its other right documents would otherwise count as wrong."""
     rows: dict[object, tuple[Example, Judged]] = {}
     for at, row in enumerate(examples.rows):
         is_whole = row.cells[0] and row.text
@@ -232,7 +232,7 @@ def _judged_as(row: Example, known: Judged) -> Example:
 
 
 def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
-    """The queries of a BEIR folder, with the judgements that these tables hold."""
+    """Return the queries of a BEIR folder, with the judgements that these tables hold."""
     queries, documents = (_by_id(name, settings) for name in ("queries", "corpus"))
     splits = {}
     for name, own in tables.items():
@@ -263,7 +263,7 @@ def _of_beir(tables: Tables, settings: DataSettings) -> Splits:
 
 
 def _judgements(table: Table) -> list[tuple[int, str, str, str]]:
-    """Each line's number, query, document and score: as a header names them, or in BEIR's or TREC's order."""
+    """Return each line's number, query, document and score: as a header names them, or in BEIR's or TREC's order."""
     selection = table.select({"query": "0"}, header=False, every_field=True)
     rows = [(line, own if own[1:] else own[0].split()) for line, own in selection.records]
     names = selection.names if table.format.always_named else []
@@ -287,7 +287,7 @@ def _judgements(table: Table) -> list[tuple[int, str, str, str]]:
 
 
 def _by_id(name: str, settings: DataSettings) -> dict[str, str]:
-    """The texts of a BEIR folder's queries or corpus. A document's title comes before its text."""
+    """Return the texts of a BEIR folder's queries or corpus. A document's title comes before its text."""
     found: dict[str, str] = {}
     with contextlib.ExitStack() as keep:
         path = storage.join(settings.beir_dir or "", f"{name}.jsonl")

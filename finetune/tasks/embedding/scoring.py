@@ -18,7 +18,7 @@ from finetune.scoring.baselines import cosine_baseline
 from finetune.scoring.metrics import Measure
 from finetune.tasks.embedding.reading import Judged, document_text
 from finetune.tasks.regression import NumberScores
-from finetune.tasks.task import BySplit, Case, Mistake, Passage, Run, Scorecard
+from finetune.tasks.task import BySplit, Case, Excerpt, Mistake, Run, Scorecard
 from maskwright.training.contrast import key_of
 
 _AT_ONCE = 4096  # documents, and as many queries
@@ -42,10 +42,10 @@ class SimilarityScores(NumberScores):
 
     @classmethod
     def constant(cls, train: Examples, decoder: Any) -> None:
-        """A constant ranks nothing."""
+        """Return a constant ranks nothing."""
 
     def losses(self) -> np.ndarray:
-        """The squared errors, with both sides in standard deviations."""
+        """Return the squared errors, with both sides in standard deviations."""
         found, true = ((own - own.mean()) / (own.std() or 1) for own in (self.outputs, self.examples.targets))
         return np.square(found - true)[:, 0]
 
@@ -149,19 +149,19 @@ class RetrievalScores(Scorecard):
         for at in chosen:
             gains, text = self.examples.targets[at].gains, functools.partial(document_text, self.examples)
             given, first = text(max(gains, key=gains.__getitem__)), "".join(map(text, self.outputs[at].ids[:1]))
-            passages = [Passage("Query", self.examples.rows[at].parts[0])]
+            passages = [Excerpt("Query", self.examples.rows[at].parts[0])]
             yield Case(given * show_text, first * show_text, passages)
 
 
 def similarities(queries: np.ndarray, documents: np.ndarray, similarity: str) -> np.ndarray:
-    """The model's own similarity, `[queries, documents]`. That of a distance is its negative."""
+    """Return the model's own similarity, `[queries, documents]`. That of a distance is its negative."""
     if similarity in _DISTANCES:
         return -cdist(queries, documents, _DISTANCES[similarity]).astype(np.float32)
     return queries @ documents.T if similarity == "dot" else unit(queries) @ unit(documents).T
 
 
 def _pools(splits: Splits) -> Iterator[tuple[list[str], list[str], list[str]]]:
-    """The ids and texts of documents that are searched together, with the splits whose queries search them."""
+    """Yield the ids and texts of documents that are searched together, with the splits whose queries search them."""
     if (collection := next(iter(splits.values())).documents) is not None:
         yield list(collection), list(collection.values()), list(splits)
         return
@@ -203,7 +203,7 @@ class _Search:
 
 
 def _merits(output: Ranking, target: Judged) -> list[float]:
-    """One query's value of each metric, as trec_eval computes it."""
+    """Return one query's value of each metric, as trec_eval computes it."""
     gains, discounts = np.array([target.gains.get(one, 0) for one in output.ids]), 1 / np.log2(np.arange(2, 12))
     found, ideal = (
         np.dot(own[:10], discounts[: len(own[:10])]) for own in (gains, sorted(target.gains.values(), reverse=True))

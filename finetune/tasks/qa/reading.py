@@ -23,6 +23,7 @@ from maskwright.errors import UserError
 from maskwright.randomness import hashed
 from maskwright.tables.formats.format import as_text
 from maskwright.tables.table import Row, Table
+from maskwright.tokenizer.words import touched
 
 _ANSWERS = ("answers", "answer", "answer_text", "label")
 _BESIDE = {
@@ -80,24 +81,23 @@ def answers(row: Example) -> Answers:
 
 
 def _room_for(targets: np.ndarray) -> int | None:
-    """The tokens that nearly all of these answers fit in, at one and a half a word, or None if the usual 30 will do."""
+    """Return the tokens that nearly all answers fit in, at one and a half a word, or None if the usual 30 will do."""
     words = [len(re.findall(rf"{WORD}|\S", one.accepted[0])) for one in targets if one.accepted]
     tokens = min(round(1.5 * float(np.quantile(words or [0], 0.98))), 4096)
     return tokens if tokens > Span([]).longest else None
 
 
 def likeness(question: str, context: str) -> list[tuple[int, re.Match[str]]]:
-    """Each sentence of a context, after the number of words that it shares with the question."""
+    """Return each sentence of a context, after the number of words that it shares with the question."""
     asked = set(re.findall(WORD, question.lower()))
     sentences = re.finditer(r"(?s).+?(?:[.!?](?=\s)|[。！？]|$)", context)
     return [(len(asked & set(re.findall(WORD, one[0].lower()))), one) for one in sentences]
 
 
 def tokens_of(spans: np.ndarray, span: tuple[int, int] | None) -> list[int]:
-    """The first and the last token that a span of characters touches, or -1 for both if it touches none."""
-    start, end = span or (0, 0)
-    first, after = np.searchsorted(spans[:, 1], start, "right"), np.searchsorted(spans[:, 0], end)
-    return [int(first), int(after - 1)] if first < after else [-1, -1]
+    """Return the first and the last token that a span of characters touches, or -1 for both if it touches none."""
+    own = touched(spans, *span or (0, 0))
+    return [own.start, own.stop - 1] if own.start < own.stop else [-1, -1]
 
 
 def answer_tokens(rows: Windows, examples: Examples) -> np.ndarray:
@@ -159,7 +159,7 @@ def _of_table(table: Table, columns: dict[str, str], settings: DataSettings, tra
 
 
 def _places(mark: Mark, span: Bounds | None, question: str) -> list[Bounds]:
-    """Where an answer may be, the likeliest first: at the `span` that its offset gives, or wherever its words are."""
+    """Return where an answer may be, the likeliest first: at its offset's `span`, or wherever its words are."""
     if span and span[0] - _DRIFT <= mark.start <= len(mark.text[: span[0]].encode()) + _DRIFT:
         return [span]
     words = r"\s+".join(map(re.escape, (mark.quoted or "").split()))
@@ -173,7 +173,7 @@ def _places(mark: Mark, span: Bounds | None, question: str) -> list[Bounds]:
 
 
 def _stated(row: Row, context: str, settings: DataSettings) -> list[Mark] | None:
-    """A row's answers. There are none if it says that the context has none, and None means that it has no label."""
+    """Return a row's answers. They are [] if it says that the context has none, and None if it has no label."""
     impossible, possible = (row.text(key).lower().removesuffix(".0") for key in ("impossible", "possible"))
     if impossible in YES or possible in NO:
         return []
@@ -187,7 +187,7 @@ def _stated(row: Row, context: str, settings: DataSettings) -> list[Mark] | None
 
 
 def _given(row: Row, context: str, settings: DataSettings) -> list[tuple[str, int]]:
-    """Each of a row's answers with its offset, which is -1 if the row gives none."""
+    """Return each of a row's answers with its offset, which is -1 if the row gives none."""
 
     def listed(value: Any) -> list[Any]:
         return value if isinstance(value, list) else [value]

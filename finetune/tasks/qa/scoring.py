@@ -18,7 +18,7 @@ from finetune.scoring import plots
 from finetune.scoring.calibration import Sureness
 from finetune.scoring.metrics import Measure, Share
 from finetune.tasks.qa.reading import WORD, Answers, likeness, tokens_of
-from finetune.tasks.task import BySplit, Case, Mistake, Passage, Scorecard
+from finetune.tasks.task import BySplit, Case, Excerpt, Mistake, Scorecard
 from maskwright.tokenizer.words import is_unspaced
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -86,7 +86,7 @@ class AnswerScores(Scorecard):
             (accepted, span), (question, context) = self.examples.targets[at], self.examples.rows[at].parts
             spans = {"given": span, "model": predicted[at] and (self.outputs[at].start, self.outputs[at].end)}
             marks = [Entity(own[0], own[1], whose) for whose, own in spans.items() if own]
-            passages = [Passage("Question", question), Passage("Context", context, marks)]
+            passages = [Excerpt("Question", question), Excerpt("Context", context, marks)]
             yield Case("".join(accepted[:1]) * show_text, predicted[at] * show_text, passages)
 
     def mistakes(self, show_text: bool) -> Iterator[Mistake]:
@@ -101,12 +101,12 @@ class AnswerScores(Scorecard):
         return self.finding_nothing(split)
 
     def _merits(self, answers: list[str]) -> np.ndarray:
-        """The exact match and the F1 of an answer for each example, `[2, examples]`."""
+        """Return the exact match and the F1 of an answer for each example, `[2, examples]`."""
         return np.transpose(list(map(merits, answers, self.true())))
 
 
 def words(answer: str, unspaced: bool) -> list[str]:
-    """What answers are compared by. A script without spaces counts by characters, as in MLQA (Lewis et al. 2020)."""
+    """Return what answers are compared by. An unspaced script counts by characters, as in MLQA (Lewis et al. 2020)."""
     kept = (
         f" {one} " if is_unspaced(one) else one
         for one in answer.lower().translate(_NO_PUNCTUATION)
@@ -116,7 +116,7 @@ def words(answer: str, unspaced: bool) -> list[str]:
 
 
 def merits(answer: str, accepted: list[str]) -> tuple[float, float]:
-    """The exact match and F1 against the closest accepted answer. If there is none, only an empty answer is right."""
+    """Return the exact match and F1 against the closest accepted answer. Without one, only an empty answer is right."""
     unspaced = any(map(is_unspaced, "".join([answer, *accepted])))
     own, rights = words(answer, unspaced), list(filter(None, (words(one, unspaced) for one in accepted))) or [[]]
     shared = [(Counter(own) & Counter(right)).total() for right in rights]
@@ -125,7 +125,7 @@ def merits(answer: str, accepted: list[str]) -> tuple[float, float]:
 
 
 def by_word_overlap(question: str, context: str) -> Found:
-    """The baseline's guess: a run of new words, names and numbers first, in the sentence most like the question.
+    """Return the baseline's guess: a run of new words, names and numbers first, in the sentence most like the question.
 
     Its score is the share of the question's words that the sentence has.
     """

@@ -31,7 +31,7 @@ _BETWEEN_PAIRS = re.compile(r"(?:[\s,]|null)*+([\]}\s]*\Z)?")
 
 
 def read_annotations(tables: Sequence[Table], settings: DataSettings) -> tuple[Examples, dict[str, str]]:
-    """A split's examples, each with its entities as JSON, and the column of its texts if they came whole."""
+    """Return a split's examples, each with its entities as JSON, and the column of its texts if they came whole."""
     if any(table.path.endswith(".ann") for table in tables):
         return of_brat(tables, settings), {}
     each = [_of_file(table, settings, alone=len(tables) == 1) for table in tables]
@@ -67,19 +67,18 @@ def _of_conll(table: Table, lines: list[Fields], settings: DataSettings, alone: 
 
 
 def _items(cell: str) -> list[Any]:
-    """The items of a cell that holds a list, one object, or words between spaces."""
+    """Return the items of a cell that holds a list, one object, or words between spaces."""
     found = structured(cell)
     return found if isinstance(found, list) else [found] if isinstance(found, dict) else cell.split()
 
 
 def _of_words(table: Table, columns: dict[str, str], settings: DataSettings, alone: bool) -> Examples:
-    """A table with a sentence's words and tags in each row, or else with one word and its tag."""
+    """Return a table with a sentence's words and tags in each row, or else with one word and its tag."""
     selection = table.select(columns, settings.header, every_field=True)
     rows = [Row(line, fields, selection.at, selection.names) for line, fields in selection.records]
     (word_at, *_), (tag_at, *_) = selection.at["text_column"], selection.at["label_column"]
-    if sum(not re.search(r"\s|\[.", row.text("text_column") + row.text("label_column")) for row in rows) > 0.9 * len(
-        rows
-    ):
+    single_words = sum(not re.search(r"\s|\[.", row.text("text_column") + row.text("label_column")) for row in rows)
+    if single_words > 0.9 * len(rows):
         rows = [row for row in rows if is_filled((row.line, row.fields))]
         # A blank row shows as a gap in the rows' numbers, except where an object may take several lines.
         gaps = {at for at in range(1, len(rows)) if rows[at].line > rows[at - 1].line + 1}
@@ -104,7 +103,7 @@ def _sentence(row: Row, table: Table, settings: DataSettings) -> Sentence:
 
 
 def _checked(found: list[Sentence], table: Table, alone: bool) -> list[Sentence]:
-    """Refuses a file with a word in each row whose sentences cannot be told apart. One of several may be one text."""
+    """Refuse a file with a word in each row whose sentences cannot be told apart. One of several may be one text."""
     if (alone and len(found) == 1) or (len(found) > 1 and all(len(one.words) == 1 for one in found)):
         fault = "is one word" if found[1:] else "runs into the next"
         raise UserError(
@@ -115,7 +114,7 @@ def _checked(found: list[Sentence], table: Table, alone: bool) -> list[Sentence]
 
 
 def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> tuple[Examples, dict[str, str]]:
-    """A table with a text and its spans in each row."""
+    """Return a table with a text and its spans in each row."""
     asked = settings.text_column or column_among(table, _TEXTS)
     # Prodigy keeps the texts that an annotator rejected, and may save no spans for one that has none.
     columns = columns | ({"answer": "answer"} if column_among(table, ["answer"]) else {})
@@ -142,7 +141,7 @@ def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> 
 def _texts(
     table: Table, names: list[str], rows: list[Row], spans: list[Spans], asked: str | None, settings: DataSettings
 ) -> tuple[str, list[str]]:
-    """The texts' column and its cells. Unless its name tells, it is the one that the spans fit, at any depth."""
+    """Return the texts' column and its cells. Unless its name tells, it is the one that the spans fit, at any depth."""
     found: defaultdict[str, list[str]] = defaultdict(lambda: [""] * len(rows))
     for at, row in enumerate(rows):
         for name, cell in zip(names, row.fields, strict=True):
@@ -185,7 +184,7 @@ def _pairs(table: Table, at: int) -> Iterator[tuple[Example, Spans]]:
 
 
 def is_for_tagging(table: Table, settings: DataSettings) -> bool:
-    """Whether a file's labels are plainly tags or spans, which no other task could learn from."""
+    """Return whether a file's labels are plainly tags or spans, which no other task could learn from."""
     if isinstance(table.format, JsonLines) and _BEFORE_PAIRS.match(table.file.head):
         return '"entities"' in table.file.head
     if conll.is_conll(table):

@@ -31,7 +31,7 @@ def is_tag(field: str) -> bool:
 
 
 def is_conll(table: Table) -> bool:
-    """Whether the file is CoNLL by its name, by a column of tags, or by blocks of lines whose fields are words."""
+    """Return whether the file is CoNLL by its name, by a column of tags, or by blocks of lines of single words."""
     if not table.format.file or isinstance(table.format, JsonLines) or table.file.head.lstrip().startswith('{"'):
         return False
     if suffix(table.path) in (*SUFFIXES, ".csv"):
@@ -42,25 +42,25 @@ def is_conll(table: Table) -> bool:
 
 
 def sample(table: Table) -> list[list[str]]:
-    """The fields of the words at the file's start."""
+    """Return the fields of the words at the file's start."""
     return regular(_fields(line, table) for line in re.split("[\r\n]+", table.file.head))
 
 
 def regular(lines: Iterable[list[str]]) -> list[list[str]]:
-    """The lines that are no comments and have the usual number of fields, if most have one number."""
+    """Return the lines that are no comments and have the usual number of fields, if most have one number."""
     rows = [fields for fields in lines if fields and not fields[0].startswith(("#", "-DOCSTART-"))]
     width = statistics.mode(map(len, rows)) if rows else 0
     return own if len(own := [fields for fields in rows if len(fields) == width]) > len(rows) / 2 else []
 
 
 def lines_of(table: Table) -> list[Fields]:
-    """The fields of a CoNLL file's lines, in which a quote is only a character."""
+    """Return the fields of a CoNLL file's lines, in which a quote is only a character."""
     numbered = enumerate(table.file.records(), 1)
     return [(at, _fields(line, table)) for at, line in numbered if table.file.is_decoded(line, at, table.errors)]
 
 
 def rows_of(table: Table) -> list[Fields]:
-    """The rows of a table that is CoNLL as a spreadsheet saves it. Any other table gives none."""
+    """Return the rows of a table that is CoNLL as a spreadsheet saves it. Any other table gives none."""
     if not isinstance(table.format, Grid) or not _tag_columns(regular(table.format.top(200, SkippedErrors()))):
         return []
     rows = table.format.rows(set(), table.errors)
@@ -68,7 +68,7 @@ def rows_of(table: Table) -> list[Fields]:
 
 
 def read(table: Table, lines: list[Fields], settings: DataSettings) -> list[Sentence]:
-    """The sentences in a file's lines. Their group is their document, unless `--group_column` gives one."""
+    """Return the sentences in a file's lines. Their group is their document, unless `--group_column` gives one."""
     if not (full := regular(fields for _, fields in lines)) or (width := len(full[0])) < 2:
         raise UserError(f"{table.path} has no column of tags. Give a word and its tag on each line.")
     is_treebank = width == _MISC + 1 and full[0][0][:1].isdecimal()
@@ -110,7 +110,7 @@ def read(table: Table, lines: list[Fields], settings: DataSettings) -> list[Sent
 
 
 def sentences(rows: list[Fields], breaks: set[int], word_at: int, tag_at: int, groups: list[str]) -> Iterator[Sentence]:
-    """The sentences of rows that each hold a word. They begin at the `breaks`, unless a column marks far more."""
+    """Yield the sentences of rows that each hold a word. They begin at the `breaks`, unless a column marks far more."""
     columns = list(zip(*(fields for _, fields in rows), strict=True))
     others = (_starts(column) for at, column in enumerate(columns) if at not in (word_at, tag_at))
     fewest = 5 * len(breaks - {0, len(rows)})
@@ -121,7 +121,7 @@ def sentences(rows: list[Fields], breaks: set[int], word_at: int, tag_at: int, g
 
 
 def _starts(column: Sequence[str]) -> set[int]:
-    """The rows at which sentences begin, if this column numbers their words or names each sentence."""
+    """Return the rows at which sentences begin, if this column numbers their words or names each sentence."""
     if all(map(str.isdecimal, column)) and np.sum((steps := np.diff(np.array(column, float))) == 1) > len(column) / 2:
         return set((np.flatnonzero(steps <= 0) + 1).tolist())
     filled = [(at, value) for at, value in enumerate(column) if value]  # A name may stand only beside the first word.
@@ -147,7 +147,7 @@ def _tag_columns(rows: list[list[str]]) -> list[int]:
 def _columns(
     table: Table, rows: list[list[str]], is_treebank: bool, settings: DataSettings
 ) -> tuple[int, int, int | None]:
-    """The columns of the words, the tags and any groups."""
+    """Return the columns of the words, the tags and any groups."""
     width = len(rows[0])
 
     def given(flag: str) -> int | None:

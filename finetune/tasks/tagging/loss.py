@@ -15,6 +15,7 @@ from finetune.scoring import probes
 from finetune.tasks.tagging.reading import Annotation, without_overlaps
 from finetune.tasks.task import Loss
 from maskwright.runtime import tf
+from maskwright.tokenizer.words import touched
 
 _ENOUGH_WORDS = 20_000  # for fitting the output layer
 
@@ -49,13 +50,11 @@ class TagLoss(Loss):
 
 
 def tags_of(ids: dict[str, int], words: np.ndarray, entities: list[Entity]) -> np.ndarray:
-    """The id of each word's IOB2 tag, or -1 where the model has no such tag."""
+    """Return the id of each word's IOB2 tag, or -1 where the model has no such tag."""
     tags = np.full(len(words), ids.get(OUTSIDE, -1), np.int32)
-    starts, ends = np.ascontiguousarray(words.T)
     for start, end, label in without_overlaps(entities):
-        first, after = np.searchsorted(ends, start, "right"), np.searchsorted(starts, end)
-        tags[first:after] = ids.get(f"I-{label}", -1)
-        tags[first : min(first + 1, after)] = ids.get(f"B-{label}", -1)
+        own = tags[touched(words, start, end)]
+        own[:1], own[1:] = ids.get(f"B-{label}", -1), ids.get(f"I-{label}", -1)
     return tags
 
 
@@ -66,7 +65,7 @@ def taught_tags(ids: dict[str, int], words: np.ndarray, target: Annotation) -> n
     """
     tags = tags_of(ids, words, target.entities)
     for start, end, _ in set(target.entities) - set(without_overlaps(target.entities)):
-        own = tags[np.searchsorted(words[:, 1], start, "right") : np.searchsorted(words[:, 0], end)]
+        own = tags[touched(words, start, end)]
         own[own == ids.get(OUTSIDE)] = -1
     if target.words:
         firsts = np.searchsorted(words[:, 1], np.transpose(target.words)[0], "right")

@@ -18,8 +18,8 @@ from finetune.scoring.metrics import Measure
 from finetune.tasks.tagging.dictionary import Dictionary
 from finetune.tasks.tagging.loss import tags_of, taught_tags
 from finetune.tasks.tagging.reading import Annotation, overlap
-from finetune.tasks.task import BySplit, Case, Mistake, Passage, Scorecard
-from maskwright.tokenizer.words import words_of
+from finetune.tasks.task import BySplit, Case, Excerpt, Mistake, Scorecard
+from maskwright.tokenizer.words import touched, words_of
 
 
 class EntityScores(Scorecard):
@@ -36,7 +36,7 @@ class EntityScores(Scorecard):
         return {name: np.fromiter(map(tagged, splits[name].texts), object) for name in splits if name != "train"}
 
     def true(self) -> list[list[tuple[Entity, str]]]:
-        """Each entity with its words, since other names at the same offsets are another answer."""
+        """Return each entity with its words, since other names at the same offsets are another answer."""
         each = zip(self.examples.rows, self.examples.targets, strict=True)
         return [[(one, row.parts[0][one.start : one.end]) for one in own.entities] for row, own in each]
 
@@ -54,11 +54,8 @@ class EntityScores(Scorecard):
         for at, (output, target) in enumerate(zip(self.outputs, self.examples.targets, strict=True)):
             chances, true = softmax(output.logits).max(axis=1), set(target.entities)
             for one in self._found(output, target):
-                first, after = (
-                    np.searchsorted(output.words[:, 1], one.start, "right"),
-                    np.searchsorted(output.words[:, 0], one.end),
-                )
-                answers.append((at, chances[first : max(after, first + 1)].mean(), one in true))
+                own = touched(output.words, one.start, one.end)
+                answers.append((at, chances[own.start : max(own.stop, own.start + 1)].mean(), one in true))
         return Sureness(*map(np.array, zip(*answers, strict=True))) if answers else None
 
     def cases(self, chosen: Iterable[int], show_text: bool) -> Iterator[Case]:
@@ -66,7 +63,7 @@ class EntityScores(Scorecard):
         for at in chosen:
             (tags, losses), output, target = self._by_word(at), self.outputs[at], self.examples.targets[at]
             found = {"Given": target.entities, "Model": self._found(output, target)}
-            passages = [Passage(whose, output.text, entities) for whose, entities in found.items()]
+            passages = [Excerpt(whose, output.text, entities) for whose, entities in found.items()]
             if not losses.any():
                 yield Case("", "", passages)
                 continue
@@ -112,15 +109,13 @@ class EntityScores(Scorecard):
         return self.finding_nothing(split)
 
     def _by_word(self, at: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each of an example's words' tag, and its loss. They are -1 and 0 where the tag is not known."""
-        logits, tags = (
-            self.outputs[at].logits,
-            taught_tags(self.decoder.ids, self.outputs[at].words, self.examples.targets[at]),
-        )
+        """Return each of an example's words' tag, and its loss. They are -1 and 0 where the tag is not known."""
+        _, words, logits = self.outputs[at]
+        tags = taught_tags(self.decoder.ids, words, self.examples.targets[at])
         return tags, (log_sum_exp(logits, axis=1)[:, 0] - logits[np.arange(len(tags)), tags]) * (tags >= 0)
 
     def _found(self, output: Tagged, target: Annotation) -> list[Entity]:
-        """The predicted entities. Where the file gives the words, each has its first token's tag, as in conlleval."""
+        """Return the predicted entities. Each word that the file gives has its first token's tag, as in conlleval."""
         tags, scheme = output.logits.argmax(axis=1), self.decoder.scheme
         if not target.words:
             return scheme.entities(scheme.chunks(tags), output.words)
@@ -143,6 +138,6 @@ class EntityScores(Scorecard):
         ]
 
     def _counts(self, weights: np.ndarray) -> list[np.ndarray]:
-        """The weighted numbers of right, true and found entities, by type."""
+        """Return the weighted numbers of right, true and found entities, by type."""
         types, cells = self._cells
         return [np.bincount(kinds, weights[examples], len(types)) for examples, kinds in cells]

@@ -21,7 +21,7 @@ from maskwright.tables.formats.json_lines import whole_text
 from maskwright.tables.table import Table
 
 
-class Span(NamedTuple):
+class GivenSpan(NamedTuple):
     start: int
     end: int
     label: str
@@ -32,11 +32,11 @@ class Span(NamedTuple):
         return Mark(text, self.start, self.end, self.quoted)
 
 
-Spans = list[Span] | None  # None is for a text that nobody has annotated.
+Spans = list[GivenSpan] | None  # None is for a text that nobody has annotated.
 
 
 def spans_in(value: Any, where: str) -> Spans:
-    """The spans in a cell, as doccano, Prodigy, spaCy and Label Studio write them."""
+    """Return the spans in a cell, as doccano, Prodigy, spaCy and Label Studio write them."""
     try:
         kept = [one for one in annotations_in(value) if not one.get("was_cancelled")]
         versions = {frozenset(_each(one)) for one in kept} if annotations_in(value) else {frozenset(_each(value))}
@@ -52,16 +52,16 @@ def spans_in(value: Any, where: str) -> Spans:
 
 
 def annotations_in(value: Any) -> list[dict[str, Any]]:
-    """Each annotator's work on a text, if the cell lists that as Label Studio does."""
+    """Return each annotator's work on a text, if the cell lists that as Label Studio does."""
     return [one for one in value if isinstance(one, dict) and "result" in one] if isinstance(value, list) else []
 
 
-def _each(value: Any) -> Iterator[Span]:
+def _each(value: Any) -> Iterator[GivenSpan]:
     if not isinstance(value, dict | list | tuple):
         raise TypeError
     if not isinstance(value, dict):
         if len(value) == 3 and not isinstance(value[0], list | tuple | dict):
-            yield Span(offset(value[0]), offset(value[1]), as_text(value[2]).strip())
+            yield GivenSpan(offset(value[0]), offset(value[1]), as_text(value[2]).strip())
         else:
             yield from itertools.chain.from_iterable(map(_each, value))
     elif inner := next((key for key in ("entities", "result", "value") if key in value), None):
@@ -70,11 +70,11 @@ def _each(value: Any) -> Iterator[Span]:
         start, end = (offset(value[end] if end in value else value[f"{end}_offset"]) for end in ("start", "end"))
         label = next(value[key] for key in ("label", "labels", "type", "entity", "tag") if key in value)
         for one in (label or [""]) if isinstance(label, list) else [label]:
-            yield Span(start, end, as_text(one).strip(), as_text(value.get("text")) or None)
+            yield GivenSpan(start, end, as_text(one).strip(), as_text(value.get("text")) or None)
 
 
 def with_entities(examples: Examples, spans: list[Spans], settings: DataSettings) -> Examples:
-    """One file's examples with their entities. A text with a span that cannot be right is refused, or has no label.
+    """Return one file's examples with their entities. A text with an impossible span is refused, or has no label.
 
     The whole text goes, since its words would otherwise teach that the lost entity is none.
     """
@@ -107,7 +107,7 @@ def with_entities(examples: Examples, spans: list[Spans], settings: DataSettings
     return dataclasses.replace(examples, rows=rows)
 
 
-def _can_be_right(text: str, span: Span, place: Bounds | None) -> bool:
+def _can_be_right(text: str, span: GivenSpan, place: Bounds | None) -> bool:
     """A span may be a word's stem or its ending. One such as `irin an` needs its quoted words to be believed."""
     if not place or not span.label:
         return False
@@ -115,7 +115,7 @@ def _can_be_right(text: str, span: Span, place: Bounds | None) -> bool:
     return bool(span.quoted) or not (within[0] and (within[1] or " " in text[slice(*place)]))
 
 
-def _entities(text: str, places: list[tuple[Span, Any]]) -> list[Entity]:
+def _entities(text: str, places: list[tuple[GivenSpan, Any]]) -> list[Entity]:
     """The parts of a span are one entity where only spaces or a line break stand between them."""
     entities: list[Entity] = []
     for span, (start, end) in places:
@@ -126,7 +126,7 @@ def _entities(text: str, places: list[tuple[Span, Any]]) -> list[Entity]:
 
 
 def of_brat(tables: Sequence[Table], settings: DataSettings) -> Examples:
-    """A .txt for each text, and its entities in the .ann beside it."""
+    """Return a .txt for each text, and its entities in the .ann beside it."""
     notes = {table.path: table for table in tables if table.path.endswith(".ann")}
     rows, spans = [], []
     for table in (table for table in tables if suffix(table.path) == ".txt"):
@@ -140,9 +140,9 @@ def of_brat(tables: Sequence[Table], settings: DataSettings) -> Examples:
     return with_entities(Examples(posixpath.dirname(rows[0].file) or ".", ["entities"], rows), spans, settings)
 
 
-def _brat_spans(table: Table) -> Iterator[Span]:
+def _brat_spans(table: Table) -> Iterator[GivenSpan]:
     for line in filter(lambda line: line.startswith("T"), table.file.records()):
         if not (found := re.fullmatch(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)\t(.*)\s*", line)):
             raise UserError(f"{table.path}: {line.split()[0]} needs a type, a start, an end and the words.")
         for at, (start, end) in enumerate(parts := [part.split() for part in found[2].split(";")]):
-            yield Span(int(start), int(end), found[1], None if parts[1:] else found[3], continues=at > 0)
+            yield GivenSpan(int(start), int(end), found[1], None if parts[1:] else found[3], continues=at > 0)

@@ -31,7 +31,7 @@ class Sentence(NamedTuple):
 
 
 def of_sentences(table: Table, given: list[Sentence], settings: DataSettings, declared: list[str] | None) -> Examples:
-    """A file's examples. `declared` are the names that it gives its numbered tags.
+    """Return a file's examples. `declared` are the names that it gives its numbered tags.
 
     A sentence in which a word lacks its tag has no label, unless `--unlabelled=keep` takes that word for no entity.
     """
@@ -66,7 +66,7 @@ def of_sentences(table: Table, given: list[Sentence], settings: DataSettings, de
 
 
 def _named(tag: str, names: list[str], where: str, settings: DataSettings) -> str:
-    """The tag that a cell stands for, or "" for none."""
+    """Return the tag that a cell stands for, or "" for none."""
     if tag == "_" or means_none(tag, settings) or re.fullmatch(r"-\d+(\.0)?", tag):
         return ""
     if re.fullmatch(r"\d{1,9}(\.0)?", tag):
@@ -80,7 +80,7 @@ def _named(tag: str, names: list[str], where: str, settings: DataSettings) -> st
 
 
 def _fault(counts: Counter[str]) -> tuple[str, str] | None:
-    """A tag that does not fit the scheme of a file's other tags, and why. Its count is its number of words."""
+    """Return a tag that does not fit the scheme of a file's other tags, and why. Its count is its number of words."""
     tags, parts = [tag for tag in counts if tag != OUTSIDE], marked(counts)
     if parts:
         typed = any(len(tag) > 1 for tag in parts)
@@ -97,7 +97,7 @@ def _fault(counts: Counter[str]) -> tuple[str, str] | None:
 
 
 def _joined(words: Sequence[str], spelled: bool) -> tuple[str, list[Bounds]]:
-    """The text, and each word's place in it, which is empty for a blank one. Scripts without spaces get none."""
+    """Return the text, and each word's place in it, which is empty for a blank one. Scripts without spaces get none."""
     parts, bounds, end, last = [], [], 0, ""
     for word in words:
         if not word.strip():

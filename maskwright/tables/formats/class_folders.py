@@ -39,7 +39,7 @@ class ClassFolders(Format):
             yield number, ["\n\n".join(one.text for one in paragraphs), name.split("/")[0] * ("/" in name), name]
 
     def _paragraphs(self, errors: StrictErrors) -> Iterator[tuple[int, str, list[Paragraph]]]:
-        """Yields each file's number, path and paragraphs. Plain text is one paragraph."""
+        """Yield each file's number, path and paragraphs. Plain text is one paragraph."""
         guessed: Counter[str] = Counter()
         for number, path in enumerate(self.files, 1):
             if paragraphs := self.extraction and self.extraction.paragraphs(path):

@@ -52,7 +52,7 @@ class Columnar(Format):
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[tuple[Any, Callable[[list[str]], Iterable[Any]]]]:
-        """Yields the schema, and a function that gives batches of rows with at least the named columns."""
+        """Yield the schema, and a function that gives batches of rows with at least the named columns."""
         import pyarrow.ipc
         import pyarrow.parquet
 
@@ -78,7 +78,7 @@ class Columnar(Format):
 
 
 def declared_names(feature: Any) -> list[str]:
-    """Returns the class names in a feature of the `datasets` library, which is a class or a list of classes."""
+    """Return the class names in a feature of the `datasets` library, which is a class or a list of classes."""
     feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
     return list(map(as_text, feature["names"]))
 

@@ -100,7 +100,7 @@ class Delimited(Grid):
             yield start, row
 
     def _are_rows(self, lines: list[str], row: list[str], dialect: Dialect) -> bool:
-        """Returns whether stray quotes joined these lines into this row: beside the text, most have cells like its."""
+        """Return whether stray quotes joined these lines into this row: beside the text, most have cells like its."""
         lines = [line.rstrip("\r\n") for line in lines if line.strip()]
         if len(row) == 1:  # Nothing stands beside the text, so this matters only where each row needs an answer.
             return self.every_row and len(lines) > 2 and not {dialect.delimiter, '"'} & set(row[0])
@@ -122,7 +122,7 @@ class Delimited(Grid):
         return count > max(len(cut) / 2, 1) and (count > 2 or len(cut[-1]) == len(row))
 
     def _few_values(self, dialect: Dialect) -> dict[int, set[str]]:
-        """Returns the values of each column that has few in the first rows, as one of labels does."""
+        """Return the values of each column that has few in the first rows, as one of labels does."""
         if self._labels is None:
             rows = list(filter(None, dialect.reader(itertools.islice(self.file.records(), 5000), strict=False)))
             columns = (set(map(str.strip, column)) for column in itertools.zip_longest(*rows, fillvalue=""))
@@ -130,7 +130,7 @@ class Delimited(Grid):
         return self._labels
 
     def _tabs_are_quoted(self, dialect: Dialect) -> bool:
-        """Returns whether a TSV file quotes its fields, as spreadsheets do. Most data sets hold bare quotes."""
+        """Return whether a TSV file quotes its fields, as spreadsheets do. Most data sets hold bare quotes."""
         faults = SkippedErrors()
 
         def widths(dialect: Dialect) -> Counter[int]:
@@ -145,7 +145,7 @@ class Delimited(Grid):
 
 
 def _likeliest_delimiter(path: str, head: list[str], quote: str | None) -> str:
-    """Returns the delimiter that cuts most of the first rows into the same number of fields."""
+    """Return the delimiter that cuts most of the first rows into the same number of fields."""
     usual = "\t" if suffix(path) in (".tsv", ".tab") else ","
 
     def evenness(delimiter: str) -> float:

@@ -24,7 +24,7 @@ class Nested(str):
 
 
 def as_text(value: Any) -> str:
-    """Returns any value as a table's cell."""
+    """Return any value as a table's cell."""
     if isinstance(value, list | dict):
         return Nested(as_text(json.dumps(value, ensure_ascii=False, default=str)))
     text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
@@ -50,19 +50,19 @@ class Format(abc.ABC):
 
     @abc.abstractmethod
     def recognized(self) -> bool:
-        """Returns whether the file is of this format."""
+        """Return whether the file is of this format."""
 
     @abc.abstractmethod
     def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
-        """Returns the names and the rows. The arguments are those of `Table.select`."""
+        """Return the names and the rows. The arguments are those of `Table.select`."""
 
     def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
-        """Returns about `count` rows from the file's start, including its names and any title."""
+        """Return about `count` rows from the file's start, including its names and any title."""
         names, rows = self.read({}, True, True, errors)
         return [names, *(row for _, row in itertools.islice(rows, count))]
 
     def class_names(self, column: str) -> list[str] | None:
-        """Returns the names that the file declares a column's numbers to stand for."""
+        """Return the names that the file declares a column's numbers to stand for."""
         return None
 
     @property
@@ -71,7 +71,7 @@ class Format(abc.ABC):
         return ()
 
     def file_of(self, line: int) -> str | None:
-        """Returns what messages call a row, in a format whose rows are not lines."""
+        """Return what messages call a row, in a format whose rows are not lines."""
         return None
 
 
@@ -82,7 +82,7 @@ class Grid(Format):
 
     @abc.abstractmethod
     def rows(self, names: set[str], errors: StrictErrors) -> Iterator[Fields]:
-        """Yields every row, an empty line as one without fields. `names` are those of the wanted columns, folded."""
+        """Yield every row, an empty line as one without fields. `names` are those of the wanted columns, folded."""
 
     def top(self, count: int, errors: StrictErrors) -> list[list[str]]:
         return [row for _, row in itertools.islice(filter(is_filled, self.rows(set(), errors)), count)]
@@ -102,7 +102,7 @@ class Grid(Format):
         return first, self._checked(_without_empty_lines(rows, len(first)), top[at], header, errors)
 
     def _checked(self, rows: Iterator[Fields], top: Fields, header: bool, errors: StrictErrors) -> Iterator[Fields]:
-        """Yields the rows at the width of the `top` one, and reports those that are too wide, empty or headers."""
+        """Yield the rows at the width of the `top` one, and report those that are too wide, empty or headers."""
         first_line, first = top
         empty, repeats = Tally(), Tally()  # Files joined with `cat` repeat their header.
         for line, row in rows:
@@ -130,7 +130,7 @@ def is_filled(row: Fields) -> bool:
 
 
 def _without_empty_lines(rows: Iterator[Fields], width: int) -> Iterator[Fields]:
-    """Drops empty lines, except between the rows of a single column, where they are a spreadsheet's empty cells."""
+    """Drop empty lines, except between the rows of a single column, where they are a spreadsheet's empty cells."""
     waiting = range(0)
     for line, row in rows:
         if is_filled((line, row)) or len(row) >= min(width, 2):
@@ -142,5 +142,5 @@ def _without_empty_lines(rows: Iterator[Fields], width: int) -> Iterator[Fields]
 
 
 def names_found(names: set[str], row: list[str]) -> int:
-    """Returns how many of these folded names are cells of the row."""
+    """Return how many of these folded names are cells of the row."""
     return len(names & set(map(columns.fold, row)))

@@ -47,7 +47,7 @@ def is_array(file: TextFile) -> bool:
 
 
 def parse(line: str) -> Object:
-    """Returns a line's object, or raises a ValueError with the problem and its remedy."""
+    """Return a line's object, or raises a ValueError with the problem and its remedy."""
     try:
         if isinstance(value := _DECODER.decode(line), dict):
             return {as_text(name): as_text(item) for name, item in value.items()}
@@ -59,7 +59,7 @@ def parse(line: str) -> Object:
 
 
 def objects(file: TextFile, errors: StrictErrors) -> Iterator[tuple[int, Object]]:
-    """Yields the file's objects, each with the line that it starts on."""
+    """Yield the file's objects, each with the line that it starts on."""
     for number, text in _items(file) if is_array(file) else enumerate(file.records(), 1):
         try:
             if text.strip() and file.is_decoded(text, number, errors):
@@ -69,12 +69,12 @@ def objects(file: TextFile, errors: StrictErrors) -> Iterator[tuple[int, Object]
 
 
 def whole_text(file: TextFile) -> str:
-    """Returns the text of a file that is one JSON value."""
+    """Return the text of a file that is one JSON value."""
     return file.whole(LARGEST_ARRAY, "Save it as JSON Lines")
 
 
 def _items(file: TextFile) -> Iterator[tuple[int, str]]:
-    """Yields the text of each item of a JSON array, with the line that it starts on."""
+    """Yield the text of each item of a JSON array, with the line that it starts on."""
     text, between = whole_text(file), re.compile(r"[\s,]*")
     at, counted, line = text.index("[") + 1, 0, 1
     while True:

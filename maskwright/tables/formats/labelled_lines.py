@@ -20,7 +20,7 @@ class LabelledLines(Format):
 
     @abc.abstractmethod
     def cut(self, line: str) -> list[str]:
-        """Returns a line's label and its text."""
+        """Return a line's label and its text."""
 
     def read(self, wanted: Mapping[str, str], header: bool, every_field: bool, errors: StrictErrors) -> Contents:
         return NAMES, (

@@ -43,7 +43,7 @@ class Workbook(Grid):
                 yield (last := number), row + [""] * (widths[chosen] - len(row))
 
     def _sheet_with(self, names: set[str], tops: dict[str, list[Fields]], errors: StrictErrors) -> str:
-        """Returns the title of the one sheet whose first rows have these columns, or else of the first table."""
+        """Return the title of the one sheet whose first rows have these columns, or else of the first table."""
 
         def fit(title: str) -> tuple[int, bool]:
             found = ((names_found(names, row), sum(map(bool, row)) > 1) for _, row in tops[title])
@@ -60,7 +60,7 @@ class Workbook(Grid):
 
 
 def _rows(sheet: Any) -> Iterator[Fields]:
-    """Yields a sheet's filled rows. A formula gives its saved result, and is never run."""
+    """Yield a sheet's filled rows. A formula gives its saved result, and is never run."""
     sheet.reset_dimensions()  # Some programs write too small a size, which would hide rows.
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if any(map(str.strip, row := [_text(cell) for cell in cells])):
