@@ -85,7 +85,7 @@ def compare(settings: CompareSettings) -> dict[str, Any]:
         named = {name: found[key][split].get(metric) for key, name in baseline_names(scorecard).items() if key in found}
         files = {"comparison.png": picture, "report.html": pages.comparison(found, title, named, picture)}
         outputs.write_folder(root, [*files.items(), ("comparison.json", storage.json_bytes(found))])
-    say(f"{text_table(verdict.rows(rows, title))}\n{verdict.RULE}")
+    say("\n\n".join([*map(text_table, verdict.tables(rows, title)), verdict.RULE]))
     if (simplest := found.get("baseline", {}).get(split, {}).get(metric)) is not None:
         say(f"The {scorecard.baseline_name} baseline has {simplest:.4f}.")
     say(f"The figures are in {path}, and report.html beside it draws them.\n{found['verdict']}")

@@ -131,7 +131,9 @@ def examples_to_score(asked: FinetuneSettings, repo: Repo) -> Dataset:
     for name in files.keys() & stored.keys():
         own[name] = stored[name] if is_there(stored[name]) else files[name]  # The run's file may have moved.
     as_it_ran = settings.changed(**own, max_examples=stored.get("max_examples"))
-    data = read_dataset(as_it_ran, config, trained_on(repo))
+    # The model knows every row of its folds, so those can be dealt again only from what their own models know.
+    folds = fold_models(repo, stored.get("folds") or 0)
+    data = read_dataset(as_it_ran, config, known_before(folds) if folds else trained_on(repo))
     if not _is_the_split_of(run, data):
         raise UserError(
             f"{settings.train_file} is not known to give the examples that the run had, so its split cannot be made "

@@ -55,9 +55,8 @@ def comparison(found: dict[str, Any], metric: str, baselines: dict[str, float | 
     scores += [Point(name, value) for name, value in baselines.items() if value is not None]
     differences = [Point(one["start"], one["difference"], one["interval"]) for one in starts[1:]]
     drawn = {"scores": scores, "differences": differences, "picture": picture}
-    return _rendered(
-        "comparison.html", found=found, metric=metric, table=verdict.rows(starts, metric), rule=verdict.RULE, **drawn
-    )
+    tables = verdict.tables(starts, metric)
+    return _rendered("comparison.html", found=found, metric=metric, tables=tables, rule=verdict.RULE, **drawn)
 
 
 def _cases(report: Report, split: str, chosen: Iterable[int]) -> list[dict[str, Any]]:

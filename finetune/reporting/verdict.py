@@ -51,19 +51,19 @@ def sentence(first: dict[str, Any], last: dict[str, Any], metric: str) -> str:
     )
 
 
-def rows(starts: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
-    """Return a table of each start's recipe, scores and costs."""
+def tables(starts: list[dict[str, Any]], metric: str) -> list[list[dict[str, Any]]]:
+    """Return a table of each start's scores, and one of its recipe and costs. One would be wider than a screen."""
 
-    def shown(row: dict[str, Any]) -> dict[str, Any]:
-        interval, recipe = "{:+.4f} to {:+.4f}".format(*row["interval"]), row["recipe"]
+    def scores(row: dict[str, Any]) -> dict[str, Any]:
+        interval = "{:+.4f} to {:+.4f}".format(*row["interval"])
         paired = {"difference": f"{row['difference']:+.4f}", "95% interval": interval, "verdict": row["verdict"]}
-        minutes = "" if row["pretraining_minutes"] is None else f"{row['pretraining_minutes']:,.1f}"
-        own = {"start": row["start"], "minutes": minutes, "rate": f"{recipe['learning_rate']:g}"}
-        own |= {
-            "steps": recipe["steps"] or "by the clock",
-            "output layer": "fitted" if recipe["fit_head"] else "not fitted",
-        }
-        own |= {metric: row["mean"]} | (dict.fromkeys(paired, "") if row is starts[0] else paired)
-        return own | ({"test": row["test"]["mean"]} if "test" in row else {}) | shown_costs(row)
+        own = {"start": row["start"], metric: row["mean"]} | (dict.fromkeys(paired, "") if row is starts[0] else paired)
+        return own | ({"test": row["test"]["mean"]} if "test" in row else {})
 
-    return list(map(shown, starts))
+    def costs(row: dict[str, Any]) -> dict[str, Any]:
+        recipe, minutes = row["recipe"], row["pretraining_minutes"]
+        own = {"start": row["start"], "minutes of pretraining": "" if minutes is None else f"{minutes:,.1f}"}
+        own |= {"rate": f"{recipe['learning_rate']:g}", "steps": recipe["steps"] or "by the clock"}
+        return own | {"output layer": "fitted" if recipe["fit_head"] else "not fitted"} | shown_costs(row)
+
+    return [list(map(scores, starts)), list(map(costs, starts))]

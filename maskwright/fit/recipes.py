@@ -41,7 +41,10 @@ class Recipes:
         """Return the plan of a fine-tuning from this start, without a word, since its run will say it all."""
         own = FinetuneSettings(**self.tuning | flags).with_origins(self.settings.origins)
         with contextlib.redirect_stderr(io.StringIO()):
-            return Plan.of(before_reading(own), self._planned, RunPaths.under(own.output_dir))
+            plan = Plan.of(before_reading(own), self._planned, RunPaths.under(own.output_dir))
+            for split in self._planned.splits:
+                self._planned.rows(split, plan.encoder)  # Rows are described when they are first made.
+        return plan
 
     def pretraining(self, encoder: Flags, text: RawText, is_new: bool) -> tuple[Flags, str]:
         """Return the flags and the recipe with which to pretrain. The encoder `is_new` if it began at random here."""

@@ -35,9 +35,10 @@ def gather(data: Dataset, corpus: Corpus | None, folder: str, searched: float, s
         alike, field = found.alike, iter(found.others)
         field = itertools.filterfalse(is_barred, corpus.sample(sampled)) if sampled else field
         corpus.sum_up()
-    if corpus or rows:
-        others = f", {len(alike):,} passages of the corpus that read like your texts, and the next most alike"
-        say(f"Raw text: {len(rows):,} unlabelled rows{others * bool(corpus)}.")
+        taken = "the corpus" if sampled else f"the corpus's {len(alike) + len(found.others):,} nearest passages"
+        say(f"Raw text: {taken}, of which {len(alike):,} passages read like your own texts.")
+    if rows:
+        say(f"Raw text: {len(rows):,} unlabelled rows.")
 
     def written(name: str, texts: Iterable[str]) -> str | None:
         if (first := next(rest := iter(texts), None)) is None:

@@ -156,6 +156,14 @@ def test_a_student_of_a_teacher_that_knows_every_row_is_trained_and_not_scored_o
         api.search(init_from=run, train_file=flags["train_file"], output_dir=tmp_path / "search")
 
 
+def test_a_run_that_knows_every_row_by_the_default_holdout_is_scored_by_its_folds(files, tmp_path):
+    choose = random.Random(0)
+    rows = [(" ".join(f"w{choose.randrange(9999)}" for _ in range(6)), "ab"[at % 2]) for at in range(20)]
+    given = {"train_file": samples.write_table(tmp_path / "rows.csv", rows), "dev_file": None, "holdout": "strict"}
+    scores = finetune(files, tmp_path / "run", **given, folds=2, train_steps=1, xla=False, baseline=False)
+    assert api.finetune(output_dir=tmp_path / "run", evaluate_only=True) == scores
+
+
 def _answer(text):
     return {
         "question": "the cat?",
