@@ -14,7 +14,8 @@ _SOFT_HYPHEN = "\xad"
 _BROKEN = re.compile(r"(?<![^\W_])([^\W_]{1,60})[-\u2010]\Z")
 _WORD = re.compile(r"[^\W_]+(?:-[^\W_]+)*")
 _SUSPENDED = {"and", "or", "to", "und", "oder", "et", "ou"}  # as in "pre- and post-operative"
-_INVISIBLE = re.compile("[\x00-\x1f\x7f-\x9f\xad\u200b\ufeff\ufffe\uffff\ud800-\udfff]")
+# The first kind is a terminal's colour code, which text that was pasted from one keeps.
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\xad\u200b\ufeff\ufffe\uffff\ud800-\udfff]")
 _LIGATURE = re.compile("[\ufb00-\ufb06]")
 
 

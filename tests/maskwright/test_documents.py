@@ -130,7 +130,9 @@ def test_a_page_keeps_its_short_lists_and_markdown_loses_its_marks():
     source = (
         "---\ntitle: x\n---\n# A *title*\n\nSee [this](http://x.invalid)\nnow.\n\n<script>\nbad()\n</script>\n\n- item"
     )
-    assert texts(markdown.read(source)) == ["A title", "See this now.", "item"]
+    for end in ("\n", "\r\n", "\r", " \n"):
+        assert texts(markdown.read(source.replace("\n", end))) == ["A title", "See this now.", "item"]
+    assert texts(markdown.read("\x1b[32mAll green.\x1b[0m")) == ["All green."]
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from maskwright.documents.formats import web_page
 from maskwright.documents.paragraphs import Contents
 
-_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\r?\n[\w-]+ ?[:=].*?^\1\s*$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)[ \t]*[\r\n]+[\w-]+ ?[:=].*?[\r\n]\1[ \t]*(?=[\r\n]|\Z)", re.DOTALL)
 _PARSER = MarkdownIt("commonmark", {"breaks": True}).enable(["table", "strikethrough"])
 
 
