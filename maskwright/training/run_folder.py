@@ -156,7 +156,8 @@ def run_of(repo: Repo) -> RunPaths | None:
         return paths if storage.exists((paths := RunPaths.under(found[1])).flags) else None
     steps = map(RunPaths.under, storage.entries(storage.join(found[1], "steps")).values())
     whole = (step for step in steps if storage.exists(storage.join(step.model, WEIGHTS)))
-    return next((step for step in whole if fingerprint(Repo("", step.model)) == fingerprint(repo)), None)
+    wanted = fingerprint(repo)
+    return next((step for step in whole if fingerprint(Repo("", step.model)) == wanted), None)
 
 
 def run_identity(stage: str, settings: TrainingSettings, spec: ModelSpec, **data: str | None) -> dict[str, Any]:
