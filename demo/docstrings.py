@@ -30,7 +30,7 @@ def write(folder: pathlib.Path) -> None:
         [text for library in LIBRARIES for text in [one for one in shuffled if found[one] == (library, held)][:limit]]
         for held, limit in ((False, TRAINING_EXAMPLES), (True, DEV_EXAMPLES))
     )
-    copies = {later for _, later in Words([Example(text, [], "", 0) for text in train + dev]).near_pairs()}
+    copies = {later for _, later in Words([Example(text) for text in train + dev]).near_pairs()}
     dev = [text for at, text in enumerate(dev, len(train)) if at not in copies]
     for name, texts in (("train.csv", train), ("dev.csv", dev)):
         with open(folder / name, "w", encoding="utf-8", newline="") as table:

@@ -161,7 +161,7 @@ class Dataset:
         return self.task.scorecard.outputs_for(chosen, rows, run, encoder, self.decoder) if chosen else {}
 
     def scorecards(self, outputs: BySplit, tune_for: str | None, threshold: float | None = None) -> Scorecards:
-        """Return where the task has a threshold and none is given, it is tuned for the metric `tune_for`."""
+        """Return each split's scorecard. If the task has a threshold and none is given, it is tuned for `tune_for`."""
         if tune_for and not threshold and (name := self.deciding) in outputs:
             threshold = self.task.scorecard(self.decoder, self.scored[name], outputs[name]).best_threshold(tune_for)
         decoder = dataclasses.replace(self.decoder, threshold=threshold)

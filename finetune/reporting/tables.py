@@ -74,7 +74,7 @@ def _on_one_line(value: Any) -> str:
 
 
 def _cell(value: Any) -> Any:
-    """Return a spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
+    """Return a value as a cell. A spreadsheet would run one that starts like a formula, but for an apostrophe."""
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):

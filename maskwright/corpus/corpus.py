@@ -90,7 +90,7 @@ class Corpus:
         return itertools.starmap(self._documents, self._fetched(blocks))
 
     def placed(self, blocks: Iterable[int]) -> Iterator[tuple[np.ndarray, list[str]]]:
-        """Work as `each` does, but leaves nothing out, and give each document a number that no other has."""
+        """Work as `each` does, but leave nothing out, and give each document a number that no other has."""
         for block, file, start, data in self._fetched(blocks):
             documents = self._parsed(block, file, start, data)
             yield np.arange(len(documents), dtype=np.int64) + (block << 32), documents

@@ -82,7 +82,7 @@ def _merged(boxes: list[Box], widest_gap: float) -> list[Box]:
 
 
 def _untangled(parts: list[Box]) -> list[Box]:
-    """Return where a file draws its columns a line of each in turn, put each column's lines together."""
+    """Put each column's lines together, where a file draws its columns a line of each in turn."""
     wide = [one for one in parts if one.right - one.left > _COLUMN * one.size]
     starts = Counter(round(one.left) for one in wide)
     ends = sorted(one.right for one in wide)

@@ -42,7 +42,7 @@ class SimilarityScores(NumberScores):
 
     @classmethod
     def constant(cls, train: Examples, decoder: Any) -> None:
-        """Return a constant ranks nothing."""
+        """Return None, since a constant ranks nothing."""
 
     def losses(self) -> np.ndarray:
         """Return the squared errors, with both sides in standard deviations."""

@@ -18,7 +18,7 @@ _CANDIDATE, _START, _END = 1, 2, 4  # the bits of a token's target
 
 class SpanLoss(Loss):
     def row_targets(self, rows: Windows, soft_labels: object = None) -> RowTargets:
-        """Return a window that lacks all or part of the answer points at [CLS]."""
+        """Return each window's targets. One that lacks all or part of the answer points at [CLS]."""
         tokens, candidates = answer_tokens(rows, self.examples), np.full(len(rows.opens), _CANDIDATE, np.int8)
 
         def of_rows(chosen: np.ndarray, width: int) -> np.ndarray:

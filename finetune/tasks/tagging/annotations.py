@@ -73,7 +73,7 @@ def _items(cell: str) -> list[Any]:
 
 
 def _of_words(table: Table, columns: dict[str, str], settings: DataSettings, alone: bool) -> Examples:
-    """Return a table with a sentence's words and tags in each row, or else with one word and its tag."""
+    """Read a table with a sentence's words and tags in each row, or else with one word and its tag."""
     selection = table.select(columns, settings.header, every_field=True)
     rows = [Row(line, fields, selection.at, selection.names) for line, fields in selection.records]
     (word_at, *_), (tag_at, *_) = selection.at["text_column"], selection.at["label_column"]
@@ -114,7 +114,7 @@ def _checked(found: list[Sentence], table: Table, alone: bool) -> list[Sentence]
 
 
 def _of_texts(table: Table, columns: dict[str, str], settings: DataSettings) -> tuple[Examples, dict[str, str]]:
-    """Return a table with a text and its spans in each row."""
+    """Read a table with a text and its spans in each row."""
     asked = settings.text_column or column_among(table, _TEXTS)
     # Prodigy keeps the texts that an annotator rejected, and may save no spans for one that has none.
     columns = columns | ({"answer": "answer"} if column_among(table, ["answer"]) else {})

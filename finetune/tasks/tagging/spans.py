@@ -126,7 +126,7 @@ def _entities(text: str, places: list[tuple[GivenSpan, Any]]) -> list[Entity]:
 
 
 def of_brat(tables: Sequence[Table], settings: DataSettings) -> Examples:
-    """Return a .txt for each text, and its entities in the .ann beside it."""
+    """Read each text from its .txt, and its entities from the .ann beside it."""
     notes = {table.path: table for table in tables if table.path.endswith(".ann")}
     rows, spans = [], []
     for table in (table for table in tables if suffix(table.path) == ".txt"):

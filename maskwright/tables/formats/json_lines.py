@@ -47,7 +47,7 @@ def is_array(file: TextFile) -> bool:
 
 
 def parse(line: str) -> Object:
-    """Return a line's object, or raises a ValueError with the problem and its remedy."""
+    """Return a line's object, or raise a ValueError with the problem and its remedy."""
     try:
         if isinstance(value := _DECODER.decode(line), dict):
             return {as_text(name): as_text(item) for name, item in value.items()}
